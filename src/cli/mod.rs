@@ -1,0 +1,76 @@
+//! The command line: flags, files, the environment and exit codes.
+
+mod caller;
+mod files;
+mod list;
+mod options;
+mod plugin;
+mod render;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use caller::Caller;
+
+const EXAMPLES: &str = "\
+Examples:
+  helm install op ./chart --wait --post-renderer webhook-gate   Helm 3; Helm 4 after `plugin install`
+  helm template op ./chart | webhook-gate list                  what would be gated
+
+Exit codes: 0 fine; 1 errors found, drift, or not ready; 2 bad usage or bad input.";
+
+/// Holds a release until the apiserver can really call its webhooks.
+///
+/// With no command it renders: manifests on stdin, the same manifests and a gate on stdout.
+#[derive(Parser)]
+#[command(name = "webhook-gate", version, after_help = EXAMPLES, args_conflicts_with_subcommands = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    render: options::GateFlags,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Append a gate to the manifests on stdin (the default)
+    Render(options::GateFlags),
+    /// Show what would be gated, what is skipped, and why
+    List(list::Arguments),
+    /// Register this binary with Helm 4, or remove it
+    #[command(subcommand)]
+    Plugin(plugin::Command),
+}
+
+/// A command that ran to its end has an answer. Trouble is an error instead.
+#[derive(Clone, Copy, PartialEq)]
+enum Answer {
+    Yes,
+    No,
+}
+
+pub fn run() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(usage) if usage.use_stderr() && Caller::find().is_helm_plugin() => {
+            return render::fail(usage.to_string().trim_start_matches("error: "), None);
+        }
+        Err(usage) => usage.exit(),
+    };
+    let answer = match cli.command.unwrap_or(Command::Render(cli.render)) {
+        Command::Render(flags) => return render::run(&flags),
+        Command::List(arguments) => list::run(&arguments),
+        Command::Plugin(command) => plugin::run(&command),
+    };
+    match answer {
+        Ok(Answer::Yes) => ExitCode::SUCCESS,
+        Ok(Answer::No) => ExitCode::FAILURE,
+        Err(error) => trouble(&format!("{error:#}")),
+    }
+}
+
+fn trouble(message: &str) -> ExitCode {
+    files::tell(&format!("error: {message}"));
+    ExitCode::from(2)
+}

@@ -1,0 +1,223 @@
+//! Flags, laid over the config file to give one validated [`Config`].
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+use k8s_openapi::api::core::v1::{Affinity, Toleration};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+
+use super::files;
+use crate::config::{Config, Delivery, Host, NamespacedName, ServiceRef, Timeout};
+
+#[derive(Args)]
+#[command(next_help_heading = "Targets")]
+pub struct TargetFlags {
+    /// Read options from a YAML file; flags win over it
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The namespace of objects that name none
+    #[arg(long, short, value_name = "NS")]
+    namespace: Option<String>,
+    /// Gate this Service too (repeatable)
+    #[arg(long = "service", value_name = "NS/NAME:PORT")]
+    services: Vec<ServiceRef>,
+    /// Leave this Service alone (repeatable)
+    #[arg(long, value_name = "NS/NAME")]
+    skip: Vec<NamespacedName>,
+}
+
+impl TargetFlags {
+    pub fn config(&self) -> Result<Config> {
+        validated(self.over(Config::default())?)
+    }
+
+    /// `base` stands in for the config file where none is named.
+    fn over(&self, base: Config) -> Result<Config> {
+        let mut config = match &self.config {
+            Some(path) => Config::read(&files::read(path)?)?,
+            None => base,
+        };
+        config.namespace = self.namespace.clone().or(config.namespace);
+        config.services.extend(self.services.clone());
+        config.skip.extend(self.skip.clone());
+        Ok(config)
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Probe")]
+pub struct ProbeFlags {
+    /// How long to wait for the webhooks [default: 120s]
+    #[arg(long, value_name = "TIME")]
+    timeout: Option<Timeout>,
+    /// Fail on a stage that cannot be proved
+    #[arg(long)]
+    strict: bool,
+    /// Log a fault, and pass anyway
+    #[arg(long)]
+    warn_only: bool,
+    /// Use only the service proxy: no canary and no other right
+    #[arg(long)]
+    proxy_only: bool,
+    /// Take a 404 for an answer, for handlers that route only POST
+    #[arg(long)]
+    accept_404: bool,
+}
+
+impl ProbeFlags {
+    pub fn over(&self, mut config: Config) -> Result<Config> {
+        config.timeout = self.timeout.unwrap_or(config.timeout);
+        config.strict |= self.strict;
+        config.warn_only |= self.warn_only;
+        config.proxy_only |= self.proxy_only;
+        config.accept_404 |= self.accept_404;
+        validated(config)
+    }
+}
+
+#[derive(Args)]
+pub struct GateFlags {
+    #[command(flatten)]
+    targets: TargetFlags,
+    #[command(flatten)]
+    probe: ProbeFlags,
+    #[command(flatten)]
+    delivery: DeliveryFlags,
+    #[command(flatten)]
+    pod: PodFlags,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Delivery")]
+struct DeliveryFlags {
+    /// What applies the output [default: auto]
+    #[arg(long)]
+    host: Option<Host>,
+    /// How the gate runs [default: by host]
+    #[arg(long)]
+    delivery: Option<Delivery>,
+    /// Keep a failed Job, so that its log can be read
+    #[arg(long)]
+    keep_failed: bool,
+    /// Argo CD: run in this sync wave instead of after the sync
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    sync_wave: Option<i32>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "The gate's pod")]
+struct PodFlags {
+    /// Run the native prober from this image instead of the script
+    #[arg(long, value_name = "REF")]
+    image: Option<String>,
+    /// Run the script on this image, which needs busybox and curl
+    #[arg(long, value_name = "REF")]
+    curl_image: Option<String>,
+    /// A label for every object and the pod (repeatable)
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = pair)]
+    labels: Vec<(String, String)>,
+    /// An annotation for every object and the pod (repeatable)
+    #[arg(long = "annotation", value_name = "KEY=VALUE", value_parser = pair)]
+    annotations: Vec<(String, String)>,
+    /// Resource requests, as in cpu=10m,memory=32Mi
+    #[arg(long, value_name = "NAME=AMOUNT", value_parser = pair, value_delimiter = ',')]
+    requests: Vec<(String, String)>,
+    /// Resource limits, as in cpu=500m,memory=128Mi
+    #[arg(long, value_name = "NAME=AMOUNT", value_parser = pair, value_delimiter = ',')]
+    limits: Vec<(String, String)>,
+    /// Replaces the workload's node selector (repeatable)
+    #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
+    node_selector: Vec<(String, String)>,
+    /// Replaces the workload's tolerations (repeatable)
+    #[arg(long = "toleration", value_name = "KEY[=VALUE][:EFFECT]", value_parser = toleration)]
+    tolerations: Vec<Toleration>,
+    /// The pod's affinity, as JSON
+    #[arg(long, value_name = "JSON", value_parser = affinity)]
+    affinity: Option<Affinity>,
+    /// Replaces the workload's priority class
+    #[arg(long, value_name = "NAME")]
+    priority_class_name: Option<String>,
+    /// Adds to the workload's pull secrets (repeatable)
+    #[arg(long = "image-pull-secret", value_name = "NAME")]
+    image_pull_secrets: Vec<String>,
+    /// Set no user or group ID, for OpenShift
+    #[arg(long)]
+    omit_uid: bool,
+    /// Add a NetworkPolicy that lets the pod's TCP traffic out
+    #[arg(long)]
+    network_policy: bool,
+}
+
+impl GateFlags {
+    pub fn config(&self) -> Result<Config> {
+        self.over(Config::default())
+    }
+
+    pub fn over(&self, base: Config) -> Result<Config> {
+        let mut config = self.targets.over(base)?;
+        let (delivery, pod) = (&self.delivery, &self.pod);
+        config.host = delivery.host.unwrap_or(config.host);
+        config.delivery = delivery.delivery.or(config.delivery);
+        config.keep_failed |= delivery.keep_failed;
+        config.sync_wave = delivery.sync_wave.or(config.sync_wave);
+        config.image = pod.image.clone().or(config.image);
+        config.curl_image = pod.curl_image.clone().or(config.curl_image);
+        config.labels.extend(pod.labels.clone());
+        config.annotations.extend(pod.annotations.clone());
+        let resources = config.resources.get_or_insert_default();
+        for (figures, flags) in [(&mut resources.requests, &pod.requests), (&mut resources.limits, &pod.limits)] {
+            for (name, amount) in flags {
+                figures.get_or_insert_default().insert(name.clone(), Quantity(amount.clone()));
+            }
+        }
+        if !pod.node_selector.is_empty() {
+            config.node_selector.get_or_insert_default().extend(pod.node_selector.clone());
+        }
+        if !pod.tolerations.is_empty() {
+            config.tolerations.get_or_insert_default().extend(pod.tolerations.clone());
+        }
+        config.affinity = pod.affinity.clone().or(config.affinity);
+        config.priority_class_name = pod.priority_class_name.clone().or(config.priority_class_name);
+        config.image_pull_secrets.extend(pod.image_pull_secrets.clone());
+        config.omit_uid |= pod.omit_uid;
+        config.network_policy |= pod.network_policy;
+        self.probe.over(config)
+    }
+}
+
+fn validated(config: Config) -> Result<Config> {
+    config.validate()?;
+    Ok(config)
+}
+
+pub fn pair(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
+    Ok((key.to_owned(), value.to_owned()))
+}
+
+/// In the syntax of `kubectl taint`.
+fn toleration(text: &str) -> Result<Toleration, &'static str> {
+    let (taint, effect) = text.split_once(':').unwrap_or((text, ""));
+    let (key, value) = taint.split_once('=').unwrap_or((taint, ""));
+    if !["", "NoSchedule", "PreferNoSchedule", "NoExecute"].contains(&effect) {
+        return Err("the effect must be NoSchedule, PreferNoSchedule or NoExecute");
+    }
+    let given = |word: &str| (!word.is_empty()).then(|| word.to_owned());
+    let operator = if value.is_empty() { "Exists" } else { "Equal" };
+    Ok(Toleration {
+        key: given(key),
+        operator: given(operator),
+        value: given(value),
+        effect: given(effect),
+        toleration_seconds: None,
+    })
+}
+
+/// Goes through the config file's reader, which refuses unknown keys.
+fn affinity(text: &str) -> Result<Affinity, String> {
+    let value: serde_json::Value = serde_json::from_str(text).map_err(|error| error.to_string())?;
+    let file = serde_json::json!({"apiVersion": crate::spec::API_VERSION, "affinity": value});
+    let source = crate::stream::Source { name: String::new(), text: file.to_string() };
+    Ok(Config::read(&source).map_err(|error| error.cause)?.affinity.unwrap_or_default())
+}

@@ -1,0 +1,36 @@
+//! Hands a gate to each kind of host, in the form that it takes.
+
+pub mod render;
+
+use serde_json::Value;
+
+use crate::config::{Config, Host};
+use crate::detect::{self, DetectError};
+use crate::gate;
+use crate::manifest::Manifest;
+use crate::plan::{Plan, PlanError, Planner};
+use crate::stream::InputError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum HostError {
+    #[error(transparent)]
+    Input(#[from] InputError),
+    #[error(transparent)]
+    Detect(#[from] DetectError),
+    #[error(transparent)]
+    Plan(#[from] PlanError),
+}
+
+fn plan<'m>(manifest: &'m Manifest<'m>, config: &Config, host: Host, content: u64) -> Result<Plan<'m>, HostError> {
+    let detection = detect::detect(manifest, config)?;
+    Ok(Planner { manifest, config, host, content }.plan(&detection)?)
+}
+
+fn gate_objects(plan: &Plan, config: &Config) -> Vec<Value> {
+    plan.gates.iter().flat_map(|gate| gate::objects(gate, config)).collect()
+}
+
+/// A YAML stream in which every document starts with `---`.
+fn yaml_stream(objects: &[Value]) -> String {
+    objects.iter().map(|object| format!("---\n{}", crate::yaml::to_string(object))).collect()
+}

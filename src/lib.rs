@@ -1,0 +1,17 @@
+//! Holds a Kubernetes release until the apiserver can really call its webhooks.
+//!
+//! `docs/architecture.md` has the map of these modules.
+
+pub mod admission;
+pub mod canary;
+pub mod cli;
+pub mod config;
+pub mod detect;
+pub mod gate;
+pub mod host;
+pub mod manifest;
+pub mod plan;
+pub mod spec;
+pub mod stream;
+pub mod text;
+pub mod yaml;

@@ -1,0 +1,73 @@
+//! Reads a field of any type as the type that it should have had.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+pub type Labels = BTreeMap<String, String>;
+
+pub trait View {
+    /// The string, or "".
+    fn text(&self) -> &str;
+    fn nonempty(&self) -> Option<&str>;
+    /// A string, number or boolean, as text.
+    fn scalar(&self) -> Option<String>;
+    /// The list's items, or none.
+    fn items(&self) -> &[Value];
+    fn has_item(&self, text: &str) -> bool;
+    fn labels(&self) -> Labels;
+    /// A boolean in any of YAML 1.1's spellings.
+    fn is_true(&self) -> bool;
+    fn port(&self) -> Option<u16>;
+    /// Whether any string at or below this value passes `test`.
+    fn any_text(&self, test: &dyn Fn(&str) -> bool) -> bool;
+}
+
+impl View for Value {
+    fn text(&self) -> &str {
+        self.as_str().unwrap_or_default()
+    }
+
+    fn nonempty(&self) -> Option<&str> {
+        self.as_str().filter(|text| !text.is_empty())
+    }
+
+    fn scalar(&self) -> Option<String> {
+        match self {
+            Value::String(text) => Some(text.clone()),
+            Value::Number(_) | Value::Bool(_) => Some(self.to_string()),
+            _ => None,
+        }
+    }
+
+    fn items(&self) -> &[Value] {
+        self.as_array().map_or(&[], Vec::as_slice)
+    }
+
+    fn has_item(&self, text: &str) -> bool {
+        self.items().iter().any(|item| item == text)
+    }
+
+    fn labels(&self) -> Labels {
+        let entries = self.as_object().into_iter().flatten();
+        entries.map(|(key, value)| (key.clone(), value.scalar().unwrap_or_default())).collect()
+    }
+
+    fn is_true(&self) -> bool {
+        self.scalar().is_some_and(|word| ["true", "yes", "on", "y"].contains(&&*word.to_ascii_lowercase()))
+    }
+
+    fn port(&self) -> Option<u16> {
+        let number: f64 = self.scalar()?.replace('_', "").parse().ok()?;
+        (number.fract() == 0.0 && (1.0..=65535.0).contains(&number)).then_some(number as u16)
+    }
+
+    fn any_text(&self, test: &dyn Fn(&str) -> bool) -> bool {
+        match self {
+            Value::String(text) => test(text),
+            Value::Array(items) => items.iter().any(|item| item.any_text(test)),
+            Value::Object(map) => map.values().any(|value| value.any_text(test)),
+            _ => false,
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! Gates that are in the stream already: from an earlier pass, or from the chart's own template.
+
+use std::collections::HashMap;
+
+use super::names;
+use crate::detect::Target;
+use crate::manifest::Manifest;
+
+/// On a gate's Job or Deployment: `NAMESPACE/SERVICE:PORT=FINGERPRINT`, separated by spaces.
+pub const TARGETS_ANNOTATION: &str = "webhook-gate/targets";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Coverage {
+    Missing,
+    /// The gate was made for other paths, workloads or configurations.
+    Stale,
+    Current,
+}
+
+pub struct ExistingGates(HashMap<String, String>);
+
+impl ExistingGates {
+    pub fn new(manifest: &Manifest) -> Self {
+        let mut fingerprints = HashMap::new();
+        for list in manifest.all().iter().filter_map(|object| object.gate().and(object.annotation(TARGETS_ANNOTATION)))
+        {
+            let entries = list.split(' ').filter_map(|entry| entry.rsplit_once('='));
+            fingerprints.extend(entries.map(|(address, fingerprint)| (address.to_owned(), fingerprint.to_owned())));
+        }
+        Self(fingerprints)
+    }
+
+    pub fn coverage(&self, target: &Target) -> Coverage {
+        match self.0.get(&target.address.to_string().replace(' ', "_")) {
+            None => Coverage::Missing,
+            Some(stored) if *stored == fingerprint(target) => Coverage::Current,
+            Some(_) => Coverage::Stale,
+        }
+    }
+}
+
+/// Leaves out names, which a chart's own gate takes from the release.
+pub(super) fn fingerprint(target: &Target) -> String {
+    let mut workloads: Vec<_> = target.workloads.iter().map(|workload| workload.kind()).collect();
+    let mut configurations: Vec<_> = target.dials.iter().map(|(dial, _)| dial.kind).collect();
+    workloads.sort_unstable();
+    configurations.sort_unstable();
+    configurations.dedup();
+    let shape = serde_json::json!([target.port_name(), target.paths(), workloads, configurations]);
+    names::short(names::digest(&shape.to_string()))
+}

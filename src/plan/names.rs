@@ -1,0 +1,28 @@
+//! Names that are valid, stable, and distinct for distinct Services.
+
+use std::collections::BTreeSet;
+
+use xxhash_rust::xxh3::xxh3_64;
+
+/// Leaves room, within 63 characters, for a short prefix and a revision.
+const MAX_STEM: usize = 28;
+
+pub fn digest(text: &str) -> u64 {
+    xxh3_64(text.as_bytes())
+}
+
+pub fn short(digest: u64) -> String {
+    format!("{:08x}", digest >> 32)
+}
+
+/// The namespace is in the digest because some of a gate's objects are cluster-scoped.
+pub fn gate<'a>(namespace: &str, services: impl Iterator<Item = &'a str>) -> String {
+    let services: BTreeSet<_> = services.collect();
+    let first = services.first().copied().unwrap_or_default().to_ascii_lowercase();
+    let stem: String = first.chars().filter(|c| c.is_ascii_alphanumeric() || *c == '-').take(MAX_STEM).collect();
+    let suffix = short(digest(&serde_json::json!([namespace, services]).to_string()));
+    match stem.trim_matches('-') {
+        "" => format!("webhook-gate-{suffix}"),
+        stem => format!("webhook-gate-{stem}-{suffix}"),
+    }
+}

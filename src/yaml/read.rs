@@ -1,0 +1,189 @@
+//! Reads one document as Go's parser does: the last duplicate key wins, `<<` merges, and tags
+//! that it does not know are ignored.
+
+use std::cell::Cell;
+use std::fmt;
+
+use serde::de::{self, DeserializeSeed, Deserializer, EnumAccess, MapAccess, SeqAccess, VariantAccess, Visitor};
+use serde_json::{Map, Value};
+
+/// The parser's own limit on nesting.
+pub const MAX_DEPTH: usize = 128;
+
+/// What aliases may add to a document, in estimated bytes of memory.
+const MAX_ALIAS_BYTES: usize = 64 << 20;
+const NODE_BYTES: usize = 64;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct YamlError {
+    pub message: String,
+    /// Counted from 1 in the text that was parsed.
+    pub line: usize,
+}
+
+impl From<serde_yaml::Error> for YamlError {
+    fn from(error: serde_yaml::Error) -> Self {
+        let message = match without_positions(&error.to_string()) {
+            text if text.contains("recursion limit") => too_deep(),
+            text if text.contains("repetition limit") => too_many_aliases(),
+            text => text,
+        };
+        let line = error.location().map_or(1, |place| place.line());
+        Self { message, line }
+    }
+}
+
+pub fn parse(text: &str) -> Result<Value, YamlError> {
+    refuse_runaway_brackets(text)?;
+    // Text without aliases cannot hold more than one node for each byte.
+    let budget =
+        Cell::new(MAX_ALIAS_BYTES + text.len() * NODE_BYTES * usize::from(!text.contains('*')) + text.len() * 8);
+    match serde_yaml::Deserializer::from_str(text).next() {
+        Some(document) => Ok(Node { budget: &budget }.deserialize(document)?),
+        None => Ok(Value::Null),
+    }
+}
+
+fn too_deep() -> String {
+    format!("nested deeper than the limit of {MAX_DEPTH} levels")
+}
+
+fn too_many_aliases() -> String {
+    format!("aliases expand past the limit of {} MiB", MAX_ALIAS_BYTES >> 20)
+}
+
+/// The parser takes time quadratic in the depth of brackets, and counts that depth only afterwards.
+/// This count cannot tell a string from structure, so it allows far more than [`MAX_DEPTH`].
+fn refuse_runaway_brackets(text: &str) -> Result<(), YamlError> {
+    const MAX_OPEN_BRACKETS: usize = 10_000;
+    if text.len() <= MAX_OPEN_BRACKETS {
+        return Ok(());
+    }
+    let mut open = 0_usize;
+    for (at, byte) in text.bytes().enumerate() {
+        match byte {
+            b'[' | b'{' => open += 1,
+            b']' | b'}' => open = open.saturating_sub(1),
+            _ => continue,
+        }
+        if open > MAX_OPEN_BRACKETS {
+            let line = 1 + text[..at].matches('\n').count();
+            return Err(YamlError { message: too_deep(), line });
+        }
+    }
+    Ok(())
+}
+
+/// The parser counts lines from the document's start, which would mislead in a stream.
+fn without_positions(message: &str) -> String {
+    let mut parts = message.split(" at line ");
+    let first = parts.next().unwrap_or_default();
+    let rest = parts.map(|part| part.find(',').map_or("", |comma| &part[comma..]));
+    std::iter::once(first).chain(rest).collect()
+}
+
+#[derive(Clone, Copy)]
+struct Node<'a> {
+    budget: &'a Cell<usize>,
+}
+
+impl Node<'_> {
+    fn spend<E: de::Error>(self, bytes: usize) -> Result<(), E> {
+        let left = self.budget.get().checked_sub(bytes);
+        self.budget.set(left.ok_or_else(|| E::custom("repetition limit"))?);
+        Ok(())
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for Node<'_> {
+    type Value = Value;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
+        self.spend(NODE_BYTES)?;
+        deserializer.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Node<'_> {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a YAML value")
+    }
+
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_none<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_bool<E>(self, value: bool) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_i64<E>(self, value: i64) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_u64<E>(self, value: u64) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_i128<E>(self, value: i128) -> Result<Value, E> {
+        Ok((value as f64).into())
+    }
+
+    fn visit_u128<E>(self, value: u128) -> Result<Value, E> {
+        Ok((value as f64).into())
+    }
+
+    fn visit_f64<E>(self, value: f64) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_str<E: de::Error>(self, value: &str) -> Result<Value, E> {
+        self.spend(value.len())?;
+        Ok(value.into())
+    }
+
+    fn visit_enum<A: EnumAccess<'de>>(self, tagged: A) -> Result<Value, A::Error> {
+        let (de::IgnoredAny, content) = tagged.variant()?;
+        content.newtype_variant_seed(self)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
+        let mut list = Vec::new();
+        while let Some(item) = items.next_element_seed(self)? {
+            list.push(item);
+        }
+        Ok(list.into())
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
+        let mut map = Map::new();
+        while let Some((key, value)) = entries.next_entry_seed(self, self)? {
+            match (key, value) {
+                // Go's parser lets a merge overwrite the keys above it, against the YAML standard.
+                (Value::String(key), Value::Object(merged)) if key == "<<" => map.extend(merged),
+                (Value::String(key), Value::Array(list)) if key == "<<" => {
+                    for merged in list.into_iter().rev() {
+                        if let Value::Object(merged) = merged {
+                            map.extend(merged);
+                        }
+                    }
+                }
+                (Value::String(key), value) => drop(map.insert(key, value)),
+                (Value::Array(_) | Value::Object(_), _) => {
+                    return Err(de::Error::custom(
+                        "a key is a list or a mapping: is this a template that was not rendered?",
+                    ));
+                }
+                (key, value) => drop(map.insert(key.to_string(), value)),
+            }
+        }
+        Ok(map.into())
+    }
+}

@@ -1,0 +1,97 @@
+"""What the cluster tests share: an operator to install, and ways to look at the cluster."""
+
+import json
+import os
+import subprocess
+import time
+from pathlib import Path
+
+import faults
+import yaml
+from faults import sh
+
+GATE = os.environ["WEBHOOK_GATE"]
+NATIVE_IMAGE = "lab.test/gate:1"
+ROOT = Path(__file__).resolve().parents[2]
+CORPUS = Path(os.environ.get("WEBHOOK_GATE_CORPUS", ROOT.parent / "shared/corpus"))
+
+
+def kubectl_json(*arguments):
+    return json.loads(sh("kubectl", *arguments, "-o", "json").stdout)
+
+
+def documents(text):
+    return [document for document in yaml.load_all(text, yaml.CSafeLoader) if document]
+
+
+def output(done):
+    return done.stdout + done.stderr
+
+
+def eventually(condition, seconds=30):
+    """The first truthy value of `condition()`."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still false after {seconds} s"
+        time.sleep(0.3)
+    return value
+
+
+class Operator:
+    """The lab's webhook as a chart. Edit `objects` (keyed by kind, or by any new key), then install."""
+
+    def __init__(self, scenario, work):
+        work.mkdir(parents=True)
+        self.scenario, self.work, self.ns = scenario, work, scenario.ns
+        self.pki = faults.certificates(scenario, work)
+        self.objects = faults.operator_objects(scenario, self.pki, scenario.env)
+        sh("kubectl", "create", "namespace", self.ns)
+        sh("kubectl", "label", "namespace", self.ns, "pod-security.kubernetes.io/enforce=restricted")
+
+    @property
+    def webhook(self):
+        return self.objects["ValidatingWebhookConfiguration"]["webhooks"][0]
+
+    @property
+    def pod(self):
+        workload = next(self.objects[kind] for kind in ("Deployment", "StatefulSet", "DaemonSet") if kind in self.objects)
+        return workload["spec"]["template"]["spec"]
+
+    def set_env(self, **values):
+        container = self.pod["containers"][0]
+        env = {item["name"]: item["value"] for item in container["env"]} | values
+        container["env"] = [{"name": name, "value": str(value)} for name, value in env.items()]
+
+    def yaml(self):
+        return faults.as_yaml(self.objects.values())
+
+    def chart(self):
+        return faults.write_chart(self.objects.values(), self.work)
+
+    def kubectl(self, *arguments, **options):
+        return sh("kubectl", "-n", self.ns, *arguments, **options)
+
+    def helm(self, major, *arguments):
+        env = {**os.environ, "HELM_PLUGINS": str(self.work / f"plugins{major}")}
+        command = [f"helm{major}", *map(str, arguments), "-n", self.ns]
+        return subprocess.run(command, env=env, text=True, capture_output=True, check=False)
+
+    def post_renderer(self, major, *gate_flags):
+        """The Helm flags that gate a release."""
+        if major == 4:
+            sh(GATE, "plugin", "install", "--dir", self.work / "plugins4")
+        renderer = "webhook-gate" if major == 4 else GATE
+        return ["--post-renderer", renderer, *(f"--post-renderer-args={flag}" for flag in gate_flags)]
+
+    def deploy(self, major, *gate_flags, helm_flags=("--wait",), timeout="90s"):
+        """`helm upgrade --install` through the gate."""
+        return self.helm(major, "upgrade", "--install", "op", self.chart(), *helm_flags, "--timeout", timeout,
+                         *self.post_renderer(major, *gate_flags))
+
+    def admission_works(self):
+        return faults.admission_works(self.scenario)
+
+    def remove(self):
+        """Frees the node, and takes away a webhook that could get in another test's way."""
+        sh("kubectl", "delete", "validatingwebhookconfiguration", self.ns, "--ignore-not-found")
+        sh("kubectl", "delete", "namespace", self.ns, "--wait=false", "--ignore-not-found")
