@@ -5,6 +5,9 @@ use serde::{Deserialize, Serialize};
 
 pub const API_VERSION: &str = "webhook-gate/v1";
 
+/// On every object of a gate, and on its pod. The value is the gate's name.
+pub const GATE_LABEL: &str = "webhook-gate/gate";
+
 /// A sentinel opens this port once it has passed; its startup probe dials it.
 pub const READY_PORT: u16 = 8099;
 

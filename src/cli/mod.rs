@@ -1,11 +1,15 @@
 //! The command line: flags, files, the environment and exit codes.
 
 mod caller;
+mod discover;
 mod files;
 mod list;
 mod options;
 mod plugin;
+mod probe;
 mod render;
+mod status;
+mod wait;
 
 use std::process::ExitCode;
 
@@ -38,6 +42,11 @@ enum Command {
     Render(options::GateFlags),
     /// Show what would be gated, what is skipped, and why
     List(list::Arguments),
+    /// Wait until webhooks in a cluster work, for scripts and pipelines
+    Wait(wait::Arguments),
+    /// Run the native prober on a spec; the gate's pod does this
+    #[command(hide = true)]
+    Probe(probe::Arguments),
     /// Register this binary with Helm 4, or remove it
     #[command(subcommand)]
     Plugin(plugin::Command),
@@ -48,6 +57,12 @@ enum Command {
 enum Answer {
     Yes,
     No,
+}
+
+impl From<bool> for Answer {
+    fn from(is_fine: bool) -> Self {
+        if is_fine { Self::Yes } else { Self::No }
+    }
 }
 
 pub fn run() -> ExitCode {
@@ -61,6 +76,8 @@ pub fn run() -> ExitCode {
     let answer = match cli.command.unwrap_or(Command::Render(cli.render)) {
         Command::Render(flags) => return render::run(&flags),
         Command::List(arguments) => list::run(&arguments),
+        Command::Wait(arguments) => wait::run(&arguments),
+        Command::Probe(arguments) => probe::run(&arguments),
         Command::Plugin(command) => plugin::run(&command),
     };
     match answer {

@@ -67,6 +67,12 @@ pub enum Subject {
     Url(String),
 }
 
+impl Subject {
+    pub fn address(&self) -> Option<&Address> {
+        if let Self::Service(address) = self { Some(address) } else { None }
+    }
+}
+
 impl std::fmt::Display for Subject {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {

@@ -5,23 +5,20 @@ mod dial;
 mod hook;
 mod read;
 mod service;
-mod view;
 
 use std::collections::HashMap;
 
 use serde_json::Value;
 
+pub use crate::json::{Labels, View};
+pub use crate::spec::GATE_LABEL;
 pub use dial::{Address, Dial};
 pub use hook::{ARGO_HOOK, ARGO_WAVE, Hook, POST_EVENTS};
 pub use read::{Depth, parse_document};
 pub use service::{Backends, ServicePort};
-pub use view::{Labels, View};
 
 use crate::stream::{Document, InputError};
 use crate::yaml::{self, Step};
-
-/// On every object of a gate, and on its pod. The value is the gate's name.
-pub const GATE_LABEL: &str = "webhook-gate/gate";
 
 #[derive(Debug)]
 pub struct Object<'a> {

@@ -80,9 +80,7 @@ impl<'m> Backends<'m> {
         let with_label = |label| self.by_label.get(&label).map_or(&[][..], Vec::as_slice);
         let fewest = selector.clone().into_iter().map(with_label).min_by_key(|list| list.len());
         let selected = fewest.unwrap_or_default().iter().copied().filter(|workload| {
-            let labels = workload.pod_labels();
-            self.manifest.may_be_in(workload, namespace)
-                && selector.iter().all(|(key, value)| labels.get(key) == Some(value))
+            self.manifest.may_be_in(workload, namespace) && crate::json::selects(selector, &workload.pod_labels())
         });
         selected.collect()
     }

@@ -127,15 +127,7 @@ impl<'m> Planner<'_, 'm> {
             canary: (!config.proxy_only).then(|| canary::reserve(&name, index)),
             ..probe_target(target, config, |dial, source| self.arrival(delivery, dial, source))
         });
-        let spec = Spec {
-            api_version: spec::API_VERSION.to_owned(),
-            timeout_seconds: config.timeout.seconds,
-            strict: config.strict,
-            warn_only: config.warn_only,
-            proxy_only: config.proxy_only,
-            sentinel: delivery == Delivery::Sentinel,
-            targets: probed.collect(),
-        };
+        let spec = Spec { sentinel: delivery == Delivery::Sentinel, ..spec(config, probed.collect()) };
         let workloads = targets.iter().flat_map(|target| &target.workloads);
         Gate {
             namespace: targets[0].address.namespace.clone(),
@@ -169,12 +161,23 @@ impl<'m> Planner<'_, 'm> {
     fn refuse_selection(&self) -> Result<(), PlanError> {
         let labels = pod_labels("", self.config);
         for service in self.manifest.of_kind("", "Service") {
-            let selector = service.spec()["selector"].labels();
-            if !selector.is_empty() && selector.iter().all(|(key, value)| labels.get(key) == Some(value)) {
+            if crate::json::selects(&service.spec()["selector"].labels(), &labels) {
                 return Err(PlanError::SelectedByService(service.name().to_owned()));
             }
         }
         Ok(())
+    }
+}
+
+pub fn spec(config: &Config, targets: Vec<spec::Target>) -> Spec {
+    Spec {
+        api_version: spec::API_VERSION.to_owned(),
+        timeout_seconds: config.timeout.seconds,
+        strict: config.strict,
+        warn_only: config.warn_only,
+        proxy_only: config.proxy_only,
+        sentinel: false,
+        targets,
     }
 }
 

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import faults
 import pytest
-from kit import GATE, NATIVE_IMAGE, Operator
+from kit import GATE, NATIVE_IMAGE, PROBES, Operator
 
 
 def pytest_configure(config):
@@ -24,3 +24,9 @@ def operator(request, tmp_path):
     yield make
     for op in made:
         op.remove()
+
+
+@pytest.fixture(params=PROBES)
+def probe(request):
+    """The gate's flags for each of its two probes."""
+    return PROBES[request.param]

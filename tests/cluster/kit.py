@@ -1,5 +1,6 @@
 """What the cluster tests share: an operator to install, and ways to look at the cluster."""
 
+import base64
 import json
 import os
 import subprocess
@@ -14,6 +15,8 @@ GATE = os.environ["WEBHOOK_GATE"]
 NATIVE_IMAGE = "lab.test/gate:1"
 ROOT = Path(__file__).resolve().parents[2]
 CORPUS = Path(os.environ.get("WEBHOOK_GATE_CORPUS", ROOT.parent / "shared/corpus"))
+SLOW = {"LISTEN_AFTER": "8"}
+PROBES = {"script": (), "native": ("--image", NATIVE_IMAGE)}
 
 
 def kubectl_json(*arguments):
@@ -26,6 +29,16 @@ def documents(text):
 
 def output(done):
     return done.stdout + done.stderr
+
+
+def succeeded(done):
+    assert done.returncode == 0, output(done)
+    return output(done)
+
+
+def failed(done):
+    assert done.returncode != 0, output(done)
+    return output(done)
 
 
 def eventually(condition, seconds=30):
@@ -62,6 +75,9 @@ class Operator:
         env = {item["name"]: item["value"] for item in container["env"]} | values
         container["env"] = [{"name": name, "value": str(value)} for name, value in env.items()]
 
+    def true_ca(self):
+        return base64.b64encode((self.work / "ca.crt").read_bytes()).decode()
+
     def yaml(self):
         return faults.as_yaml(self.objects.values())
 
@@ -95,3 +111,29 @@ class Operator:
         """Frees the node, and takes away a webhook that could get in another test's way."""
         sh("kubectl", "delete", "validatingwebhookconfiguration", self.ns, "--ignore-not-found")
         sh("kubectl", "delete", "namespace", self.ns, "--wait=false", "--ignore-not-found")
+
+    def apply(self):
+        self.kubectl("apply", "-f", "-", stdin=self.yaml())
+
+    def wait(self, *flags):
+        """`webhook-gate wait` for this operator's manifests."""
+        return sh(GATE, "wait", "-n", self.ns, "-f", "-", *flags, stdin=self.yaml(), check=False)
+
+    def gate_objects(self):
+        """The kinds of this namespace's gate objects that are in the cluster now."""
+        kinds = "sa,jobs,deploy,pods,netpol,rolebindings,clusterroles,clusterrolebindings,validatingwebhookconfigurations"
+        rendered = documents(sh(GATE, stdin=self.yaml()).stdout)
+        name = rendered[-1]["metadata"]["labels"]["webhook-gate/gate"]
+        found = kubectl_json("get", kinds, "-n", self.ns, "-l", f"webhook-gate/gate={name}")["items"]
+        return {item["kind"] for item in found}
+
+    def as_workload(self, kind):
+        workload = self.objects.pop("Deployment")
+        workload["kind"] = kind
+        if kind == "DaemonSet":
+            del workload["spec"]["replicas"]
+        self.objects[kind] = workload
+
+    def rename_service(self, name):
+        self.objects["Service"]["metadata"]["name"] = name
+        self.webhook["clientConfig"]["service"]["name"] = name

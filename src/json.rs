@@ -6,6 +6,11 @@ use serde_json::Value;
 
 pub type Labels = BTreeMap<String, String>;
 
+/// Whether a Service with `selector` selects a pod with `labels`. An empty selector selects none.
+pub fn selects(selector: &Labels, labels: &Labels) -> bool {
+    !selector.is_empty() && selector.iter().all(|(key, value)| labels.get(key) == Some(value))
+}
+
 pub trait View {
     /// The string, or "".
     fn text(&self) -> &str;

@@ -1,0 +1,135 @@
+//! `webhook-gate wait`: the prober, run from outside the cluster.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use tokio::time::Instant;
+
+use super::discover::{self, Cluster};
+use super::list::Format;
+use super::options::{ProbeFlags, TargetFlags};
+use super::probe::{block_on, conclude, interruption, watch};
+use super::{Answer, files};
+use crate::config::Config;
+use crate::probe::api::Api;
+use crate::probe::own_canary::OwnCanary;
+use crate::probe::summary::Summary;
+use crate::probe::{Vantage, diagnose};
+use crate::spec::{Spec, Target};
+use crate::stream::Source;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  kubectl apply -f op.yaml && webhook-gate wait -f op.yaml && kubectl apply -f cr.yaml
+  webhook-gate wait --service cert-manager/cert-manager-webhook:443
+  webhook-gate wait --all --read-only")]
+pub struct Arguments {
+    /// Wait for the webhooks in this file or folder; `-` is stdin (repeatable)
+    #[arg(short, long = "filename", value_name = "FILE", conflicts_with = "all")]
+    files: Vec<PathBuf>,
+    /// Wait for every webhook that the cluster has now
+    #[arg(long)]
+    all: bool,
+    /// Create no canary, which leaves the admission stage unproved
+    #[arg(long)]
+    read_only: bool,
+    /// The kubeconfig file [default: as kubectl]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig context [default: the current one]
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+    /// How to print the result
+    #[arg(long, default_value = "text")]
+    format: Format,
+    #[command(flatten)]
+    targets: TargetFlags,
+    #[command(flatten)]
+    probe: ProbeFlags,
+}
+
+pub fn run(arguments: &Arguments) -> Result<Answer> {
+    let config = arguments.probe.over(arguments.targets.config()?)?;
+    if arguments.files.is_empty() && !arguments.all && config.services.is_empty() {
+        bail!("say what to wait for: -f FILE, --service NS/NAME:PORT or --all");
+    }
+    if config.strict && arguments.read_only {
+        bail!("--strict cannot pass with --read-only, which leaves the admission stage unproved");
+    }
+    let sources = if arguments.files.is_empty() { Vec::new() } else { files::read_all(&arguments.files)? };
+    block_on(wait(arguments, &config, &sources))
+}
+
+async fn wait(arguments: &Arguments, config: &Config, sources: &[Source]) -> Result<Answer> {
+    let deadline = Instant::now() + Duration::from_secs(config.timeout.seconds);
+    let kubeconfig = kubeconfig(arguments).await.context("cannot load the kubeconfig")?;
+    let namespace = config.namespace.clone().unwrap_or(kubeconfig.default_namespace.clone());
+    let api = Api::new(kubeconfig).context("cannot use the kubeconfig")?;
+    let mut targets = match sources {
+        [] => Cluster { api: &api, deadline }.targets(config, arguments.all, &namespace).await?,
+        _ => discover::in_files(sources, config, &namespace)?,
+    };
+    let mut canary = None;
+    if targets.is_empty() {
+        files::tell("nothing to wait for");
+    } else if !arguments.read_only && !config.proxy_only {
+        canary = OwnCanary::prepare(&api, &mut targets, deadline)
+            .await
+            .inspect_err(|reply| files::tell(&format!("no canary: {reply}")))
+            .ok();
+    }
+    let remaining = deadline.saturating_duration_since(Instant::now());
+    let spec = Spec { timeout_seconds: remaining.as_secs_f32().round() as u64, ..crate::plan::spec(config, targets) };
+    let Some(mut summary) = watch_with_canary(&api, &spec, canary.as_ref()).await? else {
+        files::tell("interrupted");
+        return Ok(Answer::No);
+    };
+    tokio::select! {
+        () = interruption()? => {}
+        () = add_diagnoses(&api, &spec.targets, &mut summary) => {}
+    }
+    conclude(&summary, &spec, arguments.format)
+}
+
+async fn kubeconfig(arguments: &Arguments) -> Result<kube::Config> {
+    let options = KubeConfigOptions { context: arguments.context.clone(), ..Default::default() };
+    Ok(match (&arguments.kubeconfig, &arguments.context) {
+        (Some(path), _) => kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?,
+        (None, Some(_)) => kube::Config::from_kubeconfig(&options).await?,
+        (None, None) => kube::Config::infer().await?,
+    })
+}
+
+/// `None` after a signal. Either way the canary is gone.
+async fn watch_with_canary(api: &Api, spec: &Spec, canary: Option<&OwnCanary<'_>>) -> Result<Option<Summary>> {
+    let interrupted = interruption()?;
+    let probing = async {
+        let summary = tokio::select! {
+            () = interrupted => None,
+            summary = watch(api, spec, Vantage::Outside) => Some(summary),
+        };
+        canary.inspect(|canary| canary.release());
+        summary
+    };
+    let keeping = async {
+        if let Some(canary) = canary
+            && let Err(problem) = canary.keep().await
+        {
+            files::tell(&problem);
+        }
+    };
+    Ok(tokio::join!(probing, keeping).0)
+}
+
+async fn add_diagnoses(api: &Api, targets: &[Target], summary: &mut Summary) {
+    if summary.ready {
+        return;
+    }
+    let configurations = diagnose::configurations(api).await;
+    for (target, result) in targets.iter().zip(&mut summary.targets).filter(|(_, result)| !result.ready) {
+        result.diagnosis =
+            diagnose::diagnose(target, &diagnose::look(api, &target.namespace, configurations.as_deref()).await);
+    }
+}

@@ -1,0 +1,105 @@
+"""Each kind of target holds a real Helm release until it works."""
+
+import json
+
+import faults
+import pytest
+from faults import sh
+from kit import SLOW, failed, kubectl_json, succeeded
+
+
+def client_config(op, **service):
+    return {"caBundle": op.pki["bundle"], "service": {"name": "op-webhook", "namespace": op.ns, **service}}
+
+
+def test_conversion_webhook(operator, probe):
+    op = operator(env={"HANDLE_AFTER": "8"})
+    group = f"{op.ns}.lab.test"
+    schema = {"openAPIV3Schema": {"type": "object"}}
+    del op.objects["ValidatingWebhookConfiguration"]
+    op.objects["crd"] = {
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": f"widgets.{group}"},
+        "spec": {"group": group, "scope": "Namespaced", "names": {"kind": "Widget", "plural": "widgets"},
+                 "versions": [{"name": name, "served": True, "storage": name == "v1", "schema": schema} for name in ("v1", "v2")],
+                 "conversion": {"strategy": "Webhook", "webhook": {
+                     "conversionReviewVersions": ["v1"], "clientConfig": client_config(op, path="/convert")}}}}
+    succeeded(op.deploy(4, *probe))
+    op.kubectl("create", "-f", "-", stdin=json.dumps({"apiVersion": f"{group}/v2", "kind": "Widget", "metadata": {"name": "w"}}))
+    succeeded(op.helm(4, "uninstall", "op"))
+
+
+@pytest.mark.alone  # an APIService that is down fails discovery for every other Helm
+@pytest.mark.parametrize("verified", [True, False])
+def test_api_service(operator, probe, verified):
+    op = operator(cert="good" if verified else "wrong-name")
+    group = f"{op.ns}.lab.test"
+    op.set_env(API=f"{group}/v1", HANDLE_AFTER=5)
+    del op.objects["ValidatingWebhookConfiguration"]
+    trust = client_config(op) if verified else {"service": client_config(op)["service"], "insecureSkipTLSVerify": True}
+    op.objects["api"] = {"apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService", "metadata": {"name": f"v1.{group}"},
+                         "spec": {"group": group, "version": "v1", "groupPriorityMinimum": 100, "versionPriority": 1, **trust}}
+    try:
+        succeeded(op.deploy(4, "--strict", *probe, helm_flags=()))
+        assert json.loads(sh("kubectl", "get", "--raw", f"/apis/{group}/v1").stdout)["groupVersion"] == f"{group}/v1"
+    finally:
+        sh("kubectl", "delete", "apiservice", f"v1.{group}", "--ignore-not-found")
+
+
+@pytest.mark.parametrize("helm", [3, 4])
+def test_two_services_in_two_namespaces(operator, helm):
+    first, second = operator(), operator(env={"LISTEN_AFTER": "12"})
+    for kind, item in second.objects.items():
+        if kind != "ValidatingWebhookConfiguration":
+            item["metadata"]["namespace"] = second.ns
+        first.objects[f"second {kind}"] = item
+    succeeded(first.deploy(helm))
+    assert second.admission_works()
+    assert first.admission_works()
+
+
+def test_a_backend_that_demands_a_client_certificate_is_healthy(operator, probe):
+    op = operator(env={"CLIENT_CERT": "1"})
+    succeeded(op.deploy(4, "--timeout=30s", "--strict", *probe))
+
+
+def test_p521(operator, probe):
+    op = operator(cert="p521")
+    succeeded(op.deploy(4, "--timeout=30s", "--strict", *probe))
+
+
+def test_trust_is_checked_for_each_entry(operator, probe):
+    op = operator()
+    other = faults.certificates(faults.Scenario("another CA"), op.work)["bundle"]
+    stale = {**op.webhook, "name": "stale.lab.test", "clientConfig": {**op.webhook["clientConfig"], "caBundle": other}}
+    op.objects["ValidatingWebhookConfiguration"]["webhooks"].append(stale)
+    assert "the caBundle of stale.lab.test" in failed(op.deploy(4, "--timeout=12s", *probe))
+
+
+def test_a_service_named_by_a_flag(operator, probe):
+    op = operator(env=SLOW)
+    op.kubectl("apply", "-f", "-", stdin=json.dumps(op.objects.pop("ValidatingWebhookConfiguration")))
+    succeeded(op.deploy(4, f"--service={op.ns}/op-webhook:443", *probe))
+    assert op.admission_works()
+
+
+def test_proxy_only(operator, probe):
+    op = operator(env=SLOW)
+    succeeded(op.deploy(3, "--proxy-only", *probe))
+    assert op.admission_works()
+    assert op.gate_objects() == {"ServiceAccount", "ClusterRole", "RoleBinding", "Deployment", "Pod"}
+
+
+def test_hostile_paths_stay_text(operator, probe):
+    op = operator()
+    op.objects["Service"]["metadata"]["annotations"] = {"webhook-gate/paths": "/a b'\"$(LIMIT)`exit 0`;*?x#y"}
+    log = failed(op.deploy(4, "--timeout=10s", *probe))
+    assert "no handler on /a" in log and "LIMIT" in log
+
+
+def test_a_replica_that_finds_no_node_does_not_fail_the_release(operator, probe):
+    op = operator()
+    op.objects["Deployment"]["spec"]["replicas"] = 2
+    apart = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": "op"}}}
+    op.pod["affinity"] = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}}
+    succeeded(op.deploy(4, "--timeout=16s", *probe, helm_flags=()))
+    assert kubectl_json("get", "deploy/op", "-n", op.ns)["status"]["readyReplicas"] == 1
