@@ -8,6 +8,7 @@ pub mod cli;
 pub mod config;
 pub mod detect;
 pub mod gate;
+pub mod helm_release;
 pub mod host;
 pub mod json;
 pub mod manifest;

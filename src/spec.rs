@@ -8,6 +8,10 @@ pub const API_VERSION: &str = "webhook-gate/v1";
 /// On every object of a gate, and on its pod. The value is the gate's name.
 pub const GATE_LABEL: &str = "webhook-gate/gate";
 
+/// What a chart's own gate writes for a Service, workload, configuration or path that the
+/// release's values turn off. No object can have this name.
+pub const TURNED_OFF: &str = "-";
+
 /// A sentinel opens this port once it has passed; its startup probe dials it.
 pub const READY_PORT: u16 = 8099;
 
@@ -50,9 +54,19 @@ impl Spec {
         // The version is read first: a later format may not fit this struct at all.
         let value: serde_json::Value = serde_json::from_str(text)?;
         match value["apiVersion"].as_str().unwrap_or_default() {
-            API_VERSION => Ok(serde_json::from_value(value)?),
+            API_VERSION => Ok(serde_json::from_value::<Self>(value)?.without_turned_off()),
             other => Err(SpecError::Version(other.to_owned())),
         }
+    }
+
+    fn without_turned_off(mut self) -> Self {
+        self.targets.retain(|target| target.service != TURNED_OFF);
+        for target in &mut self.targets {
+            target.workloads.retain(|workload| workload.name != TURNED_OFF);
+            target.configurations.retain(|configuration| configuration.name != TURNED_OFF);
+            target.paths.retain(|path| path.strip_prefix('/') != Some(TURNED_OFF));
+        }
+        self
     }
 
     /// JSON without a `$`, which the kubelet and Flux would each expand.

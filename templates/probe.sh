@@ -209,8 +209,11 @@ rm -f /tmp/passed
 waited=1
 while [ -n "$waited" ]; do
   waited=
-  # shellcheck disable=SC2086 # A check's words are split on purpose.
-  for check; do settle $check; done
+  for check; do
+    # A chart's own gate writes "-" for what the release's values turn off.
+    # shellcheck disable=SC2046 # A check's words are split on purpose.
+    case "$check " in *' - '*) ;; *) settle $(echo "$check" | tr ' ' '\n' | grep -vx /-) ;; esac
+  done
 done
 log "webhook-gate: passed"
 finish

@@ -35,13 +35,7 @@ impl Caller {
 
     /// The host, for a stream without Helm 4's annotation.
     pub fn host(&self) -> Host {
-        if std::env::var_os("ARGOCD_APP_NAME").is_some() {
-            Host::Argocd
-        } else if self.helm.is_some() {
-            Host::Helm3
-        } else {
-            Host::Plain
-        }
+        if self.helm.is_some() { Host::Helm3 } else { Host::Plain }
     }
 
     pub fn is_helm_plugin(&self) -> bool {

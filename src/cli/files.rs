@@ -76,6 +76,10 @@ pub fn tell(message: &str) {
     let _ = writeln!(io::stderr(), "webhook-gate: {}", crate::text::printable(message));
 }
 
+pub fn tell_all(notes: &[String]) {
+    notes.iter().for_each(|note| tell(&crate::text::one_line(note)));
+}
+
 /// Replaces each file whole. All are written out before the first is moved into place.
 pub fn replace(files: &[(&Path, &str)]) -> Result<()> {
     let context = |path: &Path| format!("cannot write {}", path.display());

@@ -3,6 +3,7 @@
 mod caller;
 mod discover;
 mod files;
+mod flux;
 mod list;
 mod options;
 mod plugin;
@@ -42,6 +43,13 @@ enum Command {
     Render(options::GateFlags),
     /// Show what would be gated, what is skipped, and why
     List(list::Arguments),
+    /// Add a gate to a Flux HelmRelease, from its rendered chart on stdin
+    Flux(flux::Arguments),
+    /// Write the gate as a template for your own chart, from its render on stdin
+    #[command(
+        after_help = "Example:\n  helm template op ./chart | webhook-gate template > gate.yaml && mv gate.yaml chart/templates/"
+    )]
+    Template(options::GateFlags),
     /// Wait until webhooks in a cluster work, for scripts and pipelines
     Wait(wait::Arguments),
     /// Run the native prober on a spec; the gate's pod does this
@@ -76,6 +84,8 @@ pub fn run() -> ExitCode {
     let answer = match cli.command.unwrap_or(Command::Render(cli.render)) {
         Command::Render(flags) => return render::run(&flags),
         Command::List(arguments) => list::run(&arguments),
+        Command::Flux(arguments) => flux::run(&arguments),
+        Command::Template(flags) => render::template(&flags),
         Command::Wait(arguments) => wait::run(&arguments),
         Command::Probe(arguments) => probe::run(&arguments),
         Command::Plugin(command) => plugin::run(&command),

@@ -1,4 +1,4 @@
-//! `webhook-gate render`.
+//! The commands that take manifests on stdin and write a gate: `render` and `template`.
 
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
@@ -8,9 +8,10 @@ use clap::CommandFactory;
 
 use super::caller::Caller;
 use super::options::GateFlags;
-use super::{Cli, files, trouble};
-use crate::config::Config;
+use super::{Answer, Cli, files, trouble};
+use crate::config::{Config, Host};
 use crate::host::render::render;
+use crate::host::{chart, krm};
 use crate::stream::{HELM4_FILENAME, Source};
 use crate::text;
 
@@ -29,7 +30,12 @@ pub fn run(flags: &GateFlags) -> ExitCode {
 }
 
 fn gate(flags: &GateFlags, source: &Source) -> Result<()> {
-    let rendered = render(source, &with_argo_namespace(flags.config()?), || Caller::find().host())?;
+    if let Some(list) = krm::resource_list(source)? {
+        let (text, notes) = krm::transform(&list, &under_argo(flags.over(krm::function_config(&list)?)?))?;
+        files::tell_all(&notes);
+        return files::print(&[&text]);
+    }
+    let rendered = render(source, &under_argo(flags.config()?), || Caller::find().host())?;
     if !rendered.notes.is_empty() {
         let caller = Caller::find();
         for note in rendered.notes.iter().map(|note| text::one_line(note)) {
@@ -41,9 +47,22 @@ fn gate(flags: &GateFlags, source: &Source) -> Result<()> {
     files::print(&rendered.pieces(source))
 }
 
-fn with_argo_namespace(mut config: Config) -> Config {
-    config.namespace = config.namespace.or(std::env::var("ARGOCD_APP_NAMESPACE").ok().filter(|name| !name.is_empty()));
+/// Argo CD tells its plugins what Helm does not. It applies the result, whichever Helm rendered it.
+fn under_argo(mut config: Config) -> Config {
+    let variable = |name| std::env::var(name).ok().filter(|value: &String| !value.is_empty());
+    if config.host == Host::Auto && variable("ARGOCD_APP_NAME").is_some() {
+        config.host = Host::Argocd;
+    }
+    config.namespace = config.namespace.or(variable("ARGOCD_APP_NAMESPACE"));
     config
+}
+
+/// `webhook-gate template`.
+pub fn template(flags: &GateFlags) -> Result<Answer> {
+    let (template, notes) = chart::template(&files::read_stdin()?, &flags.config()?)?;
+    files::tell_all(&notes);
+    files::print(&[&template])?;
+    Ok(Answer::Yes)
 }
 
 /// Reports `message` so that the user sees it, also under Helm 4, which discards our stderr.

@@ -1,5 +1,8 @@
 //! Hands a gate to each kind of host, in the form that it takes.
 
+pub mod chart;
+pub mod flux;
+pub mod krm;
 pub mod render;
 
 use serde_json::Value;
@@ -19,6 +22,10 @@ pub enum HostError {
     Detect(#[from] DetectError),
     #[error(transparent)]
     Plan(#[from] PlanError),
+    #[error("the chart has nothing to gate: `webhook-gate list` shows what was skipped")]
+    NothingToGate,
+    #[error("{0}")]
+    Refused(String),
 }
 
 fn plan<'m>(manifest: &'m Manifest<'m>, config: &Config, host: Host, content: u64) -> Result<Plan<'m>, HostError> {

@@ -122,6 +122,10 @@ impl<'a> Manifest<'a> {
         Self { objects, by_name, namespace: namespace.map(str::to_owned) }
     }
 
+    pub fn into_objects(self) -> Vec<Object<'a>> {
+        self.objects
+    }
+
     /// Everything, including a gate from an earlier pass.
     pub fn all(&self) -> &[Object<'a>] {
         &self.objects

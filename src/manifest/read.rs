@@ -1,13 +1,11 @@
 //! Turns documents into objects, parsing no more than the caller needs.
 
-use std::borrow::Cow;
-
 use memchr::memmem;
 use serde_json::Value;
 
 use super::{GATE_LABEL, Manifest, Object, View};
 use crate::stream::{Document, InputError, MAX_DOCUMENT_BYTES, Source, outline};
-use crate::yaml::{self, Step};
+use crate::yaml::{self, Step, parse};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Depth {
@@ -66,17 +64,6 @@ fn read_document(document: &Document, depth: Depth) -> Result<Value, InputError>
         }
     }
     parse(body).map_err(|error| document.error(error.line, format!("not valid YAML: {error}")))
-}
-
-fn parse(text: &str) -> Result<Value, yaml::YamlError> {
-    // JSON allows tabs and escapes that YAML does not.
-    if text.trim_start().starts_with('{')
-        && let Ok(value) = serde_json::from_str(text)
-    {
-        return Ok(value);
-    }
-    // kubectl ends the last line, which shows in a block scalar.
-    yaml::parse(&if text.ends_with('\n') { Cow::Borrowed(text) } else { Cow::Owned(format!("{text}\n")) })
 }
 
 /// The scanner gives up on escapes that could hide a word, so a search of the text is enough.

@@ -35,6 +35,16 @@ impl From<serde_yaml::Error> for YamlError {
 }
 
 pub fn parse(text: &str) -> Result<Value, YamlError> {
+    // JSON allows tabs and escapes that YAML does not.
+    if text.trim_start().starts_with('{')
+        && let Ok(value) = serde_json::from_str(text)
+    {
+        return Ok(value);
+    }
+    // kubectl ends the last line, which shows in a block scalar.
+    if !text.ends_with('\n') {
+        return parse(&format!("{text}\n"));
+    }
     refuse_runaway_brackets(text)?;
     // Text without aliases cannot hold more than one node for each byte.
     let budget =

@@ -1,0 +1,147 @@
+//! `webhook-gate flux`.
+
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use serde_json::Value;
+
+use super::options::GateFlags;
+use super::{Answer, files};
+use crate::config::{Config, NamespacedName};
+use crate::helm_release::HelmRelease;
+use crate::host::flux::{self, Controller, Placement};
+use crate::manifest::{Depth, Manifest, View};
+use crate::stream::Source;
+use crate::{text, yaml};
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  helm template op ./chart -n op -f values.yaml | webhook-gate flux --release op.yaml --write
+  helm template op ./chart -n op -f values.yaml | webhook-gate flux --release op.yaml --check")]
+pub struct Arguments {
+    /// The file that holds the HelmRelease
+    #[arg(long, value_name = "FILE")]
+    release: PathBuf,
+    /// Which HelmRelease, where the file holds several
+    #[arg(long, value_name = "[NS/]NAME")]
+    name: Option<NamespacedName>,
+    /// Change the files instead of printing them
+    #[arg(long, conflicts_with = "check")]
+    write: bool,
+    /// Exit 1 with a diff if what is stored no longer fits the chart
+    #[arg(long)]
+    check: bool,
+    /// The version of helm-controller
+    #[arg(long, value_name = "VERSION", default_value = "1.5", conflicts_with = "standalone")]
+    helm_controller: Controller,
+    /// Make a Flux Kustomization in this folder, given from the repository's root, instead of a patch
+    #[arg(long, value_name = "FOLDER")]
+    standalone: Option<PathBuf>,
+    /// The Flux source that holds that folder
+    #[arg(long, value_name = "NS/NAME", default_value = "flux-system/flux-system")]
+    source: NamespacedName,
+    /// The kind of that source
+    #[arg(long, default_value = "GitRepository", value_parser = ["GitRepository", "OCIRepository", "Bucket"])]
+    source_kind: String,
+    #[command(flatten)]
+    gate: GateFlags,
+}
+
+pub fn run(arguments: &Arguments) -> Result<Answer> {
+    let config = arguments.gate.config()?;
+    let file = files::read(&arguments.release)?;
+    let releases = Manifest::read([&file], Depth::Objects, None)?;
+    let release = flux::select(&releases, arguments.name.as_ref(), &file.name)?;
+    let render = files::read_stdin()?;
+    match &arguments.standalone {
+        Some(folder) => standalone(arguments, folder, &render, release, &config),
+        None => patch(arguments, &render, release, &config),
+    }
+}
+
+fn patch(arguments: &Arguments, render: &Source, release: HelmRelease, config: &Config) -> Result<Answer> {
+    let patched = flux::patch(render, release, config, arguments.helm_controller)?;
+    files::tell_all(&patched.notes);
+    if arguments.check {
+        let (stored, fitting) = (comparable(patched.stored.as_ref()), comparable(patched.fitting.as_ref()));
+        return report_drift(&[(arguments.release.clone(), stored, fitting)]);
+    }
+    match (&patched.stored, &patched.fitting) {
+        (Some(_), None) => bail!(
+            "the chart has nothing to gate any more: check the render, then delete the gate's entry from spec.postRenderers"
+        ),
+        (None, None) => files::tell("the chart has nothing to gate"),
+        _ => {}
+    }
+    if !arguments.write {
+        files::print(&[&patched.text])?;
+    } else if patched.text != release.0.document.source.text {
+        files::replace(&[(&arguments.release, &patched.text)])?;
+    }
+    Ok(Answer::Yes)
+}
+
+/// What a patch means, so that a formatter's changes are no drift.
+fn comparable(patch: Option<&Value>) -> String {
+    let Some(patch) = patch else { return String::new() };
+    let mut meaning =
+        serde_json::json!({"target": patch["target"], "patch": yaml::parse(patch["patch"].text()).unwrap_or_default()});
+    meaning.sort_all_objects();
+    yaml::to_string(&meaning)
+}
+
+fn standalone(
+    arguments: &Arguments,
+    folder: &Path,
+    render: &Source,
+    release: HelmRelease,
+    config: &Config,
+) -> Result<Answer> {
+    let parts = folder.components().filter(|part| *part != Component::CurDir);
+    let parts: Option<Vec<_>> =
+        parts.map(|part| if let Component::Normal(name) = part { name.to_str() } else { None }).collect();
+    let from_root = parts
+        .filter(|parts| !parts.is_empty())
+        .context("--standalone takes a folder of its own, given from the repository's root")?
+        .join("/");
+    let placement = Placement { folder: &from_root, source_kind: &arguments.source_kind, source: &arguments.source };
+    let (wanted, notes) = flux::standalone(render, release, config, &placement)?;
+    files::tell_all(&notes);
+    let stored = |path: &Path| std::fs::read_to_string(path).unwrap_or_default().replace("\r\n", "\n");
+    let all: Vec<_> =
+        wanted.into_iter().map(|(name, text)| (folder.join(name), stored(&folder.join(name)), text)).collect();
+    if arguments.check {
+        return report_drift(&all);
+    }
+    if !arguments.write {
+        files::print(&[&all
+            .iter()
+            .map(|(path, _, text)| text.replacen("---", &format!("--- # {}", path.display()), 1))
+            .collect::<String>()])?;
+        return Ok(Answer::Yes);
+    }
+    if let Some((path, ..)) =
+        all.iter().find(|(_, stored, _)| !stored.is_empty() && !stored.starts_with(flux::STANDALONE_HEADER))
+    {
+        bail!("{} was not written by webhook-gate, so it is left alone: choose an empty folder", path.display());
+    }
+    std::fs::create_dir_all(folder.join("gate")).with_context(|| format!("cannot create {}", folder.display()))?;
+    files::replace(&all.iter().map(|(path, _, text)| (path.as_path(), text.as_str())).collect::<Vec<_>>())?;
+    Ok(Answer::Yes)
+}
+
+/// Takes each file's path, what it holds and what it should.
+fn report_drift(all: &[(PathBuf, String, String)]) -> Result<Answer> {
+    let drifted: Vec<_> = all.iter().filter(|(_, stored, fitting)| stored != fitting).collect();
+    for (path, stored, fitting) in &drifted {
+        let diff = similar::TextDiff::from_lines(stored, fitting)
+            .unified_diff()
+            .header(&path.display().to_string(), "for this chart")
+            .to_string();
+        files::print(&[&text::printable(&diff)])?;
+    }
+    if !drifted.is_empty() {
+        files::tell("the stored gate does not fit the chart: run the same command with --write");
+    }
+    Ok(drifted.is_empty().into())
+}

@@ -1,0 +1,98 @@
+//! Flux's HelmRelease: the fields that decide whether it waits, and edits to its file.
+
+use serde_json::Value;
+
+use crate::config::Delivery;
+use crate::manifest::{Depth, Manifest, Object, View};
+use crate::stream::{InputError, Source};
+use crate::yaml::edit::{self, EditError};
+use crate::yaml::{self, Step};
+
+pub const GROUP: &str = "helm.toolkit.fluxcd.io";
+pub const KIND: &str = "HelmRelease";
+
+/// Starts the first line of our patch. A later format will change what follows it.
+pub const PATCH_MARK: &str = "# webhook-gate/";
+
+#[derive(Clone, Copy, Debug)]
+pub struct HelmRelease<'m>(pub &'m Object<'m>);
+
+impl<'m> HelmRelease<'m> {
+    pub fn all_in(manifest: &'m Manifest<'m>) -> impl Iterator<Item = Self> {
+        manifest.of_kind(GROUP, KIND).map(Self)
+    }
+
+    /// Where Helm installs it.
+    pub fn target_namespace(self) -> Option<&'m str> {
+        self.0.spec()["targetNamespace"].nonempty().or(self.0.namespace())
+    }
+
+    /// Our patch, with the way to it.
+    pub fn gate_patch(self) -> Option<(Vec<Step<'static>>, &'m Value)> {
+        self.0.spec()["postRenderers"].items().iter().enumerate().find_map(|(entry, renderer)| {
+            let patches = renderer["kustomize"]["patches"].items();
+            let index = patches.iter().position(|patch| patch["patch"].text().starts_with(PATCH_MARK))?;
+            Some((crate::path!["spec", "postRenderers", entry, "kustomize", "patches", index], &patches[index]))
+        })
+    }
+
+    /// The objects that our patch adds.
+    pub fn patched_in(self) -> Vec<Value> {
+        let operations = self.gate_patch().and_then(|(_, patch)| yaml::parse(patch["patch"].text()).ok());
+        operations.map(|operations| operations[0]["value"].items().to_vec()).unwrap_or_default()
+    }
+
+    /// The switch of `action` (install, upgrade or rollback) that keeps Flux from awaiting a gate.
+    /// `delivery` is `Hook` only for a real hook.
+    pub fn switch_against(self, action: &str, delivery: Delivery) -> Option<&'static str> {
+        let switches: &[_] = match delivery {
+            Delivery::Hook => &["disableHooks"],
+            Delivery::Job => &["disableWait", "disableWaitForJobs"],
+            Delivery::Sentinel => &["disableWait"],
+        };
+        switches.iter().copied().find(|switch| self.0.spec()[action][switch].is_true())
+    }
+
+    /// How long an install may take.
+    pub fn timeout_seconds(self) -> u64 {
+        let spec = self.0.spec();
+        let given = spec["install"]["timeout"].nonempty().or(spec["timeout"].nonempty());
+        given.and_then(|text| humantime::parse_duration(text).ok()).map_or(300, |time| time.as_secs())
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Change {
+    Set(Vec<Step<'static>>, Value),
+    Append(Vec<Step<'static>>, Vec<Value>),
+}
+
+/// The text of `source` after `changes` to objects that were read from it.
+pub fn edited(source: &Source, changes: &[(&Object, Change)]) -> Result<String, InputError> {
+    let mut changes: Vec<_> = changes.iter().collect();
+    changes.sort_by_key(|(object, _)| object.document.span.start);
+    let mut text = String::new();
+    let mut done = 0;
+    for in_document in changes.chunk_by(|a, b| a.0.document.span == b.0.document.span) {
+        let document = &in_document[0].0.document;
+        let mut body = document.body().to_owned();
+        for (object, change) in in_document {
+            body = apply(&body, &object.path, change)
+                .map_err(|error| object.error(&[], format!("cannot edit it: {error}")))?;
+        }
+        text += &source.text[done..document.span.end - document.body().len()];
+        text += &body;
+        done = document.span.end;
+    }
+    text += &source.text[done..];
+    // A last guard: what is written must still read.
+    Manifest::read([&Source { name: source.name.clone(), text: text.clone() }], Depth::Objects, None)?;
+    Ok(text)
+}
+
+fn apply(body: &str, base: &[Step], change: &Change) -> Result<String, EditError> {
+    match change {
+        Change::Set(path, value) => edit::set(body, &[base, path].concat(), value.clone()),
+        Change::Append(path, items) => edit::append(body, &[base, path].concat(), items.clone()),
+    }
+}
