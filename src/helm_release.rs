@@ -42,15 +42,9 @@ impl<'m> HelmRelease<'m> {
         operations.map(|operations| operations[0]["value"].items().to_vec()).unwrap_or_default()
     }
 
-    /// The switch of `action` (install, upgrade or rollback) that keeps Flux from awaiting a gate.
-    /// `delivery` is `Hook` only for a real hook.
-    pub fn switch_against(self, action: &str, delivery: Delivery) -> Option<&'static str> {
-        let switches: &[_] = match delivery {
-            Delivery::Hook => &["disableHooks"],
-            Delivery::Job => &["disableWait", "disableWaitForJobs"],
-            Delivery::Sentinel => &["disableWait"],
-        };
-        switches.iter().copied().find(|switch| self.0.spec()[action][switch].is_true())
+    /// The first of install and upgrade for which `switch` is on.
+    pub fn switch(self, switch: &str) -> Option<&'static str> {
+        ["install", "upgrade"].into_iter().find(|action| self.0.spec()[action][switch].is_true())
     }
 
     /// How long an install may take.
@@ -58,6 +52,15 @@ impl<'m> HelmRelease<'m> {
         let spec = self.0.spec();
         let given = spec["install"]["timeout"].nonempty().or(spec["timeout"].nonempty());
         given.and_then(|text| humantime::parse_duration(text).ok()).map_or(300, |time| time.as_secs())
+    }
+}
+
+/// The switches that keep Flux from awaiting a gate. `delivery` is `Hook` only for a real hook.
+pub fn switches_against(delivery: Delivery) -> &'static [&'static str] {
+    match delivery {
+        Delivery::Hook => &["disableHooks"],
+        Delivery::Job => &["disableWait", "disableWaitForJobs"],
+        Delivery::Sentinel => &["disableWait"],
     }
 }
 

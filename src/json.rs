@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use serde_json::Value;
 
 pub type Labels = BTreeMap<String, String>;
@@ -9,6 +11,11 @@ pub type Labels = BTreeMap<String, String>;
 /// Whether a Service with `selector` selects a pod with `labels`. An empty selector selects none.
 pub fn selects(selector: &Labels, labels: &Labels) -> bool {
     !selector.is_empty() && selector.iter().all(|(key, value)| labels.get(key) == Some(value))
+}
+
+/// As Go decodes a `[]byte` field, line breaks included. Empty if it is not base64.
+pub fn decode_base64(text: &str) -> Vec<u8> {
+    STANDARD.decode(text.replace(['\r', '\n'], "")).unwrap_or_default()
 }
 
 pub trait View {

@@ -1,11 +1,13 @@
 //! Decides, as the apiserver does, whether a webhook intercepts the creation or update of an object.
 
+mod index;
 mod resources;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
 use kube_core::{Selector, SelectorExt};
 use serde_json::Value;
 
+pub use index::RuleIndex;
 pub use resources::{Catalog, Resource};
 
 use crate::manifest::{Labels, View};

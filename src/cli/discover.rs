@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 
 use super::files;
 use crate::config::{Config, NamespacedName, ServiceRef};
-use crate::detect::{DetectError, detect};
+use crate::detect::detect_or_assume;
 use crate::manifest::{Address, Depth, Manifest, Object};
 use crate::plan::probe_target;
 use crate::probe::api::{self, Api};
@@ -18,15 +18,17 @@ use crate::stream::Source;
 
 /// `fallback` is the namespace for a Service whose own the stream does not show.
 pub fn in_files(sources: &[Source], config: &Config, fallback: &str) -> Result<Vec<Target>> {
-    let mut manifest = Manifest::read(sources, Depth::Gate, config.namespace.as_deref())?;
-    if matches!(detect(&manifest, config), Err(DetectError::UnknownNamespace(_))) {
-        manifest.namespace = Some(fallback.to_owned());
-    }
-    targets(&manifest, config, |_| true)
+    let manifest = Manifest::read(sources, Depth::Gate, config.namespace.as_deref())?;
+    targets(&manifest, config, fallback, |_| true)
 }
 
-fn targets(manifest: &Manifest, config: &Config, is_wanted: impl Fn(&Address) -> bool) -> Result<Vec<Target>> {
-    let detection = detect(manifest, config)?;
+fn targets(
+    manifest: &Manifest,
+    config: &Config,
+    fallback: &str,
+    is_wanted: impl Fn(&Address) -> bool,
+) -> Result<Vec<Target>> {
+    let detection = detect_or_assume(manifest, config, Some(fallback))?;
     for skip in &detection.skipped {
         if skip.subject.address().is_none_or(&is_wanted) {
             files::tell(&format!("not waiting for {}: {}", skip.subject, skip.reason));
@@ -77,7 +79,7 @@ impl Cluster<'_> {
             service: NamespacedName { namespace: Some(it.namespace.clone()), name: it.service.clone() },
             port: it.port,
         });
-        targets(&manifest, &Config { services: services.collect(), ..config.clone() }, |address| {
+        targets(&manifest, &Config { services: services.collect(), ..config.clone() }, namespace, |address| {
             wanted.contains(address)
         })
     }

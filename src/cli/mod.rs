@@ -3,6 +3,7 @@
 mod caller;
 mod discover;
 mod files;
+mod findings;
 mod flux;
 mod list;
 mod options;
@@ -14,7 +15,7 @@ mod wait;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use caller::Caller;
 
@@ -22,6 +23,8 @@ const EXAMPLES: &str = "\
 Examples:
   helm install op ./chart --wait --post-renderer webhook-gate   Helm 3; Helm 4 after `plugin install`
   helm template op ./chart | webhook-gate list                  what would be gated
+  helm template op ./chart | webhook-gate check                 faults that the render shows
+  kubectl apply -f op.yaml && webhook-gate wait -f op.yaml      no Helm at all
 
 Exit codes: 0 fine; 1 errors found, drift, or not ready; 2 bad usage or bad input.";
 
@@ -43,6 +46,12 @@ enum Command {
     Render(options::GateFlags),
     /// Show what would be gated, what is skipped, and why
     List(list::Arguments),
+    /// Find webhook faults in rendered manifests, without a cluster
+    Check(findings::CheckArguments),
+    /// Find and fix missing dependsOn among Flux HelmReleases
+    Order(findings::OrderArguments),
+    /// Print the page of a finding of `check` or `order`, or all pages
+    Explain { id: Option<crate::rule::Rule> },
     /// Add a gate to a Flux HelmRelease, from its rendered chart on stdin
     Flux(flux::Arguments),
     /// Write the gate as a template for your own chart, from its render on stdin
@@ -58,6 +67,9 @@ enum Command {
     /// Register this binary with Helm 4, or remove it
     #[command(subcommand)]
     Plugin(plugin::Command),
+    /// Print a completion script for a shell
+    #[command(after_help = "Example:\n  source <(webhook-gate completions bash)")]
+    Completions { shell: clap_complete::Shell },
 }
 
 /// A command that ran to its end has an answer. Trouble is an error instead.
@@ -84,6 +96,10 @@ pub fn run() -> ExitCode {
     let answer = match cli.command.unwrap_or(Command::Render(cli.render)) {
         Command::Render(flags) => return render::run(&flags),
         Command::List(arguments) => list::run(&arguments),
+        Command::Check(arguments) => findings::check(&arguments),
+        Command::Order(arguments) => findings::order(&arguments),
+        Command::Explain { id } => say(&id.map_or_else(crate::rule::reference, |rule| rule.page())),
+        Command::Completions { shell } => say(&completions(shell)),
         Command::Flux(arguments) => flux::run(&arguments),
         Command::Template(flags) => render::template(&flags),
         Command::Wait(arguments) => wait::run(&arguments),
@@ -95,6 +111,17 @@ pub fn run() -> ExitCode {
         Ok(Answer::No) => ExitCode::FAILURE,
         Err(error) => trouble(&format!("{error:#}")),
     }
+}
+
+fn say(text: &str) -> anyhow::Result<Answer> {
+    files::print(&[text]).map(|()| Answer::Yes)
+}
+
+/// Into a buffer, because the generator panics when a write fails.
+fn completions(shell: clap_complete::Shell) -> String {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "webhook-gate", &mut script);
+    String::from_utf8_lossy(&script).into_owned()
 }
 
 fn trouble(message: &str) -> ExitCode {

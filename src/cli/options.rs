@@ -1,6 +1,6 @@
 //! Flags, laid over the config file to give one validated [`Config`].
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Args;
@@ -32,12 +32,8 @@ impl TargetFlags {
         validated(self.over(Config::default())?)
     }
 
-    /// `base` stands in for the config file where none is named.
     fn over(&self, base: Config) -> Result<Config> {
-        let mut config = match &self.config {
-            Some(path) => Config::read(&files::read(path)?)?,
-            None => base,
-        };
+        let mut config = read_config(self.config.as_deref(), base)?;
         config.namespace = self.namespace.clone().or(config.namespace);
         config.services.extend(self.services.clone());
         config.skip.extend(self.skip.clone());
@@ -186,12 +182,17 @@ impl GateFlags {
     }
 }
 
+/// `base` stands in for the file where none is named.
+pub fn read_config(path: Option<&Path>, base: Config) -> Result<Config> {
+    path.map_or(Ok(base), |path| Ok(Config::read(&files::read(path)?)?))
+}
+
 fn validated(config: Config) -> Result<Config> {
     config.validate()?;
     Ok(config)
 }
 
-pub fn pair(text: &str) -> Result<(String, String), &'static str> {
+fn pair(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
     Ok((key.to_owned(), value.to_owned()))
 }

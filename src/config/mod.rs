@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 pub use values::{Delivery, Host, NamespacedName, ServiceRef, Timeout};
 
 use crate::manifest::Labels;
+use crate::rule::{Rule, Severity};
 use crate::spec::ConfigurationKind;
 
 pub const DEFAULT_CURL_IMAGE: &str = "docker.io/curlimages/curl:8.20.0";
@@ -42,6 +43,10 @@ pub struct Config {
     pub image_pull_secrets: Vec<String>,
     pub omit_uid: bool,
     pub network_policy: bool,
+    pub ignore: Vec<Rule>,
+    pub fail_on: Option<Severity>,
+    pub require_gate: bool,
+    pub backends: Vec<Backend>,
 }
 
 /// An operator whose webhook configuration is not in its stream. Every field given must match.
@@ -68,6 +73,31 @@ pub struct KnownOperator {
 pub struct KnownConfiguration {
     pub kind: ConfigurationKind,
     pub name: String,
+}
+
+/// A kind of custom resource that runs a database, for `order`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Backend {
+    pub api_version: String,
+    pub kind: String,
+    /// Added to the resource's name, these name the Services and Secrets that its operator makes.
+    #[serde(default)]
+    pub service_suffixes: Vec<String>,
+    #[serde(default)]
+    pub secret_suffixes: Vec<String>,
+    pub health: Health,
+}
+
+/// CEL expressions, as in a HelmRelease's `healthCheckExprs`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Health {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub in_progress: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failed: Option<String>,
+    pub current: String,
 }
 
 #[derive(Debug, thiserror::Error)]

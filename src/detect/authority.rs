@@ -26,7 +26,7 @@ pub enum CaSource {
     Unknown,
 }
 
-pub(super) struct Evidence {
+pub struct Evidence {
     has_writing_hook: bool,
     /// Kinds that a long-running workload may update.
     updatable: Vec<ConfigurationKind>,
@@ -54,6 +54,11 @@ impl Evidence {
             has_writing_hook: hooks.iter().any(|hook| hook.is_installed() && may_write_ca(hook)),
             updatable: ConfigurationKind::ALL.into_iter().filter(is_updatable).collect(),
         }
+    }
+
+    /// Whether something in the release may replace a caBundle that the render shows.
+    pub fn may_rewrite(&self, dial: &Dial) -> bool {
+        self.has_writing_hook || self.updatable.contains(&dial.kind)
     }
 
     pub fn source_of(&self, dial: &Dial) -> CaSource {

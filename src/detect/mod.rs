@@ -5,7 +5,7 @@ mod undeclared;
 
 use indexmap::IndexMap;
 
-pub use authority::{CaSource, INJECT_FROM_CERTIFICATE, INJECT_FROM_SECRET, may_write_ca};
+pub use authority::{CaSource, Evidence, INJECT_FROM_CERTIFICATE, INJECT_FROM_SECRET, may_write_ca};
 
 use crate::config::{Config, KnownConfiguration};
 use crate::manifest::{Address, Backends, Dial, Labels, Manifest, Object, View};
@@ -107,6 +107,15 @@ struct Candidate<'m> {
 }
 
 pub fn detect<'m>(manifest: &'m Manifest<'m>, config: &Config) -> Result<Detection<'m>, DetectError> {
+    detect_or_assume(manifest, config, None)
+}
+
+/// As [`detect`], with `fallback` for the release's namespace where nothing shows it.
+pub fn detect_or_assume<'m>(
+    manifest: &'m Manifest<'m>,
+    config: &Config,
+    fallback: Option<&str>,
+) -> Result<Detection<'m>, DetectError> {
     let mut detection = Detection::default();
     let mut candidates: IndexMap<Address, Candidate> = IndexMap::new();
     for dial in manifest.objects().filter(|object| object.is_installed()).flat_map(Object::dials) {
@@ -127,9 +136,9 @@ pub fn detect<'m>(manifest: &'m Manifest<'m>, config: &Config) -> Result<Detecti
     }
     refuse_unreadable_webhooks(manifest)?;
     let backends = Backends::new(manifest);
-    undeclared::add(&mut candidates, manifest, &backends, config)?;
+    undeclared::add(&mut candidates, manifest, &backends, config, fallback)?;
     candidates.sort_unstable_keys();
-    let authorities = authority::Evidence::new(manifest);
+    let authorities = Evidence::new(manifest);
     for (address, candidate) in candidates {
         let service =
             manifest.find("", "Service", &address.namespace, &address.service).filter(|service| service.is_installed());

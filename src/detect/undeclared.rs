@@ -18,8 +18,9 @@ pub(super) fn add<'m>(
     manifest: &'m Manifest<'m>,
     backends: &Backends<'m>,
     config: &Config,
+    fallback: Option<&str>,
 ) -> Result<(), DetectError> {
-    let release_namespace = release_namespace(candidates, manifest);
+    let release_namespace = release_namespace(candidates, manifest).or(fallback.map(str::to_owned));
     let address = |namespace: Option<&str>, service: &str, port| match namespace.or(release_namespace.as_deref()) {
         Some(namespace) => Ok(Address { namespace: namespace.to_owned(), service: service.to_owned(), port }),
         None => Err(DetectError::UnknownNamespace(service.to_owned())),

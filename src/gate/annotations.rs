@@ -20,10 +20,7 @@ pub(super) fn of(gate: &Gate, config: &Config, role: Role) -> BTreeMap<String, S
     let is_runner = role == Role::Runner;
     let weight = gate.position.weight.saturating_sub(i64::from(!is_runner));
     if is_runner {
-        let entries = gate
-            .fingerprints
-            .iter()
-            .map(|(address, fingerprint)| format!("{}={fingerprint}", address.replace(' ', "_")));
+        let entries = gate.fingerprints.iter().map(|(address, fingerprint)| format!("{address}={fingerprint}"));
         set(TARGETS_ANNOTATION, &entries.collect::<Vec<_>>().join(" "));
     }
     if let Some(wave) = config.sync_wave.filter(|_| gate.host == Host::Argocd) {

@@ -17,6 +17,9 @@ use crate::manifest::GATE_LABEL;
 use crate::plan::{Gate, names};
 use annotations::Role;
 
+/// On the pod of a gate that is an ordinary object: it changes when the release does.
+pub const REVISION_ANNOTATION: &str = "webhook-gate/revision";
+
 /// Time for scheduling and the image pull. The probe should end first: a Job that runs out of time
 /// loses its pod, and the log with it.
 const START_ALLOWANCE_SECONDS: u64 = 600;

@@ -23,7 +23,7 @@ pub(super) fn template(builder: &Builder) -> PodTemplateSpec {
     let mut annotations = vec![("linkerd.io/inject".to_owned(), "disabled".to_owned())];
     annotations.extend(config.annotations.clone());
     if gate.delivery != Delivery::Hook {
-        annotations.push(("webhook-gate/revision".to_owned(), gate.revision.clone()));
+        annotations.push((super::REVISION_ANNOTATION.to_owned(), gate.revision.clone()));
     }
     let id = (!config.omit_uid).then_some(NON_ROOT_ID);
     let spec = PodSpec {

@@ -33,8 +33,13 @@ pub fn template(render: &Source, config: &Config) -> Result<(String, Vec<String>
     if plan.gates.is_empty() {
         return Err(HostError::NothingToGate);
     }
-    let mut writer =
-        Writer { manifest: &manifest, wanted: IndexMap::new(), files: BTreeSet::new(), actions: IndexMap::new() };
+    let mut writer = Writer {
+        manifest: &manifest,
+        wanted: IndexMap::new(),
+        files: BTreeSet::new(),
+        variables: IndexMap::new(),
+        declarations: String::new(),
+    };
     let mut body = String::new();
     for gate in &plan.gates {
         let targets: Vec<_> =
@@ -64,8 +69,9 @@ struct Writer<'m> {
     /// How the prelude finds an object, and its key in `$found`.
     wanted: IndexMap<String, String>,
     files: BTreeSet<&'m str>,
-    /// Each marker and the expression that it stands for.
-    actions: IndexMap<String, String>,
+    /// Each marker of the gate being written, and the variable that it stands for.
+    variables: IndexMap<String, String>,
+    declarations: String,
 }
 
 impl<'m> Writer<'m> {
@@ -91,72 +97,75 @@ impl<'m> Writer<'m> {
         Some(format!("$found.{}", self.wanted.entry(locator).or_insert(id)))
     }
 
-    /// A marker that survives URL encoding, and that no chart's text holds by chance.
-    fn mark(&mut self, expression: String) -> String {
-        let marker = format!("marker{:016x}", names::digest(&expression));
-        self.actions.insert(marker.clone(), expression);
+    /// Declares a variable, and returns a marker for it that survives URL encoding.
+    fn mark(&mut self, hint: &str, expression: &str) -> String {
+        let marker = format!("marker{:016x}", names::digest(expression));
+        self.declare(&marker, hint, expression);
         marker
     }
 
-    fn mark_name(&mut self, object: &'m Object<'m>) -> String {
+    fn declare(&mut self, marker: &str, hint: &str, expression: &str) {
+        if !self.variables.contains_key(marker) {
+            let variable = format!("${hint}{}", self.variables.len());
+            self.declarations += &format!("{{{{- {variable} := {expression} }}}}\n");
+            self.variables.insert(marker.to_owned(), variable);
+        }
+    }
+
+    fn mark_name(&mut self, hint: &str, object: &'m Object<'m>) -> String {
         match self.find(object) {
-            Some(found) => self
-                .mark(format!("(dig \"metadata\" \"name\" {} (default dict {found}) | toString)", literal(TURNED_OFF))),
+            Some(found) => {
+                self.mark(hint, &format!("{found} | default dict | dig \"metadata\" \"name\" \"{TURNED_OFF}\""))
+            }
             None => object.name().to_owned(),
         }
     }
 
     fn gate(&mut self, mut gate: Gate<'m>, targets: &[&Target<'m>], config: &Config) -> Result<String, HostError> {
-        let mut services = Vec::new();
-        let mut conditions = Vec::new();
+        self.variables.clear();
+        let mut dialled_services = Vec::new();
         for (target, probed) in targets.iter().zip(&mut gate.spec.targets) {
-            let (service, found) = target.service.and_then(|service| Some((service, self.find(service)?))).ok_or_else(|| {
-                HostError::Refused(format!("{} does not come from this chart's own templates: run this on the chart that has it, or --skip it", target.address))
+            let service = target.service.and_then(|service| self.find(service)).ok_or_else(|| {
+                let remedy = "run this on the chart that has it, or --skip it";
+                HostError::Refused(format!(
+                    "{} does not come from this chart's own templates: {remedy}",
+                    target.address
+                ))
             })?;
-            let diallers: BTreeSet<_> =
-                target.dials.iter().map(|(dial, _)| self.find(dial.object).unwrap_or("true".to_owned())).collect();
-            let is_dialled = if diallers.is_empty() {
-                "true".to_owned()
-            } else {
-                format!("(or {})", Vec::from_iter(diallers).join(" "))
+            let diallers: Option<BTreeSet<_>> = target.dials.iter().map(|(dial, _)| self.find(dial.object)).collect();
+            // `and` gives its last argument, or the first that is empty.
+            let dialled = match diallers.filter(|diallers| !diallers.is_empty()) {
+                Some(diallers) => format!("(and (or {}) {service})", Vec::from_iter(diallers).join(" ")),
+                None => service,
             };
-            conditions.push(format!("(and {found} {is_dialled})"));
-            let name = self.mark_name(service);
-            probed.service = self.mark(format!(
-                "(ternary {} {} (not (empty {})))",
-                self.actions[&name],
-                literal(TURNED_OFF),
-                conditions[conditions.len() - 1]
-            ));
-            services.push(found);
+            probed.service =
+                self.mark("service", &format!("{dialled} | default dict | dig \"metadata\" \"name\" \"{TURNED_OFF}\""));
+            dialled_services.push(dialled);
             self.mark_parts(target, probed);
         }
-        let present = format!("(or {})", services.join(" "));
-        let namespace =
-            format!("(dig \"metadata\" \"namespace\" \"\" {present} | default $.Release.Namespace | toString)");
-        let marked_namespace = self.mark(namespace.clone());
-        gate.spec.targets.iter_mut().for_each(|target| target.namespace = marked_namespace.clone());
+        gate.namespace = self.mark("namespace", "$first.metadata.namespace | default $.Release.Namespace | toString");
+        gate.spec.targets.iter_mut().for_each(|target| target.namespace = gate.namespace.clone());
         gate.fingerprints =
             gate.spec.targets.iter().map(ToString::to_string).zip(gate.fingerprints.into_values()).collect();
-        gate.namespace = marked_namespace;
-        let identity = format!(
-            "(print {namespace} \"/\" {present}.metadata.name {} | sha256sum | trunc 10)",
-            literal(&format!("/{:?}", gate.delivery))
-        );
-        self.actions.insert(gate.name.clone(), format!("(print \"webhook-gate-\" {identity})"));
+        let digest =
+            format!("print {} \"/\" $first.metadata.name | sha256sum | trunc 10", self.variables[&gate.namespace]);
+        let suffix = if gate.delivery == Delivery::Sentinel { " \"-s\"" } else { "" };
+        self.declare(&gate.name, "name", &format!("print \"webhook-gate-\" ({digest}){suffix}"));
         let mut objects = gate::objects(&gate, config);
         if let (Some(runner), Some(workload)) =
             (objects.last_mut(), targets.iter().flat_map(|target| &target.workloads).next())
         {
             self.follow_scheduling(&mut runner["spec"]["template"]["spec"], workload, config);
         }
-        Ok(format!("{{{{- if or {} }}}}\n{}{{{{- end }}}}\n", conditions.join(" "), self.as_template(objects)))
+        let declarations = std::mem::take(&mut self.declarations);
+        let body = self.as_template(objects);
+        Ok(format!("{{{{- with $first := or {} }}}}\n{declarations}{body}{{{{- end }}}}\n", dialled_services.join(" ")))
     }
 
     fn mark_parts(&mut self, target: &Target<'m>, probed: &mut crate::spec::Target) {
         for workload in &mut probed.workloads {
             if let Some(object) = target.workloads.iter().find(|it| it.name() == workload.name) {
-                workload.name = self.mark_name(object);
+                workload.name = self.mark_name("workload", object);
             }
         }
         for configuration in &mut probed.configurations {
@@ -165,7 +174,7 @@ impl<'m> Writer<'m> {
                 .iter()
                 .find(|(dial, _)| dial.kind == configuration.kind && dial.object.name() == configuration.name)
             {
-                configuration.name = self.mark_name(dial.object);
+                configuration.name = self.mark_name("configuration", dial.object);
             }
         }
         for path in &mut probed.paths {
@@ -176,7 +185,7 @@ impl<'m> Writer<'m> {
                 let is_on = format!("(contains {} (get $texts {}))", literal(path), literal(file));
                 *path = format!(
                     "/{}",
-                    self.mark(format!("(ternary {} {} {is_on})", literal(&path[1..]), literal(TURNED_OFF)))
+                    self.mark("path", &format!("ternary {} {} {is_on}", literal(&path[1..]), literal(TURNED_OFF)))
                 );
             }
         }
@@ -192,7 +201,7 @@ impl<'m> Writer<'m> {
         ];
         for (field, _) in inherited.into_iter().filter(|(_, is_inherited)| *is_inherited) {
             pod[field] = self
-                .mark(format!("(dig \"spec\" \"template\" \"spec\" \"{field}\" nil (default dict {found}))"))
+                .mark(field, &format!("{found} | default dict | dig \"spec\" \"template\" \"spec\" \"{field}\" nil"))
                 .into();
         }
     }
@@ -209,10 +218,13 @@ impl<'m> Writer<'m> {
         match value {
             Value::Array(items) => items.iter_mut().for_each(|item| self.extract_actions(item, actions)),
             Value::Object(map) => map.values_mut().for_each(|item| self.extract_actions(item, actions)),
-            Value::String(text) if self.actions.keys().any(|marker| text.contains(marker)) => {
+            Value::String(text) if self.variables.keys().any(|marker| text.contains(marker)) => {
                 let token = format!("action{:016x}", names::digest(text));
-                let expression =
-                    self.actions.get(text).cloned().unwrap_or_else(|| format!("print {}", self.pieces(text).join(" ")));
+                let expression = self
+                    .variables
+                    .get(text)
+                    .cloned()
+                    .unwrap_or_else(|| format!("print {}", self.pieces(text).join(" ")));
                 actions.insert(token.clone(), format!("{{{{ {expression} | toJson }}}}"));
                 *text = token;
             }
@@ -221,7 +233,7 @@ impl<'m> Writer<'m> {
     }
 
     fn pieces(&self, text: &str) -> Vec<String> {
-        match self.actions.iter().find_map(|(marker, expression)| Some((text.split_once(marker)?, expression))) {
+        match self.variables.iter().find_map(|(marker, expression)| Some((text.split_once(marker)?, expression))) {
             Some(((before, after), expression)) => {
                 [self.pieces(before), vec![expression.clone()], self.pieces(after)].concat()
             }

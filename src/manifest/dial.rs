@@ -1,7 +1,5 @@
 //! The places where an object tells the apiserver to call out.
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use serde_json::Value;
 
 use super::{Object, View};
@@ -93,8 +91,7 @@ impl<'m> Dial<'m> {
 
     /// The caBundle as PEM. Placeholders such as `Cg==` count as none.
     pub fn ca_bundle(&self) -> Option<Vec<u8>> {
-        let encoded: String = self.client["caBundle"].text().split_whitespace().collect();
-        let pem = STANDARD.decode(encoded).ok()?;
+        let pem = crate::json::decode_base64(self.client["caBundle"].text());
         memchr::memmem::find(&pem, b"-----BEGIN CERTIFICATE").map(|_| pem)
     }
 

@@ -10,6 +10,7 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
+use crate::json;
 pub use crate::json::{Labels, View};
 pub use crate::spec::GATE_LABEL;
 pub use dial::{Address, Dial};
@@ -65,6 +66,18 @@ impl Object<'_> {
         &self.value["spec"]
     }
 
+    /// The entries of a ConfigMap or a Secret, decoded.
+    pub fn data(&self) -> Labels {
+        let mut entries = self.value["data"].labels();
+        if self.kind() == "Secret" {
+            entries
+                .values_mut()
+                .for_each(|data| *data = String::from_utf8_lossy(&json::decode_base64(data)).into_owned());
+            entries.extend(self.value["stringData"].labels());
+        }
+        entries
+    }
+
     /// The name of the gate that this object is part of.
     pub fn gate(&self) -> Option<&str> {
         self.value["metadata"]["labels"][GATE_LABEL].nonempty()
@@ -95,7 +108,13 @@ impl Object<'_> {
     }
 
     fn line_in_document(&self, path: &[Step]) -> usize {
-        yaml::line_of(self.document.body(), &[&self.path, path].concat())
+        let body = self.document.body();
+        let is_content = |line: &str| !line.trim().is_empty() && !line.trim_start().starts_with('#');
+        match [&self.path, path].concat() {
+            // The start of a document is worth finding without a second parse of it.
+            whole if whole.is_empty() => 1 + body.lines().position(is_content).unwrap_or(0),
+            whole => yaml::line_of(body, &whole),
+        }
     }
 }
 

@@ -2,9 +2,11 @@
 
 use std::collections::HashMap;
 
+use serde_json::Value;
+
 use super::names;
 use crate::detect::Target;
-use crate::manifest::Manifest;
+use crate::manifest::{Address, Manifest};
 
 /// On a gate's Job or Deployment: `NAMESPACE/SERVICE:PORT=FINGERPRINT`, separated by spaces.
 pub const TARGETS_ANNOTATION: &str = "webhook-gate/targets";
@@ -21,22 +23,34 @@ pub struct ExistingGates(HashMap<String, String>);
 
 impl ExistingGates {
     pub fn new(manifest: &Manifest) -> Self {
+        Self::among(manifest.all().iter().map(|object| &object.value))
+    }
+
+    pub fn among<'v>(objects: impl Iterator<Item = &'v Value>) -> Self {
         let mut fingerprints = HashMap::new();
-        for list in manifest.all().iter().filter_map(|object| object.gate().and(object.annotation(TARGETS_ANNOTATION)))
-        {
+        for list in objects.filter_map(|object| object["metadata"]["annotations"][TARGETS_ANNOTATION].as_str()) {
             let entries = list.split(' ').filter_map(|entry| entry.rsplit_once('='));
             fingerprints.extend(entries.map(|(address, fingerprint)| (address.to_owned(), fingerprint.to_owned())));
         }
         Self(fingerprints)
     }
 
+    pub fn has(&self, address: &Address) -> bool {
+        self.0.contains_key(&key(address))
+    }
+
     pub fn coverage(&self, target: &Target) -> Coverage {
-        match self.0.get(&target.address.to_string().replace(' ', "_")) {
+        match self.0.get(&key(&target.address)) {
             None => Coverage::Missing,
             Some(stored) if *stored == fingerprint(target) => Coverage::Current,
             Some(_) => Coverage::Stale,
         }
     }
+}
+
+/// Free of the annotation's separator, whatever the chart calls its Service.
+pub(super) fn key(address: &Address) -> String {
+    address.to_string().replace(' ', "_")
 }
 
 /// Leaves out names, which a chart's own gate takes from the release.

@@ -138,7 +138,7 @@ impl<'m> Planner<'_, 'm> {
             revision: names::short(self.content),
             fingerprints: targets
                 .iter()
-                .map(|target| (target.address.to_string(), existing::fingerprint(target)))
+                .map(|target| (existing::key(&target.address), existing::fingerprint(target)))
                 .collect(),
             pod_labels: pod_labels(&name, config),
             workload_pods: workloads.filter_map(|workload| Some(&workload.pod()?["spec"])).collect(),

@@ -7,7 +7,7 @@ use crate::config::{Config, Delivery, Host};
 use crate::detect::Detection;
 use crate::helm_release::{self, Change, HelmRelease, PATCH_MARK};
 use crate::host::{HostError, gate_objects};
-use crate::manifest::{Manifest, Object};
+use crate::manifest::{Manifest, Object, View};
 use crate::path;
 use crate::plan::{Gate, Planner};
 use crate::stream::Source;
@@ -80,16 +80,14 @@ fn check_settings(release: HelmRelease, gates: &[Gate], config: &Config) -> Resu
     for gate in gates {
         let awaited_as =
             if gate.host == Host::Helm4 && gate.delivery == Delivery::Job { Delivery::Hook } else { gate.delivery };
-        for action in ["install", "upgrade", "rollback"] {
-            let Some(switch) = release.switch_against(action, awaited_as) else { continue };
-            let cause = format!("spec.{action}.{switch} is true, so Flux would not wait for the gate on {action}");
-            if action != "rollback" {
-                return Err(release
-                    .0
-                    .error(&path!["spec", action, switch], format!("{cause}. Remove it, or use --standalone"))
-                    .into());
+        for &switch in helm_release::switches_against(awaited_as) {
+            let cause =
+                |action| format!("spec.{action}.{switch} is true, so Flux would not wait for the gate on {action}");
+            if let Some(action) = release.switch(switch) {
+                let cause = format!("{}. Remove it, or use --standalone", cause(action));
+                return Err(release.0.error(&path!["spec", action, switch], cause).into());
             }
-            notes.push(cause);
+            notes.extend(release.0.spec()["rollback"][switch].is_true().then(|| cause("rollback")));
         }
     }
     if release.timeout_seconds() <= config.timeout.seconds {

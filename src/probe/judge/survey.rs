@@ -1,7 +1,5 @@
 //! The two stages that rest on a visit to each replica: trust and replicas.
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use serde_json::Value;
 
 use super::{CHECK_PODS, proxy, unseen};
@@ -146,7 +144,7 @@ fn entry_trust(
     if client["insecureSkipTLSVerify"] == true || client["caBundle"].nonempty().is_none() && survey.system_trusts {
         return Verdict::PROVED;
     }
-    let bundle = Certificates::from_pem(&STANDARD.decode(client["caBundle"].text()).unwrap_or_default());
+    let bundle = Certificates::from_pem(&crate::json::decode_base64(client["caBundle"].text()));
     if bundle.is_empty() {
         return missing(
             configuration,
