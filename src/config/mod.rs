@@ -112,6 +112,8 @@ pub enum ConfigError {
     LabelValue(String),
     #[error("the gate sets {0:?} itself, and would not work with another value")]
     ReservedKey(String),
+    #[error("{0:?} is not a quantity, such as 100m or 64Mi")]
+    Quantity(String),
     #[error("{0:?} is not an image reference")]
     Image(String),
     #[error("the known operator {0:?} would match every Service: give it serviceLabels, serviceEnv or image")]
@@ -144,12 +146,23 @@ impl Config {
             ConfigError::LabelValue,
         )?;
         refuse(images.filter(|image| image.is_empty() || image.contains(char::is_whitespace)), ConfigError::Image)?;
+        let figures =
+            self.resources.iter().flat_map(|it| [&it.requests, &it.limits]).flatten().flat_map(|it| it.values());
+        refuse(figures.map(|figure| &figure.0).filter(|figure| !is_quantity(figure)), ConfigError::Quantity)?;
         refuse(unbounded.map(|operator| &operator.name), ConfigError::UnboundedOperator)
     }
 }
 
 pub fn is_dns_label(text: &str) -> bool {
     is_label_word(text) && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+}
+
+fn is_quantity(text: &str) -> bool {
+    let suffixes = ["", "n", "u", "m", "k", "M", "G", "T", "P", "E", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
+    suffixes
+        .iter()
+        .filter_map(|suffix| text.strip_suffix(suffix)?.parse::<f64>().ok())
+        .any(|number| number.is_finite() && number >= 0.0)
 }
 
 fn is_label_word(text: &str) -> bool {

@@ -1,6 +1,7 @@
 //! YAML in and out, with the meaning that Helm and kubectl give it. No other module names a YAML
 //! crate.
 
+mod brackets;
 pub mod edit;
 mod locate;
 mod read;

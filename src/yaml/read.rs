@@ -45,7 +45,9 @@ pub fn parse(text: &str) -> Result<Value, YamlError> {
     if !text.ends_with('\n') {
         return parse(&format!("{text}\n"));
     }
-    refuse_runaway_brackets(text)?;
+    if let Some(at) = super::brackets::runaway(text.as_bytes()) {
+        return Err(YamlError { message: too_deep(), line: 1 + text[..at].matches('\n').count() });
+    }
     // Text without aliases cannot hold more than one node for each byte.
     let budget =
         Cell::new(MAX_ALIAS_BYTES + text.len() * NODE_BYTES * usize::from(!text.contains('*')) + text.len() * 8);
@@ -61,28 +63,6 @@ fn too_deep() -> String {
 
 fn too_many_aliases() -> String {
     format!("aliases expand past the limit of {} MiB", MAX_ALIAS_BYTES >> 20)
-}
-
-/// The parser takes time quadratic in the depth of brackets, and counts that depth only afterwards.
-/// This count cannot tell a string from structure, so it allows far more than [`MAX_DEPTH`].
-fn refuse_runaway_brackets(text: &str) -> Result<(), YamlError> {
-    const MAX_OPEN_BRACKETS: usize = 10_000;
-    if text.len() <= MAX_OPEN_BRACKETS {
-        return Ok(());
-    }
-    let mut open = 0_usize;
-    for (at, byte) in text.bytes().enumerate() {
-        match byte {
-            b'[' | b'{' => open += 1,
-            b']' | b'}' => open = open.saturating_sub(1),
-            _ => continue,
-        }
-        if open > MAX_OPEN_BRACKETS {
-            let line = 1 + text[..at].matches('\n').count();
-            return Err(YamlError { message: too_deep(), line });
-        }
-    }
-    Ok(())
 }
 
 /// The parser counts lines from the document's start, which would mislead in a stream.

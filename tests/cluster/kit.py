@@ -50,6 +50,16 @@ def eventually(condition, seconds=30):
     return value
 
 
+def define(group, kind, plural, scope="Namespaced", versions=("v1",)):
+    schema = {"openAPIV3Schema": {"type": "object"}}
+    definition = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": f"{plural}.{group}"},
+                  "spec": {"group": group, "scope": scope, "names": {"kind": kind, "plural": plural},
+                           "versions": [{"name": name, "served": True, "storage": name == "v1", "schema": schema} for name in versions]}}
+    sh("kubectl", "apply", "--server-side", "-f", "-", stdin=json.dumps(definition))
+    sh("kubectl", "wait", "--for=condition=Established", "crd", definition["metadata"]["name"])
+    return definition
+
+
 class Operator:
     """The lab's webhook as a chart. Edit `objects` (keyed by kind, or by any new key), then install."""
 

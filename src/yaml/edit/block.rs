@@ -47,8 +47,10 @@ fn descend(text: &str, region: Range<usize>, path: &[Step], wanted: &Value) -> O
     };
     let old = text.get(flow::skip_trivia(text, value_start).min(entry.span.end)..entry.span.end)?;
     let word = old.split(" #").next().unwrap_or_default().trim();
-    if !rest.is_empty() && !["", "null", "~", "[]", "{}"].contains(&word) && !word.starts_with('*') {
-        return descend(text, value_start..entry.span.end, rest, child(wanted, step));
+    // An alias is written out only for a list that we extend: a mapping may hold the user's `on` or `0755`.
+    let is_aliased_list = word.starts_with('*') && matches!(rest, [Step::Index(_)]);
+    if !rest.is_empty() && !["", "null", "~", "[]", "{}"].contains(&word) && !is_aliased_list {
+        return descend(text, value_start..entry.padded_end, rest, child(wanted, step));
     }
     let replacement = match step {
         Step::Key(_) => addition(wanted, step),

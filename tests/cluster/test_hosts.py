@@ -1,0 +1,165 @@
+"""Runs the commands of each page under docs/hosts, against a slow webhook."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from faults import sh
+from kit import GATE, ROOT, SLOW, documents, failed, succeeded
+
+PAGES = ROOT / "docs/hosts"
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language} ?(\S*)\n(.*?)^```", (PAGES / page).read_text(), re.M | re.S)
+
+
+def shell(op, helm, script, **variables):
+    """Runs `script` in the operator's folder, with its namespace for "operators" and this Helm for `helm`."""
+    programs = op.work / f"bin{helm}"
+    if not programs.exists():
+        programs.mkdir()
+        (programs / "helm").symlink_to(shutil.which(f"helm{helm}"))
+    env = {**os.environ, "PATH": f"{programs}:{Path(GATE).parent}:{os.environ['PATH']}",
+           "HELM_PLUGINS": str(op.work / f"plugins{helm}"), **variables}
+    return subprocess.run(["bash", "-euo", "pipefail", "-c", script.replace("operators", op.ns)], cwd=op.work, env=env,
+                          text=True, capture_output=True, check=False)
+
+
+def follow(op, page, helm=4, steps=slice(None)):
+    op.chart()
+    for name, text in blocks(page, "yaml"):
+        (op.work / name).write_text(text.replace("operators", op.ns))
+    scripts = [script for _, script in blocks(page, "sh")][steps]
+    assert scripts
+    for script in scripts:
+        succeeded(shell(op, helm, script))
+
+
+def apply_and_await(op, manifests):
+    op.kubectl("apply", "-f", "-", stdin=manifests)
+    op.kubectl("wait", "job", "-l", "webhook-gate/gate", "--for=condition=Complete", "--timeout=90s")
+
+
+@pytest.mark.parametrize(("helm", "steps"), [(4, slice(0, 1)), (3, slice(1, 2))])
+def test_helm(operator, helm, steps):
+    op = operator(env=SLOW)
+    follow(op, "helm.md", helm, steps)
+    assert op.admission_works()
+
+
+@pytest.mark.parametrize("helm", [3, 4])
+def test_helmfile(operator, helm):
+    op = operator(env=SLOW)
+    if helm == 4:
+        succeeded(shell(op, helm, "webhook-gate plugin install"))
+    follow(op, "helmfile.md", helm)
+    assert op.admission_works()
+
+
+def test_kustomize(operator):
+    op = operator(env=SLOW)
+    (op.work / "operator.yaml").write_text(op.yaml())
+    follow(op, "kustomize.md")
+    assert op.admission_works()
+
+
+@pytest.mark.parametrize("helm", [3, 4])
+def test_kustomize_after_helm_charts_and_renames(operator, helm):
+    op = operator(env=SLOW)
+    op.rename_service("webhook")  # the prefix restores the name in the certificate
+    op.objects["Service"]["metadata"]["namespace"] = op.webhook["clientConfig"]["service"]["namespace"] = "before"
+    op.objects["ValidatingWebhookConfiguration"]["metadata"]["name"] = op.ns
+    op.chart()
+    base = op.work / "base"
+    base.mkdir()
+    (op.work / "chart").rename(base / "op")
+    (base / "kustomization.yaml").write_text(json.dumps({"helmGlobals": {"chartHome": "."}, "helmCharts": [{"name": "op"}]}))
+    (base / "op/values.yaml").write_text("{}")
+    (op.work / "gate.yaml").write_text(blocks("kustomize.md", "yaml")[0][1])
+    (op.work / "kustomization.yaml").write_text(
+        json.dumps({"resources": ["base"], "namespace": op.ns, "namePrefix": "op-", "transformers": ["gate.yaml"]}))
+    built = shell(op, helm, "kustomize build --enable-helm --enable-alpha-plugins --enable-exec .")
+    succeeded(built)
+    apply_and_await(op, built.stdout)
+    assert op.admission_works()
+    sh("kubectl", "delete", "validatingwebhookconfiguration", f"op-{op.ns}")
+
+
+def test_argocd(operator):
+    op = operator(env=SLOW)
+    follow(op, "argocd.md")
+    assert "argocd.argoproj.io/hook: Sync" in (op.work / "manifests.yaml").read_text()
+    [plugin] = documents((PAGES / "argocd-plugin.yaml").read_text())
+    script = f"cd chart; {' '.join(plugin['spec']['init']['command'])} >&2; {plugin['spec']['generate']['args'][0]}"
+    variables = {"ARGOCD_APP_NAME": "team_op", "ARGOCD_APP_NAMESPACE": op.ns, "KUBE_VERSION": "1.34.3", "KUBE_API_VERSIONS": "v1,apps/v1"}
+    broken = shell(op, 4, script, **variables, ARGOCD_ENV_VALUES="absent.yaml")
+    assert failed(broken) and not broken.stdout
+    generated = shell(op, 4, script, **variables)
+    assert "argocd.argoproj.io/hook: PostSync" in succeeded(generated)
+    apply_and_await(op, generated.stdout)
+    assert op.admission_works()
+
+
+@pytest.mark.parametrize("helm", [3, 4])
+def test_a_charts_own_gate(operator, helm):
+    op = operator(env=SLOW, ca="post-install-hook")
+    follow(op, "chart-authors.md", helm)
+    succeeded(op.helm(helm, "install", "op", op.work / "chart", "--timeout=90s"))
+    assert op.admission_works()
+
+
+def test_a_charts_own_gate_leaves_out_what_values_turn_off(operator, probe):
+    op = operator(env=SLOW)
+    chart = op.chart()
+    optional = {**op.objects["ValidatingWebhookConfiguration"], "kind": "MutatingWebhookConfiguration"}
+    text = json.dumps(optional).replace("/validate", "/absent")
+    (chart / "templates/optional.yaml").write_text("{{ if .Values.mutating }}\n" + text + "\n{{ end }}")
+    rendered = succeeded(op.helm(3, "template", "op", chart, "--set=mutating=true"))
+    (chart / "templates/gate.yaml").write_text(sh(GATE, "template", "--timeout=40s", "--strict", *probe, stdin=rendered).stdout)
+    succeeded(op.helm(3, "install", "op", chart, "--timeout=90s"))
+    assert op.admission_works()
+
+
+@pytest.mark.parametrize("helm", ["helm3", "helm4"])
+def test_a_charts_own_gate_follows_the_release(tmp_path, helm):
+    chart = shutil.copytree(ROOT / "fixtures/chart", tmp_path / "chart")
+    template = sh(GATE, "template", "--annotation=note={{ fail 1 }}", stdin=sh(helm, "template", "first", chart).stdout).stdout
+    (chart / "templates/gate.yaml").write_text(template)
+
+    def gate(*flags):
+        rendered = sh(helm, "template", "second", chart, *flags).stdout
+        assert sh(GATE, stdin=rendered).stdout == rendered
+        return [item for item in documents(rendered) if item["kind"] == "Job"]
+
+    [job] = gate("-n", "no", "--set=fullnameOverride=123,metrics=true,tolerations[0].operator=Exists")
+    pod = job["spec"]["template"]["spec"]
+    assert (job["metadata"]["namespace"], job["metadata"]["annotations"]["note"]) == ("no", "{{ fail 1 }}")
+    assert pod["containers"][0]["args"][0] == "rollout no 123-webhook 443 deployments 123"
+    assert pod["tolerations"] == [{"operator": "Exists"}]
+    assert job["metadata"]["name"] != gate()[0]["metadata"]["name"]
+    assert not gate("--set=mutating=false,validating=false")
+
+
+def test_flux(operator):
+    op = operator(env=SLOW)
+    release = (ROOT / "fixtures/helmrelease.yaml").read_text().replace("widgets", op.ns).replace("widget-operator", "op")
+    (op.work / "helmrelease.yaml").write_text(release)
+    follow(op, "flux.md")
+    definitions = [item for item in documents(sh("flux", "install", "--export").stdout) if item["kind"] == "CustomResourceDefinition"]
+    for definition in definitions:
+        sh("kubectl", "apply", "--server-side", "-f", "-", stdin=json.dumps(definition))
+        sh("kubectl", "wait", "--for=condition=Established", "crd", definition["metadata"]["name"])
+    sh("kubectl", "create", "namespace", "flux-system")
+    sync = sh("kustomize", "build", op.work / "gates/op").stdout
+    for text in ((op.work / "helmrelease.yaml").read_text(), sync):
+        sh("kubectl", "create", "--dry-run=server", "--validate=strict", "-f", "-", stdin=text)
+    # As the two controllers would: each at its own pace, with no order between them.
+    op.kubectl("apply", "-f", op.work / documents(sync)[0]["spec"]["path"])
+    succeeded(op.helm(4, "install", "op", op.work / "chart"))
+    op.kubectl("wait", "deployment", "-l", "webhook-gate/gate", "--for=condition=Available", "--timeout=90s")
+    assert op.admission_works()

@@ -1,0 +1,137 @@
+//! These tests read the corpus of real charts, and skip where it is absent.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+use webhook_gate::config::{Config, Host};
+use webhook_gate::host::render::render;
+use webhook_gate::json::View;
+
+use crate::kit::*;
+use crate::properties::assert_shortcuts_agree;
+
+fn each_stream(test: impl Fn(&str, &str, &Value) + Sync) {
+    let Some(corpus) = corpus() else { return };
+    let expected: Value = serde_json::from_slice(&std::fs::read(corpus.join("expected.json")).unwrap()).unwrap();
+    assert!(!expected.as_object().unwrap().is_empty());
+    for (name, facts) in expected.as_object().unwrap() {
+        test(name, &std::fs::read_to_string(corpus.join(name)).unwrap(), facts);
+    }
+}
+
+#[test]
+fn the_expected_services_are_gated_after_the_input_and_only_once() {
+    each_stream(|name, text, facts| {
+        let declared = facts["declared"].items().iter().filter(|target| !target["backend"].is_null());
+        let address = |it: &Value| format!("{}/{}:{}", it["namespace"].text(), it["service"].text(), it["port"]);
+        let expected: BTreeSet<_> = declared.chain(facts["runtime_registered"].items()).map(address).collect();
+        for host in [Host::Helm3, Host::Plain] {
+            let pass = |text: &str| render(&source(text), &Config::default(), || host).unwrap();
+            let rendered = pass(text);
+            assert_eq!(rendered.at, text.len(), "{name}");
+            let lists: Vec<_> = objects(&rendered.gate)
+                .iter()
+                .filter_map(|it| it["metadata"]["annotations"]["webhook-gate/targets"].scalar())
+                .collect();
+            let gated: Vec<_> = lists
+                .iter()
+                .flat_map(|list| list.split(' '))
+                .map(|entry| entry.split('=').next().unwrap().to_owned())
+                .collect();
+            assert_eq!((gated.len(), BTreeSet::from_iter(gated)), (expected.len(), expected.clone()), "{name}");
+            assert_eq!(pass(&format!("{text}{}", rendered.gate)).gate, "", "{name}");
+        }
+    });
+}
+
+#[test]
+fn each_target_resolves_to_its_workload_and_port() {
+    each_stream(|name, text, facts| {
+        let listed = run(&["list", "--format=json"], text).json();
+        for declared in facts["declared"].items().iter().filter(|target| !target["backend"].is_null()) {
+            let target =
+                listed["targets"].items().iter().find(|target| target["service"] == declared["service"]).unwrap();
+            assert!(target["workloads"].items().contains(&declared["backend"]["workload"]), "{name}: {target}");
+            assert_eq!(target["portName"], declared["backend"]["port_name"], "{name}");
+        }
+    });
+}
+
+#[test]
+fn shortcuts_change_no_answer() {
+    each_stream(|_, text, _| assert_shortcuts_agree(text));
+}
+
+#[test]
+fn working_software_yields_no_error() {
+    each_stream(|name, text, _| {
+        // The corpus's generated certificates age, and then this finding is true.
+        let findings = run(&["check", "--format=json", "--ignore=certificate-expired"], text).findings();
+        assert!(findings.iter().all(|finding| !finding.starts_with("error")), "{name}: {findings:?}");
+        let is_off_port = findings.contains(&"warning readiness-off-port".to_owned());
+        assert!(is_off_port || name != "plain/cockroach-operator.yaml");
+        assert!(!is_off_port || !name.contains("cloudnative-pg"));
+    });
+}
+
+#[test]
+fn each_loss_in_the_seaweedfs_fleet_is_one_finding_that_fix_clears() {
+    let Some(corpus) = corpus() else { return };
+    let chart = |name: &str| std::fs::read_to_string(corpus.join(format!("helm4/{name}.yaml"))).unwrap();
+    let folder = Folder::new();
+    let providers = [
+        ("cert-manager/cert-manager", "cert-manager"),
+        ("cozy-postgres-operator/postgres-operator", "cozystack-postgres-operator"),
+    ];
+    let tenants = [
+        ("tenant-root/seaweedfs-db", "cozystack-seaweedfs-db"),
+        ("tenant-root/seaweedfs-system", "cozystack-seaweedfs-system"),
+    ];
+    for (release, name) in
+        providers.into_iter().chain(tenants).chain([("tenant-root/ingress-nginx-system", "ingress-nginx")])
+    {
+        folder.write(&format!("renders/{release}.yaml"), &chart(name));
+    }
+    let mut releases =
+        vec![crate::order::release(providers[0].0, &[]), crate::order::release(providers[1].0, &[providers[0].0])];
+    releases.push(crate::order::release("tenant-root/seaweedfs", &providers.map(|(release, _)| release)));
+    let without_ingress = stream(&releases);
+    releases.push(crate::order::release("tenant-root/ingress-nginx-system", &[]));
+    folder.write("fleet.yaml", &stream(&releases));
+    let order = |flags: &[&str]| {
+        let report =
+            folder.run(&[&["order", "fleet.yaml", "--rendered=renders", "--format=json"], flags].concat(), "").json();
+        report["findings"]
+            .items()
+            .iter()
+            .map(|it| format!("{} {}", it["id"].text(), it["object"].text()))
+            .collect::<Vec<_>>()
+    };
+    let extra = objects(&chart("cozystack-seaweedfs-extra"));
+    let write_extra = |change: &dyn Fn(&mut Value)| {
+        let mut changed = extra.clone();
+        changed.iter_mut().filter(|it| it["kind"] == "HelmRelease").for_each(|it| change(&mut it["spec"]));
+        folder.write("renders/tenant-root/seaweedfs.yaml", &stream(&changed));
+    };
+    write_extra(&|_| {});
+    let before = order(&[]);
+    assert!(before.iter().all(|finding| finding.starts_with("provider-not-gated")), "{before:?}");
+    let new =
+        |findings: Vec<String>| findings.into_iter().filter(|finding| !before.contains(finding)).collect::<Vec<_>>();
+    for (lost, finding) in [
+        ("ingress-nginx-system", "missing-dependency HelmRelease/seaweedfs-system"),
+        ("seaweedfs-db", "missing-dependency HelmRelease/seaweedfs-system"),
+        ("healthCheckExprs", "missing-health-check HelmRelease/seaweedfs-db"),
+    ] {
+        write_extra(&|spec| {
+            spec.as_object_mut().unwrap().remove(lost);
+            spec.get_mut("dependsOn")
+                .into_iter()
+                .for_each(|edges| edges.as_array_mut().unwrap().retain(|edge| edge["name"] != lost));
+        });
+        assert_eq!(new(order(&[])), [finding], "without {lost}");
+        assert_eq!(order(&["--fix"]), before, "without {lost}");
+    }
+    folder.write("fleet.yaml", &without_ingress);
+    assert_eq!(new(order(&[])), ["dangling-dependency HelmRelease/seaweedfs-system"]);
+}

@@ -1,0 +1,71 @@
+//! kustomize, Argo CD and the Helm 4 plugin, as far as they can be tested without those programs.
+
+use serde_json::json;
+
+use crate::assert_has;
+use crate::kit::*;
+
+#[test]
+fn a_resource_list_gets_the_gate_among_its_items() {
+    let renamed = Operator::with(|it| {
+        it.service["metadata"] = json!({"name": "pre-widget-webhook", "namespace": "prod", "annotations": {
+            "internal.config.kubernetes.io/previousNames": "widget-webhook,widget-webhook",
+            "internal.config.kubernetes.io/previousNamespaces": "widgets,prod",
+        }});
+    });
+    let list = |options: serde_json::Value| {
+        stream(&[
+            json!({"apiVersion": "config.kubernetes.io/v1", "kind": "ResourceList", "items": objects(&renamed.yaml()), "functionConfig": options}),
+        ])
+    };
+    let input = list(
+        json!({"apiVersion": "webhook-gate/v1", "kind": "GateConfig", "metadata": {"name": "gate"}, "timeout": "33s"}),
+    );
+    let output = run(&[], &input).ok();
+    let (items, config) = input.split_once("functionConfig").unwrap();
+    assert!(output.starts_with(items) && output.ends_with(config));
+    assert_has!(output, "reach prod pre-widget-webhook 443", "value: \"33\"");
+    assert_eq!(run(&[], &output).ok(), output);
+    assert_has!(
+        run(&[], list(json!({"apiVersion": "webhook-gate/v1", "timeot": 3}))).refused(),
+        "Did you mean \"timeout\""
+    );
+}
+
+#[test]
+fn argo_hooks_clean_up_after_a_failed_sync_and_take_a_wave() {
+    let gate =
+        |flags: &[&str]| objects(&finish(command(flags).env("ARGOCD_APP_NAME", "op"), OPERATOR).ok()).split_off(4);
+    for (flags, phase) in [(&[][..], "PostSync"), (&["--sync-wave=3"], "Sync")] {
+        for object in gate(flags) {
+            let annotations = &object["metadata"]["annotations"];
+            let wave = if phase == "Sync" {
+                "3"
+            } else if object["kind"] == "Job" {
+                "1000"
+            } else {
+                "999"
+            };
+            assert_eq!(annotations["argocd.argoproj.io/hook"], phase);
+            assert_eq!(annotations["argocd.argoproj.io/sync-wave"], wave);
+            assert_eq!(
+                annotations["argocd.argoproj.io/hook-delete-policy"],
+                "BeforeHookCreation,HookSucceeded,HookFailed"
+            );
+        }
+    }
+}
+
+#[test]
+fn the_plugin_goes_where_helm_looks_and_removes_only_itself() {
+    let folder = Folder::new();
+    let plugin =
+        |verb| finish(command(&["plugin", verb]).env_remove("HELM_PLUGINS").env("HELM_DATA_HOME", folder.path("")), "");
+    plugin("install").ok();
+    assert_eq!(plugin("install").stderr, "");
+    assert_has!(folder.read("plugins/webhook-gate/plugin.yaml"), "type: postrenderer/v1", env!("CARGO_PKG_VERSION"));
+    plugin("uninstall").ok();
+    assert_eq!(std::fs::read_dir(folder.path("plugins")).unwrap().count(), 0);
+    folder.write("plugins/webhook-gate/notes.txt", "mine");
+    assert_has!(plugin("uninstall").refused(), "left alone");
+}

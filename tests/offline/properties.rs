@@ -1,0 +1,209 @@
+//! Properties over generated input. The seed is fixed, so a run is quick and repeatable.
+
+use proptest::prelude::*;
+use proptest::test_runner::{Config as Runs, RngSeed};
+use serde_json::{Value, json};
+use webhook_gate::config::{Config, Host, is_dns_label};
+use webhook_gate::host::render::render;
+use webhook_gate::json::View;
+use webhook_gate::manifest::{Depth, Manifest};
+use webhook_gate::plan::names;
+use webhook_gate::spec::Spec;
+use webhook_gate::stream::outline;
+use webhook_gate::yaml;
+
+use crate::kit::*;
+
+pub fn runs(cases: u32) -> Runs {
+    Runs { cases, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Runs::default() }
+}
+
+fn drop_schemas(value: &mut Value) {
+    match value {
+        Value::Object(map) => map
+            .iter_mut()
+            .for_each(|(key, value)| if key == "openAPIV3Schema" { *value = Value::Null } else { drop_schemas(value) }),
+        Value::Array(items) => items.iter_mut().for_each(drop_schemas),
+        _ => {}
+    }
+}
+
+/// Where the scanner vouches for a document, the parser reads it, and reads the same.
+pub fn assert_shortcuts_agree(text: &str) {
+    for document in source(text).documents() {
+        let body = document.body();
+        let Some(outline) = outline::scan(body) else { continue };
+        let mut whole = yaml::parse(body).unwrap_or_else(|error| panic!("{error} in {body:?}"));
+        assert_eq!(whole["kind"].text(), outline.kind, "{body:?}");
+        drop_schemas(&mut whole);
+        let mut cut = yaml::parse(&outline.without_schemas(body)).unwrap();
+        drop_schemas(&mut cut);
+        assert!(cut == whole, "{body:?}");
+    }
+}
+
+/// Lines that are nearly the style that the scanner follows.
+fn near_yaml() -> impl Strategy<Value = String> {
+    let indent =
+        prop::sample::select(vec!["", "", "  ", "  ", "  ", "    ", "    ", " ", "      ", "- ", "  - ", "\t"]);
+    let key = prop::sample::select(vec![
+        "a: ",
+        "b:",
+        "b:",
+        "spec:",
+        "kind: ",
+        "openAPIV3Schema:",
+        "openAPIV3Schema:",
+        "",
+        "",
+        "\"kind\": ",
+        "<<: ",
+        "? ",
+    ]);
+    let values = "x|x|||||Service| Secret # c|\"open|close\"|'it''s|'|\"q\"|\\\"|>-|[|]|{}|&a|*a|# c|a: b|...|-|x\r|\u{2028}|True| >2";
+    let value = prop_oneof![9 => prop::sample::select(values.split('|').collect::<Vec<_>>()), 1 => Just(" |")];
+    prop::collection::vec((indent, key, value).prop_map(|(indent, key, value)| format!("{indent}{key}{value}\n")), 0..6)
+        .prop_map(|lines| lines.concat())
+}
+
+fn hostile() -> impl Strategy<Value = String> {
+    let pieces = [
+        "no",
+        "1e3",
+        "~",
+        "'",
+        "\"",
+        "\\",
+        "\n",
+        "\r",
+        " ",
+        "$(id)",
+        "${x}",
+        "$$",
+        "`",
+        ";",
+        "#",
+        ": ",
+        "---",
+        "{{",
+        "%",
+        "?",
+        "/",
+        "..",
+        "\u{1b}[2J",
+        "\u{2028}",
+        "\u{85}",
+        "é",
+        "*",
+        "\t",
+        "-",
+        "|",
+    ];
+    prop::collection::vec(prop::sample::select(pieces.to_vec()), 1..6).prop_map(|pieces| pieces.concat())
+}
+
+fn gated(text: &str, config: &Config, host: Host) -> String {
+    let source = source(text);
+    render(&source, config, || host).unwrap().pieces(&source).concat()
+}
+
+fn cel_holds(expression: &str, variables: Value) -> bool {
+    crate::order::evaluate(expression, &variables).unwrap()
+}
+
+proptest! {
+    #![proptest_config(runs(20_000))]
+
+    #[test]
+    fn the_scanner_agrees_with_the_parser(before in near_yaml(), after in near_yaml()) {
+        assert_shortcuts_agree(&format!("kind: CustomResourceDefinition\n{after}"));
+        assert_shortcuts_agree(&format!("{before}kind: Service\nspec:\n  openAPIV3Schema:\n{after}"));
+    }
+}
+
+proptest! {
+    #![proptest_config(runs(256))]
+
+    #[test]
+    fn the_pieces_rejoin(text in "(---|\n|\r\n| |#|a|\\.\\.\\.|\\{\\}|\u{feff}|é){0,30}") {
+        let source = source(&text);
+        prop_assert_eq!(source.documents().iter().map(|document| document.text()).collect::<String>(), text);
+    }
+
+    #[test]
+    fn reading_less_gives_the_same_targets(noise in near_yaml(), place in 0..80_usize) {
+        let mut lines: Vec<_> = OPERATOR.split_inclusive('\n').collect();
+        lines.insert(place.min(lines.len()), &noise);
+        let source = source(&lines.concat());
+        let targets = |depth| {
+            let manifest = Manifest::read([&source], depth, None).ok()?;
+            let detection = webhook_gate::detect::detect(&manifest, &Config::default()).ok()?;
+            Some(detection.targets.iter().map(|it| (it.address.clone(), it.paths(), it.workloads.len())).collect::<Vec<_>>())
+        };
+        prop_assert_eq!(targets(Depth::Objects), targets(Depth::Full));
+        prop_assert!(targets(Depth::Gate).is_none() || targets(Depth::Gate) == targets(Depth::Full));
+    }
+
+    #[test]
+    fn names_are_valid_and_distinct(stem in "[a-z][a-z0-9-]{0,61}", a in "[a-m]", b in "[n-z]", namespace in "[a-z]{1,62}") {
+        let (first, second) = (format!("{stem}{a}"), format!("{stem}{b}"));
+        let name = |namespace: &str, services: &[&str]| names::gate(namespace, services.iter().copied());
+        let all = [name(&namespace, &[&first]), name(&namespace, &[&second]), name(&format!("{namespace}x"), &[&first]), name(&namespace, &[&first, &second])];
+        prop_assert_eq!(all.iter().collect::<std::collections::HashSet<_>>().len(), 4);
+        let input = OPERATOR.replace("name: widget-webhook", &format!("name: '{first}'")).replace("namespace: widgets", &format!("namespace: '{namespace}'"));
+        for object in &objects(&gated(&input, &Config::default(), Host::Plain))[4..] {
+            prop_assert!(is_dns_label(object["metadata"]["name"].text()), "{}", object["metadata"]);
+            prop_assert!(object["webhooks"][0]["name"].nonempty().is_none_or(|name| name.split('.').all(is_dns_label)));
+        }
+    }
+
+    #[test]
+    fn written_strings_read_back(text in hostile()) {
+        let value = json!({"value": text, "list": [text, {&text: text}]});
+        prop_assert_eq!(yaml::parse(&yaml::to_string(&value)).unwrap(), value);
+    }
+
+    #[test]
+    fn hostile_text_stays_text(name in hostile(), path in hostile(), note in hostile(), host in prop::sample::select(vec![Host::Helm3, Host::Helm4, Host::Plain])) {
+        let input = Operator::with(|it| {
+            it.service["metadata"]["name"] = name.clone().into();
+            it.workload["metadata"]["name"] = name.clone().into();
+            it.webhook()["clientConfig"]["service"] = json!({"namespace": "widgets", "name": name, "path": path});
+        }).yaml();
+        let config = Config { annotations: [("note".to_owned(), note.clone())].into(), ..Config::default() };
+        let output = gated(&input, &config, host);
+        prop_assert_eq!(&gated(&output, &config, host), &output);
+        let [.., canary, runner] = &objects(&output)[..] else { unreachable!() };
+        let plain = objects(&gated(OPERATOR, &config, host)).pop().unwrap();
+        let container = |runner: &Value| runner["spec"]["template"]["spec"]["containers"][0].clone();
+        prop_assert_eq!(&runner["metadata"]["annotations"]["note"], &note);
+        prop_assert_eq!(&container(runner)["command"], &container(&plain)["command"]);
+        for (check, plain) in container(runner)["args"].items().iter().zip(container(&plain)["args"].items()) {
+            prop_assert!(check.text().bytes().all(|byte| byte.is_ascii_alphanumeric() || b" -._:/%".contains(&byte)), "{check}");
+            prop_assert!(!check.text().contains("/../"));
+            prop_assert_eq!(check.text().split(' ').count(), plain.text().split(' ').count());
+        }
+        let condition = canary["webhooks"][0]["matchConditions"][1]["expression"].text();
+        let asks_for = |name: String| cel_holds(condition, json!({"request": {"name": name}}));
+        prop_assert!(asks_for(format!("https:{name}:https")) && !asks_for("https:other:https".to_owned()), "{condition}");
+        let native = objects(&gated(&input, &Config { image: Some("gate".into()), ..config }, host)).pop().unwrap();
+        let spec = container(&native)["args"][2].text().to_owned();
+        prop_assert!(!spec.contains('$'));
+        prop_assert!(name == "-" || Spec::from_json(&spec).unwrap().targets[0].service == name);
+    }
+}
+
+proptest! {
+    #![proptest_config(runs(40))]
+
+    #[test]
+    fn hostile_text_stays_text_in_reports(name in hostile()) {
+        let input = Operator::with(|it| it.webhook()["clientConfig"]["service"]["name"] = format!("{name}\n::error::forged").into()).yaml();
+        let annotations = run(&["check", "--format=github"], &input).ok();
+        prop_assert_eq!(annotations.lines().count(), 1);
+        for arguments in [["check"], ["list"]] {
+            let report = run(&arguments, &input).ok();
+            prop_assert!(!report.contains(['\u{1b}', '\r']) && !report.contains("\n::error"), "{report}");
+        }
+    }
+}
