@@ -10,9 +10,17 @@ use crate::stream::{MAX_STREAM_BYTES, Source};
 
 pub const STDIN: &str = "<stdin>";
 
-fn read_limited(reader: impl Read, name: &str) -> Result<Source> {
-    // Untouched pages cost nothing, and a buffer that never grows is never copied.
-    let mut bytes = Vec::with_capacity(if name == STDIN { 32 << 20 } else { 0 });
+/// A pipe holds 64 KiB by default, so a large release costs a hundred context switches each way.
+#[cfg(target_os = "linux")]
+fn widen_pipe(pipe: impl std::os::fd::AsFd) {
+    let _ = rustix::pipe::fcntl_setpipe_size(pipe, 1 << 20);
+}
+
+#[cfg(not(target_os = "linux"))]
+fn widen_pipe<T>(_: T) {}
+
+fn read_limited(reader: impl Read, name: &str, capacity: usize) -> Result<Source> {
+    let mut bytes = Vec::with_capacity(capacity);
     reader.take(MAX_STREAM_BYTES as u64 + 1).read_to_end(&mut bytes).with_context(|| format!("cannot read {name}"))?;
     Ok(Source::new(name, bytes)?)
 }
@@ -21,7 +29,9 @@ pub fn read_stdin() -> Result<Source> {
     if io::stdin().is_terminal() {
         bail!("expected manifests on stdin, as in `helm template ... | webhook-gate ...`");
     }
-    read_limited(io::stdin().lock(), STDIN)
+    widen_pipe(io::stdin());
+    // Untouched pages cost nothing, and a buffer that never grows is never copied.
+    read_limited(io::stdin().lock(), STDIN, 32 << 20)
 }
 
 /// `-` is stdin.
@@ -30,7 +40,7 @@ pub fn read(path: &Path) -> Result<Source> {
         return read_stdin();
     }
     let name = path.display().to_string();
-    read_limited(File::open(path).with_context(|| format!("cannot read {name}"))?, &name)
+    read_limited(File::open(path).with_context(|| format!("cannot read {name}"))?, &name, 0)
 }
 
 /// Files, and the manifests below folders. With no path, stdin.
@@ -66,6 +76,7 @@ pub fn manifests_below(folder: &Path) -> Result<Vec<PathBuf>> {
 }
 
 pub fn print(pieces: &[&str]) -> Result<()> {
+    widen_pipe(io::stdout());
     let mut stdout = io::stdout().lock();
     let written = pieces.iter().try_for_each(|piece| stdout.write_all(piece.as_bytes()));
     written.and_then(|()| stdout.flush()).context("cannot write to stdout")

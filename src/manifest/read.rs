@@ -4,8 +4,10 @@ use memchr::memmem;
 use serde_json::Value;
 
 use super::{GATE_LABEL, Manifest, Object, View};
-use crate::stream::{Document, InputError, MAX_DOCUMENT_BYTES, Source, outline};
+use crate::stream::{Document, InputError, MAX_DOCUMENT_BYTES, Source, outline, skim};
 use crate::yaml::{self, Step, parse};
+
+const DEFINITION: &str = "CustomResourceDefinition";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Depth {
@@ -51,13 +53,16 @@ fn read_document(document: &Document, depth: Depth) -> Result<Value, InputError>
             document.error(1, format!("the document is larger than the limit of {} MiB", MAX_DOCUMENT_BYTES >> 20))
         );
     }
+    if depth == Depth::Gate && skim::is_definition(body) && !decides_gate(DEFINITION, body) {
+        return Ok(Value::Null);
+    }
     if depth != Depth::Full
         && let Some(outline) = outline::scan(body)
     {
         if depth == Depth::Gate && !decides_gate(outline.kind, body) {
             return Ok(Value::Null);
         }
-        if outline.kind == "CustomResourceDefinition"
+        if outline.kind == DEFINITION
             && let Ok(value) = parse(&outline.without_schemas(body))
         {
             return Ok(value);
@@ -66,7 +71,7 @@ fn read_document(document: &Document, depth: Depth) -> Result<Value, InputError>
     parse(body).map_err(|error| document.error(error.line, format!("not valid YAML: {error}")))
 }
 
-/// The scanner gives up on escapes that could hide a word, so a search of the text is enough.
+/// The scanners give up on escapes that could hide a word, so a search of the text is enough.
 fn decides_gate(kind: &str, text: &str) -> bool {
     let has = |word: &str| memmem::find(text.as_bytes(), word.as_bytes()).is_some();
     match kind {
@@ -80,7 +85,7 @@ fn decides_gate(kind: &str, text: &str) -> bool {
         | "Job" => true,
         "ValidatingWebhookConfiguration" | "MutatingWebhookConfiguration" | "APIService" => true,
         "Namespace" | "Certificate" | "ClusterRoleBinding" => true,
-        "CustomResourceDefinition" => has("lientConfig") || has("helm.sh/hook"),
+        DEFINITION => has("clientConfig") || has("helm.sh/hook"),
         "ClusterRole" if has("webhookconfigurations") || has("apiservices") || has("customresourcedefinitions") => true,
         "Secret" if has("tls.crt") => true,
         _ => kind.ends_with("List") || has("helm.sh/hook") || has("argocd.argoproj.io/") || has(GATE_LABEL),

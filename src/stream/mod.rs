@@ -1,6 +1,7 @@
 //! Splits a stream into documents without parsing it.
 
 pub mod outline;
+pub mod skim;
 
 use std::fmt;
 use std::ops::Range;

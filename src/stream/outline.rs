@@ -60,7 +60,7 @@ pub fn scan(text: &str) -> Option<Outline<'_>> {
 }
 
 /// The parser also ends a line at a lone CR, and at NEL, LS and PS.
-fn has_unusual_line_break(bytes: &[u8]) -> bool {
+pub(super) fn has_unusual_line_break(bytes: &[u8]) -> bool {
     memchr3_iter(b'\r', 0xc2, 0xe2, bytes).any(|at| match bytes[at..] {
         [b'\r', b'\n', ..] => false,
         [b'\r', ..] | [0xc2, 0x85, ..] | [0xe2, 0x80, 0xa8 | 0xa9, ..] => true,
@@ -215,7 +215,7 @@ impl<'a> Scanner<'a> {
         loop {
             at += memchr2(quote, escape, self.bytes.get(at..)?)?;
             match self.bytes[at..] {
-                [b'\'', b'\'', ..] | [b'\\', b'"' | b'\\' | b'n' | b't' | b'r' | b' ' | b'\n', ..] => at += 2,
+                [b'\'', b'\'', ..] | [b'\\', b'"' | b'\\' | b'n' | b't' | b'r' | b' ', ..] => at += 2,
                 [b'\\', ..] => return None,
                 _ => break,
             }

@@ -52,9 +52,17 @@ def eventually(condition, seconds=30):
 
 def define(group, kind, plural, scope="Namespaced", versions=("v1",)):
     schema = {"openAPIV3Schema": {"type": "object"}}
-    definition = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": f"{plural}.{group}"},
-                  "spec": {"group": group, "scope": scope, "names": {"kind": kind, "plural": plural},
-                           "versions": [{"name": name, "served": True, "storage": name == "v1", "schema": schema} for name in versions]}}
+    definition = {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.{group}"},
+        "spec": {
+            "group": group,
+            "scope": scope,
+            "names": {"kind": kind, "plural": plural},
+            "versions": [{"name": name, "served": True, "storage": name == "v1", "schema": schema} for name in versions],
+        },
+    }
     sh("kubectl", "apply", "--server-side", "-f", "-", stdin=json.dumps(definition))
     sh("kubectl", "wait", "--for=condition=Established", "crd", definition["metadata"]["name"])
     return definition
@@ -111,8 +119,17 @@ class Operator:
 
     def deploy(self, major, *gate_flags, helm_flags=("--wait",), timeout="90s"):
         """`helm upgrade --install` through the gate."""
-        return self.helm(major, "upgrade", "--install", "op", self.chart(), *helm_flags, "--timeout", timeout,
-                         *self.post_renderer(major, *gate_flags))
+        return self.helm(
+            major,
+            "upgrade",
+            "--install",
+            "op",
+            self.chart(),
+            *helm_flags,
+            "--timeout",
+            timeout,
+            *self.post_renderer(major, *gate_flags),
+        )
 
     def admission_works(self):
         return faults.admission_works(self.scenario)

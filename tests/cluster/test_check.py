@@ -37,16 +37,19 @@ def other_selector(op):
     op.objects["Service"]["spec"]["selector"] = {"app": "absent"}
 
 
-@pytest.mark.parametrize(("rule", "scenario", "edit", "symptom"), [
-    ("port-missing", {}, other_port, "failed calling webhook"),
-    ("port-missing", {}, unknown_target_port, "failed calling webhook"),
-    ("no-backend", {}, other_selector, "failed calling webhook"),
-    ("san-mismatch", {"cert": "wrong-name"}, None, "valid for old"),
-    ("ca-mismatch", {"ca": "wrong"}, None, "unknown authority"),
-    ("certificate-expired", {"cert": "expired"}, None, "has expired"),
-    # The lab has no cert-manager, so this shows only what a caBundle that nobody fills does.
-    ("ca-source-missing", {"ca": "injected-late"}, None, "unknown authority"),
-])
+@pytest.mark.parametrize(
+    ("rule", "scenario", "edit", "symptom"),
+    [
+        ("port-missing", {}, other_port, "failed calling webhook"),
+        ("port-missing", {}, unknown_target_port, "failed calling webhook"),
+        ("no-backend", {}, other_selector, "failed calling webhook"),
+        ("san-mismatch", {"cert": "wrong-name"}, None, "valid for old"),
+        ("ca-mismatch", {"ca": "wrong"}, None, "unknown authority"),
+        ("certificate-expired", {"cert": "expired"}, None, "has expired"),
+        # The lab has no cert-manager, so this shows only what a caBundle that nobody fills does.
+        ("ca-source-missing", {"ca": "injected-late"}, None, "unknown authority"),
+    ],
+)
 def test_the_webhook_is_broken(operator, rule, scenario, edit, symptom):
     op = operator(**scenario)
     if edit:
@@ -81,7 +84,11 @@ def test_intercepts_own_object(operator):
     define(group, "Filler", "fillers")
     for n in range(20):
         for kind in ("Filler", "Widget"):
-            op.objects[f"{kind}{n}"] = {"apiVersion": f"{group}/v1", "kind": kind, "metadata": {"name": f"w{n}", "labels": {"for": op.ns}}}
+            op.objects[f"{kind}{n}"] = {
+                "apiVersion": f"{group}/v1",
+                "kind": kind,
+                "metadata": {"name": f"w{n}", "labels": {"for": op.ns}},
+            }
     assert errors(op) == {"intercepts-own-object"}
     assert "failed calling webhook" in failed(op.deploy(4))
 
@@ -92,7 +99,9 @@ def test_self_deadlock(operator):
     op.objects["Deployment"]["spec"]["template"]["metadata"]["labels"] = {"app": "op", "for": op.ns}
     assert errors(op) == {"self-deadlock"}
     succeeded(op.helm(4, "install", "op", op.chart()))
-    eventually(lambda: op.kubectl("delete", "pods", "--all") and "failed calling webhook" in op.kubectl("get", "events").stdout, 60)
+    eventually(
+        lambda: op.kubectl("delete", "pods", "--all") and "failed calling webhook" in op.kubectl("get", "events").stdout, 60
+    )
     assert not kubectl_json("get", "pods", "-n", op.ns)["items"]
 
 

@@ -24,10 +24,20 @@ def shell(op, helm, script, **variables):
     if not programs.exists():
         programs.mkdir()
         (programs / "helm").symlink_to(shutil.which(f"helm{helm}"))
-    env = {**os.environ, "PATH": f"{programs}:{Path(GATE).parent}:{os.environ['PATH']}",
-           "HELM_PLUGINS": str(op.work / f"plugins{helm}"), **variables}
-    return subprocess.run(["bash", "-euo", "pipefail", "-c", script.replace("operators", op.ns)], cwd=op.work, env=env,
-                          text=True, capture_output=True, check=False)
+    env = {
+        **os.environ,
+        "PATH": f"{programs}:{Path(GATE).parent}:{os.environ['PATH']}",
+        "HELM_PLUGINS": str(op.work / f"plugins{helm}"),
+        **variables,
+    }
+    return subprocess.run(
+        ["bash", "-euo", "pipefail", "-c", script.replace("operators", op.ns)],
+        cwd=op.work,
+        env=env,
+        text=True,
+        capture_output=True,
+        check=False,
+    )
 
 
 def follow(op, page, helm=4, steps=slice(None)):
@@ -68,21 +78,22 @@ def test_kustomize(operator):
     assert op.admission_works()
 
 
-@pytest.mark.parametrize("helm", [3, 4])
-def test_kustomize_after_helm_charts_and_renames(operator, helm):
+@pytest.mark.parametrize(("helm", "origin"), [(3, "helmCharts"), (4, "helmCharts"), (4, "resources")])
+def test_kustomize_after_renames(operator, helm, origin):
     op = operator(env=SLOW)
     op.rename_service("webhook")  # the prefix restores the name in the certificate
-    op.objects["Service"]["metadata"]["namespace"] = op.webhook["clientConfig"]["service"]["namespace"] = "before"
-    op.objects["ValidatingWebhookConfiguration"]["metadata"]["name"] = op.ns
-    op.chart()
+    if origin == "resources":  # kustomize leaves the namespaces of a chart's objects alone
+        op.objects["Service"]["metadata"]["namespace"] = op.webhook["clientConfig"]["service"]["namespace"] = "before"
     base = op.work / "base"
     base.mkdir()
-    (op.work / "chart").rename(base / "op")
-    (base / "kustomization.yaml").write_text(json.dumps({"helmGlobals": {"chartHome": "."}, "helmCharts": [{"name": "op"}]}))
+    op.chart().rename(base / "op")
     (base / "op/values.yaml").write_text("{}")
+    content = [{"name": "op"}] if origin == "helmCharts" else ["op/templates/all.yaml"]
+    (base / "kustomization.yaml").write_text(json.dumps({"helmGlobals": {"chartHome": "."}, origin: content}))
     (op.work / "gate.yaml").write_text(blocks("kustomize.md", "yaml")[0][1])
     (op.work / "kustomization.yaml").write_text(
-        json.dumps({"resources": ["base"], "namespace": op.ns, "namePrefix": "op-", "transformers": ["gate.yaml"]}))
+        json.dumps({"resources": ["base"], "namespace": op.ns, "namePrefix": "op-", "transformers": ["gate.yaml"]})
+    )
     built = shell(op, helm, "kustomize build --enable-helm --enable-alpha-plugins --enable-exec .")
     succeeded(built)
     apply_and_await(op, built.stdout)
@@ -96,7 +107,12 @@ def test_argocd(operator):
     assert "argocd.argoproj.io/hook: Sync" in (op.work / "manifests.yaml").read_text()
     [plugin] = documents((PAGES / "argocd-plugin.yaml").read_text())
     script = f"cd chart; {' '.join(plugin['spec']['init']['command'])} >&2; {plugin['spec']['generate']['args'][0]}"
-    variables = {"ARGOCD_APP_NAME": "team_op", "ARGOCD_APP_NAMESPACE": op.ns, "KUBE_VERSION": "1.34.3", "KUBE_API_VERSIONS": "v1,apps/v1"}
+    variables = {
+        "ARGOCD_APP_NAME": "team_op",
+        "ARGOCD_APP_NAMESPACE": op.ns,
+        "KUBE_VERSION": "1.34.3",
+        "KUBE_API_VERSIONS": "v1,apps/v1",
+    }
     broken = shell(op, 4, script, **variables, ARGOCD_ENV_VALUES="absent.yaml")
     assert failed(broken) and not broken.stdout
     generated = shell(op, 4, script, **variables)
@@ -150,7 +166,9 @@ def test_flux(operator):
     release = (ROOT / "fixtures/helmrelease.yaml").read_text().replace("widgets", op.ns).replace("widget-operator", "op")
     (op.work / "helmrelease.yaml").write_text(release)
     follow(op, "flux.md")
-    definitions = [item for item in documents(sh("flux", "install", "--export").stdout) if item["kind"] == "CustomResourceDefinition"]
+    definitions = [
+        item for item in documents(sh("flux", "install", "--export").stdout) if item["kind"] == "CustomResourceDefinition"
+    ]
     for definition in definitions:
         sh("kubectl", "apply", "--server-side", "-f", "-", stdin=json.dumps(definition))
         sh("kubectl", "wait", "--for=condition=Established", "crd", definition["metadata"]["name"])
@@ -163,3 +181,12 @@ def test_flux(operator):
     succeeded(op.helm(4, "install", "op", op.work / "chart"))
     op.kubectl("wait", "deployment", "-l", "webhook-gate/gate", "--for=condition=Available", "--timeout=90s")
     assert op.admission_works()
+
+
+def test_the_release_archive_installs_as_a_helm4_plugin(operator):
+    op = operator()
+    op.chart()
+    sh(ROOT / ".ci/package-plugin", GATE, "0.1.0", op.work / "webhook-gate-0.1.0-linux-amd64.tgz")
+    script = """unset HELM_PLUGINS; helm plugin install --verify=false webhook-gate-*.tgz
+                helm template op chart --namespace operators --post-renderer webhook-gate"""
+    assert "webhook-gate/targets" in succeeded(shell(op, 4, script, HELM_DATA_HOME=str(op.work / "data")))

@@ -10,8 +10,16 @@ import pytest
 from faults import sh
 from kit import GATE, PROBES, SLOW, documents, eventually, failed, kubectl_json, succeeded
 
-UPGRADES = [(3, "Deployment", "script"), (4, "Deployment", "script"), (4, "StatefulSet", "script"), (4, "DaemonSet", "script"),
-            (3, "Deployment", "native"), (4, "Deployment", "native"), (4, "StatefulSet", "native"), (4, "DaemonSet", "native")]
+UPGRADES = [
+    (3, "Deployment", "script"),
+    (4, "Deployment", "script"),
+    (4, "StatefulSet", "script"),
+    (4, "DaemonSet", "script"),
+    (3, "Deployment", "native"),
+    (4, "Deployment", "native"),
+    (4, "StatefulSet", "native"),
+    (4, "DaemonSet", "native"),
+]
 
 
 @pytest.mark.parametrize(("helm", "kind", "prober"), UPGRADES)
@@ -88,8 +96,15 @@ def test_warn_only(operator, probe):
 
 def test_the_gate_runs_between_the_ca_hook_and_an_intercepted_hook(operator):
     op = operator(env={"LISTEN_AFTER": "12"}, ca="post-install-hook")
-    op.objects["intercepted"] = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {
-        "name": "a-widget", "labels": {"for": op.ns}, "annotations": {"helm.sh/hook": "post-install", "helm.sh/hook-weight": "1"}}}
+    op.objects["intercepted"] = {
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {
+            "name": "a-widget",
+            "labels": {"for": op.ns},
+            "annotations": {"helm.sh/hook": "post-install", "helm.sh/hook-weight": "1"},
+        },
+    }
     succeeded(op.deploy(4))
     op.kubectl("get", "configmap", "a-widget")
 
@@ -97,11 +112,22 @@ def test_the_gate_runs_between_the_ca_hook_and_an_intercepted_hook(operator):
 @pytest.mark.parametrize("helm", [3, 4])
 def test_a_webhook_that_intercepts_the_gate(operator, helm):
     op = operator(env=SLOW)
-    op.objects["ValidatingWebhookConfiguration"]["webhooks"].append({
-        **op.webhook, "name": "all.lab.test", "objectSelector": {},
-        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": op.ns}},
-        "rules": [{"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["CREATE"],
-                   "resources": ["jobs", "deployments", "serviceaccounts", "rolebindings"]}]})
+    op.objects["ValidatingWebhookConfiguration"]["webhooks"].append(
+        {
+            **op.webhook,
+            "name": "all.lab.test",
+            "objectSelector": {},
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": op.ns}},
+            "rules": [
+                {
+                    "apiGroups": ["*"],
+                    "apiVersions": ["*"],
+                    "operations": ["CREATE"],
+                    "resources": ["jobs", "deployments", "serviceaccounts", "rolebindings"],
+                }
+            ],
+        }
+    )
     eventually(lambda: op.kubectl("get", "serviceaccount", "default", check=False).returncode == 0)
     succeeded(op.deploy(helm))
     assert op.admission_works()
@@ -110,7 +136,9 @@ def test_a_webhook_that_intercepts_the_gate(operator, helm):
 def test_the_canary_matches_only_the_gate(operator):
     op = operator()
     succeeded(op.deploy(3))
-    [canary] = [item for item in documents(succeeded(op.helm(3, "get", "manifest", "op"))) if "canary" in json.dumps(item.get("webhooks"))]
+    [canary] = [
+        item for item in documents(succeeded(op.helm(3, "get", "manifest", "op"))) if "canary" in json.dumps(item.get("webhooks"))
+    ]
     name = canary["metadata"]["name"]
     proxy = f"/api/v1/namespaces/{op.ns}/services/https:op-webhook:webhook-server/proxy"
     as_gate = f"--as=system:serviceaccount:{op.ns}:{name}"
@@ -120,7 +148,12 @@ def test_the_canary_matches_only_the_gate(operator):
     for user in ([], [as_gate]):
         assert "AdmissionReview" in sh("kubectl", *user, "get", "--raw", f"{proxy}/validate").stdout
     assert "NotFound" in failed(sh("kubectl", as_gate, "get", "--raw", f"{proxy}/", check=False))
-    for request in (["get", "secrets"], ["list", "services"], ["get", "services/other", "--subresource=proxy"], ["create", "pods"]):
+    for request in (
+        ["get", "secrets"],
+        ["list", "services"],
+        ["get", "services/other", "--subresource=proxy"],
+        ["create", "pods"],
+    ):
         assert op.kubectl("auth", "can-i", as_gate, *request, check=False).stdout.strip() == "no"
 
 

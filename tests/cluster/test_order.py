@@ -24,8 +24,11 @@ def test_the_split_steps_keep_the_database(operator, helm):
         return kubectl_json("get", "clusters.postgresql.cnpg.io/pg", "-n", op.ns)["metadata"]
 
     uid = deploy("web", database, user)["uid"]
-    (op.work / "web.yaml").write_text(json.dumps(
-        {"apiVersion": "helm.toolkit.fluxcd.io/v2", "kind": "HelmRelease", "metadata": {"name": "web", "namespace": op.ns}}))
+    (op.work / "web.yaml").write_text(
+        json.dumps(
+            {"apiVersion": "helm.toolkit.fluxcd.io/v2", "kind": "HelmRelease", "metadata": {"name": "web", "namespace": op.ns}}
+        )
+    )
     report = sh(GATE, "order", op.work / "web.yaml", f"--rendered={op.ns}/web={op.work}/web/chart/templates", "--format=json")
     [steps] = [finding["remedy"] for finding in json.loads(report.stdout)["findings"]]
     [command] = re.findall(r"^ +(kubectl .*)$", steps, re.M)

@@ -18,11 +18,20 @@ def test_conversion_webhook(operator, probe):
     schema = {"openAPIV3Schema": {"type": "object"}}
     del op.objects["ValidatingWebhookConfiguration"]
     op.objects["crd"] = {
-        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": f"widgets.{group}"},
-        "spec": {"group": group, "scope": "Namespaced", "names": {"kind": "Widget", "plural": "widgets"},
-                 "versions": [{"name": name, "served": True, "storage": name == "v1", "schema": schema} for name in ("v1", "v2")],
-                 "conversion": {"strategy": "Webhook", "webhook": {
-                     "conversionReviewVersions": ["v1"], "clientConfig": client_config(op, path="/convert")}}}}
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"widgets.{group}"},
+        "spec": {
+            "group": group,
+            "scope": "Namespaced",
+            "names": {"kind": "Widget", "plural": "widgets"},
+            "versions": [{"name": name, "served": True, "storage": name == "v1", "schema": schema} for name in ("v1", "v2")],
+            "conversion": {
+                "strategy": "Webhook",
+                "webhook": {"conversionReviewVersions": ["v1"], "clientConfig": client_config(op, path="/convert")},
+            },
+        },
+    }
     succeeded(op.deploy(4, *probe))
     op.kubectl("create", "-f", "-", stdin=json.dumps({"apiVersion": f"{group}/v2", "kind": "Widget", "metadata": {"name": "w"}}))
     succeeded(op.helm(4, "uninstall", "op"))
@@ -36,8 +45,12 @@ def test_api_service(operator, probe, verified):
     op.set_env(API=f"{group}/v1", HANDLE_AFTER=5)
     del op.objects["ValidatingWebhookConfiguration"]
     trust = client_config(op) if verified else {"service": client_config(op)["service"], "insecureSkipTLSVerify": True}
-    op.objects["api"] = {"apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService", "metadata": {"name": f"v1.{group}"},
-                         "spec": {"group": group, "version": "v1", "groupPriorityMinimum": 100, "versionPriority": 1, **trust}}
+    op.objects["api"] = {
+        "apiVersion": "apiregistration.k8s.io/v1",
+        "kind": "APIService",
+        "metadata": {"name": f"v1.{group}"},
+        "spec": {"group": group, "version": "v1", "groupPriorityMinimum": 100, "versionPriority": 1, **trust},
+    }
     try:
         succeeded(op.deploy(4, "--strict", *probe, helm_flags=()))
         assert json.loads(sh("kubectl", "get", "--raw", f"/apis/{group}/v1").stdout)["groupVersion"] == f"{group}/v1"

@@ -12,18 +12,39 @@ CA = "basicConstraints=critical,CA:TRUE"
 LEAF = "basicConstraints=CA:FALSE"
 
 
-@pytest.mark.parametrize(("case", "is_trusted"), [
-    ("rsa wildcard", True), ("p521 intermediate, two CAs", True), ("self-signed CA:TRUE", True),
-    ("name only in the CN", False), ("intermediate not served", False), ("signer is no CA", False),
-])
+@pytest.mark.parametrize(
+    ("case", "is_trusted"),
+    [
+        ("rsa wildcard", True),
+        ("p521 intermediate, two CAs", True),
+        ("self-signed CA:TRUE", True),
+        ("name only in the CN", False),
+        ("intermediate not served", False),
+        ("signer is no CA", False),
+    ],
+)
 def test_trust_agrees_with_go(operator, case, is_trusted):
     op = operator()
     host = f"op-webhook.{op.ns}.svc"
 
     def make(name, key, *extensions, signer=None):
         signing = ["-CA", op.work / f"{signer}.crt", "-CAkey", op.work / f"{signer}.key"] if signer else []
-        sh("openssl", "req", "-x509", "-newkey", *key, "-nodes", "-subj", f"/CN={host if name == 'leaf' else name}", *signing,
-           "-keyout", op.work / f"{name}.key", "-out", op.work / f"{name}.crt", *(word for it in extensions for word in ("-addext", it)))
+        sh(
+            "openssl",
+            "req",
+            "-x509",
+            "-newkey",
+            *key,
+            "-nodes",
+            "-subj",
+            f"/CN={host if name == 'leaf' else name}",
+            *signing,
+            "-keyout",
+            op.work / f"{name}.key",
+            "-out",
+            op.work / f"{name}.crt",
+            *(word for it in extensions for word in ("-addext", it)),
+        )
         return (op.work / f"{name}.crt").read_text()
 
     key = RSA if "rsa" in case else P521 if "p521" in case else EC

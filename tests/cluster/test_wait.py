@@ -36,7 +36,13 @@ def test_a_service_by_name(operator):
     op.apply()
     done = sh(GATE, "wait", "-n", op.ns, "--service=op-webhook", "--timeout=15s", "--format=json", check=False)
     assert done.returncode == 1
-    assert states(done) == {"rollout": "proved", "reach": "proved", "admission": "proved", "trust": "failed", "replicas": "failed"}
+    assert states(done) == {
+        "rollout": "proved",
+        "reach": "proved",
+        "admission": "proved",
+        "trust": "failed",
+        "replicas": "failed",
+    }
 
 
 @pytest.mark.alone
@@ -47,7 +53,10 @@ def test_all(operator):
     assert good.admission_works()
     gone.kubectl("apply", "-f", "-", stdin=json.dumps(gone.objects["ValidatingWebhookConfiguration"]))
     done = sh(GATE, "wait", "--all", "--timeout=3s", "--format=json", check=False)
-    assert {target["namespace"]: target["ready"] for target in json.loads(done.stdout)["targets"]} == {good.ns: True, gone.ns: False}
+    assert {target["namespace"]: target["ready"] for target in json.loads(done.stdout)["targets"]} == {
+        good.ns: True,
+        gone.ns: False,
+    }
 
 
 def test_without_the_right_or_the_wish_admission_is_unproved(operator):
@@ -91,9 +100,19 @@ def test_a_timeout_names_the_pod_the_event_the_service_and_the_lease(operator):
     eventually(lambda: "Unhealthy" in op.kubectl("get", "events").stdout)
     renewed = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
     for name, when in (("leader", renewed), ("abandoned", "2020-01-01T00:00:00.000000Z")):
-        op.kubectl("create", "-f", "-", stdin=json.dumps({
-            "apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": name},
-            "spec": {"holderIdentity": f"{pod}_1234", "leaseDurationSeconds": 60, "renewTime": when}}))
+        op.kubectl(
+            "create",
+            "-f",
+            "-",
+            stdin=json.dumps(
+                {
+                    "apiVersion": "coordination.k8s.io/v1",
+                    "kind": "Lease",
+                    "metadata": {"name": name},
+                    "spec": {"holderIdentity": f"{pod}_1234", "leaseDurationSeconds": 60, "renewTime": when},
+                }
+            ),
+        )
     log = failed(op.wait("--timeout=3s"))
     assert f"pod {pod} is not Ready" in log
     assert "Unhealthy: Readiness probe failed" in log
@@ -106,7 +125,13 @@ def test_a_terminal_gets_a_live_line(operator, no_color):
     op = operator()
     command = f"stty cols 200; {GATE} wait --service {op.ns}/op-webhook --read-only --timeout 2s"
     env = {key: value for key, value in os.environ.items() if key != "NO_COLOR"} | {"TERM": "xterm"}
-    screen = subprocess.run(["script", "-qec", command, "/dev/null"], env=env | ({"NO_COLOR": "1"} if no_color else {}),
-                            stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False).stdout
+    screen = subprocess.run(
+        ["script", "-qec", command, "/dev/null"],
+        env=env | ({"NO_COLOR": "1"} if no_color else {}),
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        check=False,
+    ).stdout
     assert "\x1b[2K" in screen and "reach: waiting" in screen
     assert ("\x1b[36m" in screen) == (not no_color)

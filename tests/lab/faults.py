@@ -104,8 +104,12 @@ def load_image(name: str, entrypoint: str, programs: list[Path], extras: dict[st
 def load_images() -> None:
     python = Path("/usr/bin/python3").resolve()
     stdlib = Path("/usr/lib", python.name)
-    load_image("lab.test/webhook:1", f"{python} -u /webhook.py", [python, *stdlib.glob("lib-dynload/_ssl*")],
-               {str(python): python, str(stdlib): stdlib, "/webhook.py": HERE / "webhook.py"})
+    load_image(
+        "lab.test/webhook:1",
+        f"{python} -u /webhook.py",
+        [python, *stdlib.glob("lib-dynload/_ssl*")],
+        {str(python): python, str(stdlib): stdlib, "/webhook.py": HERE / "webhook.py"},
+    )
     # A stand-in: the real image is Alpine's busybox and curl, and no registry is at hand.
     curl = Path("/usr/bin/curl")
     load_image(CURL_IMAGE, "/usr/bin/curl", [curl], {str(curl): curl, "/bin/busybox": Path("/bin/busybox")})
@@ -113,6 +117,7 @@ def load_images() -> None:
 
 def certificates(s: Scenario, work: Path) -> dict[str, str]:
     """The serving pair and the caBundle, base64-encoded."""
+
     def key(name: str) -> list[object]:
         curve = "P-521" if s.cert == "p521" else "P-256"
         return ["-newkey", "ec", "-pkeyopt", f"ec_paramgen_curve:{curve}", "-nodes", "-keyout", work / f"{name}.key"]
@@ -124,8 +129,22 @@ def certificates(s: Scenario, work: Path) -> dict[str, str]:
     if s.cert == "self-signed":
         sh("openssl", "req", "-x509", *leaf, "-out", work / "tls.crt")
     else:
-        sh("openssl", "x509", "-req", "-CA", work / "ca.crt", "-CAkey", work / "ca.key", "-copy_extensions", "copy",
-           "-days", -1 if s.cert == "expired" else 9, "-out", work / "tls.crt", stdin=sh("openssl", "req", *leaf).stdout)
+        sh(
+            "openssl",
+            "x509",
+            "-req",
+            "-CA",
+            work / "ca.crt",
+            "-CAkey",
+            work / "ca.key",
+            "-copy_extensions",
+            "copy",
+            "-days",
+            -1 if s.cert == "expired" else 9,
+            "-out",
+            work / "tls.crt",
+            stdin=sh("openssl", "req", *leaf).stdout,
+        )
     bundle = "other.crt" if s.ca == "wrong" else "tls.crt" if s.cert == "self-signed" else "ca.crt"
     files = {"tls.crt": "tls.crt", "tls.key": "tls.key", "bundle": bundle}
     return {name: base64.b64encode((work / file).read_bytes()).decode() for name, file in files.items()}
@@ -145,16 +164,26 @@ def certgen_hook(s: Scenario, bundle: str) -> list[dict]:
     """What kube-webhook-certgen does in ingress-nginx: patch the caBundle after the install."""
     token = "/var/run/secrets/kubernetes.io/serviceaccount"
     rbac = "rbac.authorization.k8s.io"
-    script = (f"curl -fsS -o /dev/null --cacert {token}/ca.crt -H \"Authorization: Bearer `cat {token}/token`\" -X PATCH "
-              f"-H 'Content-Type: application/json-patch+json' -d '{ca_patch(bundle)}' https://$KUBERNETES_SERVICE_HOST"
-              f"/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/{s.ns}")
+    script = (
+        f'curl -fsS -o /dev/null --cacert {token}/ca.crt -H "Authorization: Bearer `cat {token}/token`" -X PATCH '
+        f"-H 'Content-Type: application/json-patch+json' -d '{ca_patch(bundle)}' https://$KUBERNETES_SERVICE_HOST"
+        f"/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/{s.ns}"
+    )
     pod = restricted_pod({"name": "patch", "image": CURL_IMAGE, "command": ["sh", "-c", script]}, restartPolicy="OnFailure")
     return [
-        {"apiVersion": f"{rbac}/v1", "kind": "ClusterRoleBinding", "metadata": {"name": s.ns},
-         "roleRef": {"apiGroup": rbac, "kind": "ClusterRole", "name": "cluster-admin"},
-         "subjects": [{"kind": "ServiceAccount", "name": "default", "namespace": s.ns}]},
-        {"apiVersion": "batch/v1", "kind": "Job", "spec": {"template": {"spec": pod}},
-         "metadata": {"name": "zz-admission-patch", "annotations": {"helm.sh/hook": "post-install,post-upgrade"}}},
+        {
+            "apiVersion": f"{rbac}/v1",
+            "kind": "ClusterRoleBinding",
+            "metadata": {"name": s.ns},
+            "roleRef": {"apiGroup": rbac, "kind": "ClusterRole", "name": "cluster-admin"},
+            "subjects": [{"kind": "ServiceAccount", "name": "default", "namespace": s.ns}],
+        },
+        {
+            "apiVersion": "batch/v1",
+            "kind": "Job",
+            "spec": {"template": {"spec": pod}},
+            "metadata": {"name": "zz-admission-patch", "annotations": {"helm.sh/hook": "post-install,post-upgrade"}},
+        },
     ]
 
 
@@ -163,24 +192,53 @@ def operator_objects(s: Scenario, pki: dict[str, str], env: dict[str, str]) -> d
     if s.ca in ("inline", "wrong"):
         client["caBundle"] = pki["bundle"]
     injected = {"cert-manager.io/inject-ca-from": f"{s.ns}/op"} if s.ca == "injected-late" else {}
-    container = {"name": "webhook", "image": "lab.test/webhook:1", "volumeMounts": [{"name": "tls", "mountPath": "/tls"}],
-                 "env": [{"name": name, "value": value} for name, value in {**env, "PORT": str(s.port)}.items()]}
+    container = {
+        "name": "webhook",
+        "image": "lab.test/webhook:1",
+        "volumeMounts": [{"name": "tls", "mountPath": "/tls"}],
+        "env": [{"name": name, "value": value} for name, value in {**env, "PORT": str(s.port)}.items()],
+    }
     pod = restricted_pod(container, volumes=[{"name": "tls", "secret": {"secretName": "op-tls"}}])
     labels = {"app": "op"}
     objects = [
-        {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "op-tls"},
-         "data": {name: pki[name] for name in ("tls.crt", "tls.key")}},
-        {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "op-webhook"},
-         "spec": {"selector": labels, "ports": [{"name": "webhook-server", "port": 443, "targetPort": s.port}]}},
-        {"apiVersion": "apps/v1", "kind": "StatefulSet" if s.replicas > 1 else "Deployment", "metadata": {"name": "op"},
-         "spec": {"replicas": s.replicas, "selector": {"matchLabels": labels},
-                  "template": {"metadata": {"labels": labels}, "spec": pod}}},
-        {"apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration",
-         "metadata": {"name": s.ns, "annotations": injected},
-         "webhooks": [{"name": "op.lab.test", "admissionReviewVersions": ["v1"], "sideEffects": "None",
-                       "timeoutSeconds": 3, "clientConfig": client, "objectSelector": {"matchLabels": {"for": s.ns}},
-                       "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"],
-                                  "resources": ["configmaps"]}]}]},
+        {
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "metadata": {"name": "op-tls"},
+            "data": {name: pki[name] for name in ("tls.crt", "tls.key")},
+        },
+        {
+            "apiVersion": "v1",
+            "kind": "Service",
+            "metadata": {"name": "op-webhook"},
+            "spec": {"selector": labels, "ports": [{"name": "webhook-server", "port": 443, "targetPort": s.port}]},
+        },
+        {
+            "apiVersion": "apps/v1",
+            "kind": "StatefulSet" if s.replicas > 1 else "Deployment",
+            "metadata": {"name": "op"},
+            "spec": {
+                "replicas": s.replicas,
+                "selector": {"matchLabels": labels},
+                "template": {"metadata": {"labels": labels}, "spec": pod},
+            },
+        },
+        {
+            "apiVersion": "admissionregistration.k8s.io/v1",
+            "kind": "ValidatingWebhookConfiguration",
+            "metadata": {"name": s.ns, "annotations": injected},
+            "webhooks": [
+                {
+                    "name": "op.lab.test",
+                    "admissionReviewVersions": ["v1"],
+                    "sideEffects": "None",
+                    "timeoutSeconds": 3,
+                    "clientConfig": client,
+                    "objectSelector": {"matchLabels": {"for": s.ns}},
+                    "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["configmaps"]}],
+                }
+            ],
+        },
         *(certgen_hook(s, pki["bundle"]) if s.ca == "post-install-hook" else []),
     ]
     by_kind = {item["kind"]: item for item in objects}
@@ -204,12 +262,23 @@ def write_chart(objects: Iterable[dict], work: Path) -> Path:
 
 def admission_works(s: Scenario) -> bool:
     """Two rounds, because a pod on its way out can still answer the first."""
-    probes = [{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": f"p{n}", "labels": {"for": s.ns}}}
-              for n in range(1 if s.cause or s.freeze else 10)]
+    probes = [
+        {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": f"p{n}", "labels": {"for": s.ns}}}
+        for n in range(1 if s.cause or s.freeze else 10)
+    ]
     for pause in (0, 3):
         time.sleep(pause)
-        if sh("kubectl", "-n", s.ns, "create", "--dry-run=server", "-f", "-", check=False,
-              stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": probes})).returncode:
+        if sh(
+            "kubectl",
+            "-n",
+            s.ns,
+            "create",
+            "--dry-run=server",
+            "-f",
+            "-",
+            check=False,
+            stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": probes}),
+        ).returncode:
             return False
     return True
 
@@ -222,21 +291,30 @@ def post_renderer_flags(helm: str, command: list[str], work: Path) -> list[str]:
     if helm == "3":
         return ["--post-renderer", os.path.abspath(program), *arguments]
     (work / "gate").mkdir()
-    (work / "gate/plugin.yaml").write_text(json.dumps({
-        "apiVersion": "v1", "type": "postrenderer/v1", "name": "gate", "version": "0.1.0", "runtime": "subprocess",
-        "runtimeConfig": {"platformCommand": [{"command": os.path.abspath(program)}]}}))
+    (work / "gate/plugin.yaml").write_text(
+        json.dumps(
+            {
+                "apiVersion": "v1",
+                "type": "postrenderer/v1",
+                "name": "gate",
+                "version": "0.1.0",
+                "runtime": "subprocess",
+                "runtimeConfig": {"platformCommand": [{"command": os.path.abspath(program)}]},
+            }
+        )
+    )
     os.environ["HELM_PLUGINS"] = str(work)
     return ["--post-renderer", "gate", *arguments]
 
 
-def play(s: Scenario, helm: str, flags: list[str], work: Path) -> tuple[str, float]:
+def play(s: Scenario, helm: str, flags: list[str], waits: list[str], work: Path) -> tuple[str, float]:
     work.mkdir()
     pki = certificates(s, work)
     sh("kubectl", "create", "namespace", s.ns)
     sh("kubectl", "label", "namespace", s.ns, "pod-security.kubernetes.io/enforce=restricted")
 
     def release(*step: object) -> subprocess.CompletedProcess[str]:
-        return sh(f"helm{helm}", *step, "-n", s.ns, "--wait", "--timeout", HELM_TIMEOUT, check=False)
+        return sh(f"helm{helm}", *step, "-n", s.ns, *waits, "--timeout", HELM_TIMEOUT, check=False)
 
     def deploy(env: dict[str, str]) -> subprocess.CompletedProcess[str]:
         return release("upgrade", "--install", "op", write_chart(operator_objects(s, pki, env).values(), work), *flags)
@@ -252,8 +330,9 @@ def play(s: Scenario, helm: str, flags: list[str], work: Path) -> tuple[str, flo
         sh(HERE / "cluster", "freeze")
         mend = threading.Timer(LAG, sh, [HERE / "cluster", "thaw"])
     elif s.ca == "injected-late":
-        mend = threading.Timer(LAG, sh, ["kubectl", "patch", "validatingwebhookconfiguration", s.ns,
-                                         "--type=json", "-p", ca_patch(pki["bundle"])])
+        mend = threading.Timer(
+            LAG, sh, ["kubectl", "patch", "validatingwebhookconfiguration", s.ns, "--type=json", "-p", ca_patch(pki["bundle"])]
+        )
     if mend:
         mend.start()
     started = time.monotonic()
@@ -275,6 +354,7 @@ def play(s: Scenario, helm: str, flags: list[str], work: Path) -> tuple[str, flo
 def main(scenarios: list[Scenario]) -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--helm", choices=["3", "4"], default="4")
+    parser.add_argument("--wait-for-jobs", dest="jobs", action="append_const", const="--wait-for-jobs", default=[])
     parser.add_argument("--only", type=lambda names: names.split(","))
     parser.add_argument("--image", metavar="NAME=BINARY", help="load BINARY as the entrypoint of image NAME")
     parser.add_argument("post_renderer", nargs="*")
@@ -290,7 +370,7 @@ def main(scenarios: list[Scenario]) -> int:
         flags = post_renderer_flags(options.helm, options.post_renderer, Path(plugins))
 
         def judge(s: Scenario) -> str:
-            verdict, seconds = play(s, options.helm, flags, Path(work, s.ns))
+            verdict, seconds = play(s, options.helm, flags, ["--wait", *options.jobs], Path(work, s.ns))
             print(f"{s.name:16} {verdict:20} {seconds:5.1f} s", flush=True)
             return verdict
 

@@ -31,7 +31,9 @@ def run(*command: object, stdin: str = "") -> str:
 def build(stream: str, **kustomization: object) -> str:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "all.yaml").write_text(stream)
-        Path(folder, "kustomization.yaml").write_text(json.dumps(kustomization | {"resources": ["all.yaml"], "sortOptions": {"order": "fifo"}}))
+        Path(folder, "kustomization.yaml").write_text(
+            json.dumps(kustomization | {"resources": ["all.yaml"], "sortOptions": {"order": "fifo"}})
+        )
         return run("kustomize", "build", folder)
 
 

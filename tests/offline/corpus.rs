@@ -7,10 +7,10 @@ use webhook_gate::config::{Config, Host};
 use webhook_gate::host::render::render;
 use webhook_gate::json::View;
 
+use crate::invariants;
 use crate::kit::*;
-use crate::properties::assert_shortcuts_agree;
 
-fn each_stream(test: impl Fn(&str, &str, &Value) + Sync) {
+fn each_stream(test: impl Fn(&str, &str, &Value)) {
     let Some(corpus) = corpus() else { return };
     let expected: Value = serde_json::from_slice(&std::fs::read(corpus.join("expected.json")).unwrap()).unwrap();
     assert!(!expected.as_object().unwrap().is_empty());
@@ -59,7 +59,7 @@ fn each_target_resolves_to_its_workload_and_port() {
 
 #[test]
 fn shortcuts_change_no_answer() {
-    each_stream(|_, text, _| assert_shortcuts_agree(text));
+    each_stream(|_, text, _| invariants::splitter(text));
 }
 
 #[test]

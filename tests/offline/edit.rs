@@ -59,6 +59,7 @@ proptest! {
         "  dependsOn:\n    - name: a\n      namespace: b # far\n", "  e: {f: [1, 2]}\n", "      # deep\n",
     ], 0..9).prop_shuffle()) {
         let before = format!("spec:\n  first: 1\n{}status: {{}}\n", entries.concat());
+        crate::invariants::editor(&before);
         let after = with_edge(&before).unwrap();
         let mut remaining = after.lines();
         prop_assert!(before.lines().all(|line| remaining.any(|kept| kept == line)), "{after}");

@@ -8,6 +8,7 @@ mod edit;
 mod flux;
 mod hosts;
 mod input;
+mod invariants;
 mod kit;
 mod order;
 mod pki;

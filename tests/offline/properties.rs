@@ -9,37 +9,13 @@ use webhook_gate::json::View;
 use webhook_gate::manifest::{Depth, Manifest};
 use webhook_gate::plan::names;
 use webhook_gate::spec::Spec;
-use webhook_gate::stream::outline;
 use webhook_gate::yaml;
 
+use crate::invariants;
 use crate::kit::*;
 
 pub fn runs(cases: u32) -> Runs {
     Runs { cases, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Runs::default() }
-}
-
-fn drop_schemas(value: &mut Value) {
-    match value {
-        Value::Object(map) => map
-            .iter_mut()
-            .for_each(|(key, value)| if key == "openAPIV3Schema" { *value = Value::Null } else { drop_schemas(value) }),
-        Value::Array(items) => items.iter_mut().for_each(drop_schemas),
-        _ => {}
-    }
-}
-
-/// Where the scanner vouches for a document, the parser reads it, and reads the same.
-pub fn assert_shortcuts_agree(text: &str) {
-    for document in source(text).documents() {
-        let body = document.body();
-        let Some(outline) = outline::scan(body) else { continue };
-        let mut whole = yaml::parse(body).unwrap_or_else(|error| panic!("{error} in {body:?}"));
-        assert_eq!(whole["kind"].text(), outline.kind, "{body:?}");
-        drop_schemas(&mut whole);
-        let mut cut = yaml::parse(&outline.without_schemas(body)).unwrap();
-        drop_schemas(&mut cut);
-        assert!(cut == whole, "{body:?}");
-    }
 }
 
 /// Lines that are nearly the style that the scanner follows.
@@ -116,8 +92,9 @@ proptest! {
 
     #[test]
     fn the_scanner_agrees_with_the_parser(before in near_yaml(), after in near_yaml()) {
-        assert_shortcuts_agree(&format!("kind: CustomResourceDefinition\n{after}"));
-        assert_shortcuts_agree(&format!("{before}kind: Service\nspec:\n  openAPIV3Schema:\n{after}"));
+        invariants::splitter(&format!("kind: CustomResourceDefinition\n{after}"));
+        invariants::splitter(&format!("{before}kind: CustomResourceDefinition\nspec:\n{after}"));
+        invariants::splitter(&format!("{before}kind: Service\nspec:\n  openAPIV3Schema:\n{after}"));
     }
 }
 
@@ -126,8 +103,7 @@ proptest! {
 
     #[test]
     fn the_pieces_rejoin(text in "(---|\n|\r\n| |#|a|\\.\\.\\.|\\{\\}|\u{feff}|é){0,30}") {
-        let source = source(&text);
-        prop_assert_eq!(source.documents().iter().map(|document| document.text()).collect::<String>(), text);
+        invariants::splitter(&text);
     }
 
     #[test]

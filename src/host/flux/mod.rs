@@ -105,8 +105,13 @@ fn without_secrets(value: &Value) -> Value {
     }
 }
 
-/// YAML that a Kustomization's `postBuild` leaves alone: it would expand `${name}` and `$$`.
+/// YAML that a Kustomization's `postBuild` leaves alone: it would expand `${name}` and `$$`. It is
+/// also ASCII, so that it fits a block scalar: `flux envsubst` drops a very long line.
 fn substitution_proof(value: &Value) -> String {
     let yaml = crate::yaml::to_string(value);
-    if yaml.contains("${") || yaml.contains("$$") { format!("{value:#}\n").replace('$', "\\u0024") } else { yaml }
+    if yaml.is_ascii() && !yaml.contains("${") && !yaml.contains("$$") {
+        return yaml;
+    }
+    let escaped = |c: char| if c == '$' || c > '~' { format!("\\U{:08x}", u32::from(c)) } else { c.to_string() };
+    format!("{value:#}\n").chars().map(escaped).collect()
 }
