@@ -6,6 +6,7 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result, anyhow, bail};
 use indexmap::IndexMap;
+use rayon::prelude::*;
 use serde_json::{Value, json};
 
 use super::options::TargetFlags;
@@ -50,7 +51,7 @@ impl ReportFlags {
 
     /// `extra` goes into the JSON beside the findings, and `epilogue` ends the text.
     fn render(&self, findings: &[Finding], mut extra: Value, epilogue: &str) -> Result<String> {
-        let entries: Vec<_> = findings.iter().map(Entry::from).collect();
+        let entries: Vec<_> = findings.par_iter().map(Entry::from).collect();
         let is_coloured =
             std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
         Ok(match self.format {
@@ -167,7 +168,9 @@ fn with_analysis<T>(
     let sources = files::read_all(&arguments.files)?;
     let renders = arguments.rendered.iter().map(|argument| read_renders(argument)).collect::<Result<Vec<_>>>()?;
     let renders: Vec<_> = renders.into_iter().flatten().collect();
-    then(&Analysis::new(&Inputs::read(&sources, &renders, config)?, config))
+    // The process is about to end, and freeing every parsed value would take a tenth of its time.
+    let inputs = std::mem::ManuallyDrop::new(Inputs::read(&sources, &renders, config)?);
+    then(&Analysis::new(&inputs, config))
 }
 
 fn read_renders(argument: &str) -> Result<Vec<Render>> {
@@ -182,14 +185,16 @@ fn read_renders(argument: &str) -> Result<Vec<Render>> {
         return Ok(vec![Render { release, sources: files::read_all(&[path.into()])?, is_explicit: true }]);
     }
     let mut by_release: IndexMap<_, Vec<Source>> = IndexMap::new();
-    for file in files::manifests_below(folder)? {
+    let paths = files::manifests_below(folder)?;
+    let sources: Vec<_> = paths.par_iter().map(|path| files::read(path)).collect();
+    for (file, source) in paths.iter().zip(sources) {
         let below = file.strip_prefix(folder)?.with_extension("");
         let mut parts = below.iter().map(|part| part.to_string_lossy().into_owned());
         let key = parts
             .next()
             .zip(parts.next())
             .ok_or_else(|| anyhow!("{} is not laid out as NAMESPACE/NAME.yaml", file.display()))?;
-        by_release.entry(key).or_default().push(files::read(&file)?);
+        by_release.entry(key).or_default().push(source?);
     }
     let render = |((namespace, name), sources)| Render {
         release: NamespacedName { namespace: Some(namespace), name },

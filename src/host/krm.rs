@@ -14,7 +14,9 @@ use crate::stream::{InputError, Source};
 
 /// The list itself, if `source` is one.
 pub fn resource_list(source: &Source) -> Result<Option<Object<'_>>, InputError> {
-    if memchr::memmem::find(source.text.as_bytes(), b"ResourceList").is_none() {
+    // A release's third separator comes early, which spares it a search of all its bytes.
+    let occurrences = |needle| memchr::memmem::find_iter(source.text.as_bytes(), needle);
+    if occurrences("\n---").nth(2).is_some() || occurrences("ResourceList").next().is_none() {
         return Ok(None);
     }
     let mut documents = source.documents().into_iter().filter(|document| !document.is_empty());

@@ -3,7 +3,7 @@
 use memchr::memmem;
 use serde_json::Value;
 
-use super::{GATE_LABEL, Manifest, Object, View};
+use super::{GATE_LABEL, Labels, Manifest, Object, View};
 use crate::stream::{Document, InputError, MAX_DOCUMENT_BYTES, Source, outline, skim};
 use crate::yaml::{self, Step, parse};
 
@@ -13,6 +13,9 @@ const DEFINITION: &str = "CustomResourceDefinition";
 pub enum Depth {
     /// Only the objects that decide a gate.
     Gate,
+    /// Every object, but only the type and metadata of those that neither run pods nor tie
+    /// releases together. [`Object::complete_data`] gets at the rest of a ConfigMap.
+    Fleet,
     /// Every object, without CRD schemas.
     Objects,
     /// Everything, with no shortcut.
@@ -62,9 +65,12 @@ fn read_document(document: &Document, depth: Depth) -> Result<Value, InputError>
         if depth == Depth::Gate && !decides_gate(outline.kind, body) {
             return Ok(Value::Null);
         }
-        if outline.kind == DEFINITION
-            && let Ok(value) = parse(&outline.without_schemas(body))
-        {
+        let shortened = match outline.kind {
+            DEFINITION => Some(outline.without_schemas(body)),
+            kind if depth == Depth::Fleet && !shapes_fleet(kind) => Some(outline.header(body)),
+            _ => None,
+        };
+        if let Some(Ok(value)) = shortened.as_deref().map(parse) {
             return Ok(value);
         }
     }
@@ -75,20 +81,32 @@ fn read_document(document: &Document, depth: Depth) -> Result<Value, InputError>
 fn decides_gate(kind: &str, text: &str) -> bool {
     let has = |word: &str| memmem::find(text.as_bytes(), word.as_bytes()).is_some();
     match kind {
-        "Service"
-        | "Deployment"
-        | "StatefulSet"
-        | "DaemonSet"
-        | "ReplicaSet"
-        | "ReplicationController"
-        | "Pod"
-        | "Job" => true,
-        "ValidatingWebhookConfiguration" | "MutatingWebhookConfiguration" | "APIService" => true,
-        "Namespace" | "Certificate" | "ClusterRoleBinding" => true,
+        _ if runs_or_dials(kind) => true,
+        "Service" | "Namespace" | "ClusterRoleBinding" => true,
         DEFINITION => has("clientConfig") || has("helm.sh/hook"),
         "ClusterRole" if has("webhookconfigurations") || has("apiservices") || has("customresourcedefinitions") => true,
-        "Secret" if has("tls.crt") => true,
         _ => kind.ends_with("List") || has("helm.sh/hook") || has("argocd.argoproj.io/") || has(GATE_LABEL),
+    }
+}
+
+fn runs_or_dials(kind: &str) -> bool {
+    let runs_pods =
+        ["Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "ReplicationController", "Pod", "Job", "CronJob"];
+    runs_pods.contains(&kind)
+        || ["ValidatingWebhookConfiguration", "MutatingWebhookConfiguration", "APIService"].contains(&kind)
+}
+
+fn shapes_fleet(kind: &str) -> bool {
+    runs_or_dials(kind) || ["HelmRelease", "Secret"].contains(&kind) || kind.ends_with("List")
+}
+
+impl Object<'_> {
+    /// [`Self::data`], also where [`Depth::Fleet`] has left it out.
+    pub fn complete_data(&self) -> Labels {
+        match self.path.is_empty().then(|| parse_document(&self.document)) {
+            Some(Ok(value)) => Object { value, document: self.document.clone(), path: Vec::new() }.data(),
+            _ => self.data(),
+        }
     }
 }
 

@@ -38,6 +38,7 @@ impl Database<'_> {
 #[derive(Default)]
 pub struct Databases<'m> {
     pub all: Vec<Database<'m>>,
+    suffixes: BTreeSet<String>,
     /// By namespace and name.
     services: HashMap<(String, String), usize>,
     secrets: HashMap<(String, String), usize>,
@@ -58,11 +59,20 @@ impl<'m> Databases<'m> {
                     ((release.namespace_of(object).to_owned(), format!("{}{suffix}", object.name())), position)
                 };
                 databases.services.extend(backend.service_suffixes.iter().map(entry));
+                databases.suffixes.extend(backend.service_suffixes.clone());
                 databases.secrets.extend(backend.secret_suffixes.iter().map(entry));
                 databases.all.push(Database { release: index, object, backend: backend.clone() });
             }
         }
         databases
+    }
+
+    /// A quick test that spares splitting every dashboard and script into words.
+    fn may_name_a_service(&self, text: &str) -> bool {
+        let ends_word = |at: usize| text.as_bytes().get(at).is_none_or(|byte| !byte.is_ascii_alphanumeric());
+        self.suffixes
+            .iter()
+            .any(|suffix| memchr::memmem::find_iter(text.as_bytes(), suffix).any(|at| ends_word(at + suffix.len())))
     }
 
     /// By a Secret that `workload` reads, or by a host name in its settings.
@@ -83,14 +93,11 @@ impl<'m> Databases<'m> {
         collect_references(&pod["spec"], &mut references);
         for (kind, name) in references {
             found.extend(self.secrets.get(&(namespace.to_owned(), name.to_owned())).filter(|_| kind == "Secret"));
-            settings.extend(
-                release
-                    .render
-                    .and_then(|render| render.find("", kind, namespace, name))
-                    .into_iter()
-                    .flat_map(|it| it.data().into_values()),
-            );
+            let object = release.render.and_then(|render| render.find("", kind, namespace, name));
+            let telling = object.filter(|object| kind == "Secret" || self.may_name_a_service(object.document.body()));
+            settings.extend(telling.into_iter().flat_map(|object| object.complete_data().into_values()));
         }
+        settings.retain(|text| self.may_name_a_service(text));
         for host in
             settings.iter().flat_map(|text| text.split(|c: char| !c.is_ascii_alphanumeric() && !"-._".contains(c)))
         {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet, VecDeque};
 
 use indexmap::IndexMap;
+use rayon::prelude::*;
 
 use crate::config::{Config, NamespacedName};
 use crate::helm_release::{self, HelmRelease};
@@ -41,8 +42,15 @@ pub struct Inputs<'s> {
 
 impl<'s> Inputs<'s> {
     pub fn read(files: &'s [Source], renders: &'s [Render], config: &Config) -> Result<Self, FleetError> {
-        let mut unclaimed: BTreeMap<_, _> =
-            renders.iter().map(|it| ((it.release.name.clone(), it.release.namespace.clone()), it)).collect();
+        let mut unclaimed: BTreeMap<_, _> = renders
+            .par_iter()
+            .map(|it| {
+                (
+                    (it.release.name.clone(), it.release.namespace.clone()),
+                    (it, Manifest::read(&it.sources, Depth::Fleet, None)),
+                )
+            })
+            .collect();
         let rendered: HashSet<_> =
             renders.iter().flat_map(|render| &render.sources).map(|source| &source.name).collect();
         let files = Manifest::read(files.iter().filter(|file| !rendered.contains(&file.name)), Depth::Objects, None)?;
@@ -68,9 +76,10 @@ impl<'s> Inputs<'s> {
                 if parent.is_none() { return Err(inputs.files.all()[place].error(&[], cause).into()) } else { continue }
             }
             inputs.releases.insert(key.clone(), (parent, place));
-            let Some(render) = take(&mut unclaimed, &key) else { continue };
+            let Some((_, manifest)) = take(&mut unclaimed, &key) else { continue };
             let namespace = inputs.object(&key).spec()["targetNamespace"].nonempty().unwrap_or(&key.0).to_owned();
-            let manifest = Manifest::read(&render.sources, Depth::Objects, Some(&namespace))?;
+            let mut manifest = manifest?;
+            manifest.namespace = Some(namespace.clone());
             for (place, child) in releases_in(&manifest) {
                 queue.push_back((
                     (child.namespace().unwrap_or(&namespace).to_owned(), child.name().to_owned()),
@@ -80,7 +89,7 @@ impl<'s> Inputs<'s> {
             }
             inputs.renders.insert(key, manifest);
         }
-        match unclaimed.values().find(|render| render.is_explicit) {
+        match unclaimed.values().map(|(render, _)| render).find(|render| render.is_explicit) {
             _ if inputs.releases.is_empty() => Err(FleetError::Empty),
             Some(render) => Err(FleetError::UnknownRelease(render.release.to_string())),
             None => Ok(inputs),
@@ -113,10 +122,7 @@ impl<'s> Inputs<'s> {
     }
 }
 
-fn take<'s>(
-    renders: &mut BTreeMap<(String, Option<String>), &'s Render>,
-    (namespace, name): &Key,
-) -> Option<&'s Render> {
+fn take<T>(renders: &mut BTreeMap<(String, Option<String>), T>, (namespace, name): &Key) -> Option<T> {
     renders.remove(&(name.clone(), Some(namespace.clone()))).or_else(|| renders.remove(&(name.clone(), None)))
 }
 

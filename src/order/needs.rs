@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use indexmap::IndexMap;
+use rayon::prelude::*;
 
 use super::database::Databases;
 use super::fleet::Release;
@@ -132,26 +133,32 @@ fn reason<'m>(object: &'m Object<'m>, text: String, severity: Severity, dial: Op
 /// Each pair's reasons come gravest first.
 pub fn find<'m>(releases: &[Release<'m>], catalog: &Catalog<'m>, databases: &Databases<'m>) -> Needs<'m> {
     let providers = Providers::new(releases);
-    let mut needs = Needs::new();
-    for (consumer, release) in releases.iter().enumerate() {
-        for object in release.objects().filter(|object| !ignores(object, Rule::MissingDependency)) {
+    let of_release = |(consumer, release): (usize, &Release<'m>)| {
+        let objects = release.objects().filter(|object| !ignores(object, Rule::MissingDependency));
+        let reasons = objects.flat_map(|object| {
             let namespace = Some(release.namespace_of(object));
             let pods = catalog.pod_creation(object, namespace).filter(|_| object.kind() != "Pod");
-            let used = databases.used_by(object, release).into_iter().map(|database| {
+            let used = databases.used_by(object, release).into_iter().map(move |database| {
                 (
                     database.release,
                     reason(object, format!("uses its database {}", database.object), Severity::Error, None),
                 )
             });
-            let reasons = (providers.admitted(object, catalog.creation(&object.value, namespace), false))
-                .chain(pods.into_iter().flat_map(|request| providers.admitted(object, request, true)))
+            (providers.admitted(object, catalog.creation(&object.value, namespace), false))
+                .chain(pods.map(|request| providers.admitted(object, request, true)).into_iter().flatten())
                 .chain(providers.served(object))
                 .chain(providers.kind_of(object, consumer))
-                .chain(used);
-            for (provider, reason) in reasons.filter(|(provider, _)| *provider != consumer) {
-                needs.entry((consumer, provider)).or_default().push(reason);
-            }
-        }
+                .chain(used)
+        });
+        reasons
+            .filter(|(provider, _)| *provider != consumer)
+            .map(|(provider, reason)| ((consumer, provider), reason))
+            .collect()
+    };
+    let mut needs = Needs::new();
+    for (edge, reason) in releases.par_iter().enumerate().map(of_release).collect::<Vec<Vec<_>>>().into_iter().flatten()
+    {
+        needs.entry(edge).or_default().push(reason);
     }
     needs.values_mut().for_each(|reasons| reasons.sort_by_key(|reason| std::cmp::Reverse(reason.severity)));
     needs.sort_unstable_keys();

@@ -2,13 +2,15 @@
 
 use annotate_snippets::{AnnotationKind, Element, Level, Origin, Renderer, Snippet};
 
+use rayon::prelude::*;
+
 use super::{Entry, Location};
 use crate::rule::Severity;
 use crate::text::{one_line, printable};
 
 pub fn text(entries: &[Entry], is_coloured: bool) -> String {
     let renderer = if is_coloured { Renderer::styled() } else { Renderer::plain() };
-    let mut report: String = entries.iter().map(|entry| render(entry, &renderer) + "\n\n").collect();
+    let mut report: String = entries.par_iter().map(|entry| render(entry, &renderer) + "\n\n").collect();
     let counts = [(Severity::Error, "error"), (Severity::Warning, "warning"), (Severity::Note, "note")].map(
         |(severity, word)| {
             let count = entries.iter().filter(|entry| entry.severity == severity).count();

@@ -11,19 +11,29 @@ use memchr::{memchr, memchr2, memchr3_iter, memmem};
 pub struct Outline<'a> {
     pub kind: &'a str,
     /// The whole lines below each `openAPIV3Schema:`.
-    pub schemas: Vec<Range<usize>>,
+    schemas: Vec<Range<usize>>,
+    /// The whole lines of each top-level entry but `apiVersion`, `kind` and `metadata`.
+    bodies: Vec<Range<usize>>,
 }
 
 impl Outline<'_> {
     pub fn without_schemas(&self, text: &str) -> String {
-        let mut kept = String::new();
-        let mut from = 0;
-        for schema in &self.schemas {
-            kept.push_str(&text[from..schema.start]);
-            from = schema.end;
-        }
-        kept + &text[from..]
+        without(text, &self.schemas)
     }
+
+    pub fn header(&self, text: &str) -> String {
+        without(text, &self.bodies)
+    }
+}
+
+fn without(text: &str, cuts: &[Range<usize>]) -> String {
+    let mut kept = String::new();
+    let mut from = 0;
+    for cut in cuts {
+        kept.push_str(&text[from..cut.start]);
+        from = cut.end;
+    }
+    kept + &text[from..]
 }
 
 pub fn scan(text: &str) -> Option<Outline<'_>> {
@@ -31,9 +41,9 @@ pub fn scan(text: &str) -> Option<Outline<'_>> {
         return None;
     }
     let mut scanner = Scanner { bytes: text.as_bytes(), at: 0, open: Vec::with_capacity(32), awaits_value: true };
-    let mut kind = None;
-    let mut schemas = Vec::new();
+    let (mut kind, mut schemas, mut bodies) = (None, Vec::new(), Vec::new());
     let mut schema: Option<(usize, usize)> = None;
+    let mut body = None;
     while let Some(line) = scanner.next_line() {
         if let Some((_, start)) = schema.take_if(|(column, _)| line.indent <= *column) {
             if line.content.starts_with(b"-") && scanner.awaits_value {
@@ -42,21 +52,28 @@ pub fn scan(text: &str) -> Option<Outline<'_>> {
             schemas.push(start..line.start);
         }
         let entry = scanner.entry(&line)?;
-        match entry.key {
-            b"kind" if entry.column == 0 => {
-                let is_word =
-                    entry.value.first()?.is_ascii_uppercase() && entry.value.iter().all(u8::is_ascii_alphanumeric);
-                if !is_word || scanner.at != line.end {
-                    return None;
-                }
-                kind = Some(std::str::from_utf8(entry.value).ok()?);
+        if entry.column == 0 {
+            bodies.extend(body.take().map(|start| start..line.start));
+            match entry.key {
+                b"kind" => kind = Some(word(entry.value).filter(|_| scanner.at == line.end)?),
+                b"apiVersion" | b"metadata" => {}
+                _ => body = Some(line.start),
             }
-            b"openAPIV3Schema" if schema.is_none() && scanner.awaits_value => schema = Some((entry.column, line.end)),
-            _ => {}
+        }
+        if entry.key == b"openAPIV3Schema" && schema.is_none() && scanner.awaits_value {
+            schema = Some((entry.column, line.end));
         }
     }
     schemas.extend(schema.map(|(_, start)| start..text.len()));
-    Some(Outline { kind: kind?, schemas })
+    bodies.extend(body.map(|start| start..text.len()));
+    Some(Outline { kind: kind?, schemas, bodies })
+}
+
+/// A plain scalar that can only be a string.
+fn word(value: &[u8]) -> Option<&str> {
+    let word = std::str::from_utf8(value).ok()?;
+    let is_keyword = ["true", "false", "null"].iter().any(|keyword| word.eq_ignore_ascii_case(keyword));
+    (value.first()?.is_ascii_uppercase() && value.iter().all(u8::is_ascii_alphanumeric) && !is_keyword).then_some(word)
 }
 
 /// The parser also ends a line at a lone CR, and at NEL, LS and PS.
@@ -155,19 +172,22 @@ impl<'a> Scanner<'a> {
         self.awaits_value = false;
         match *value {
             [] | [b'#', ..] => self.awaits_value = true,
-            [b'|' | b'>'] | [b'|' | b'>', b'-' | b'+'] => self.skip_block(parent)?,
+            [b'|' | b'>'] | [b'|' | b'>', b'-' | b'+'] => self.skip_block(parent, None)?,
+            [b'|' | b'>', digit @ b'1'..=b'9'] | [b'|' | b'>', digit @ b'1'..=b'9', b'-' | b'+'] => {
+                self.skip_block(parent, Some(parent + usize::from(digit - b'0')))?
+            }
             [quote @ (b'"' | b'\''), ..] => {
                 self.skip_quoted(quote, line.start + line.indent + line.content.len() - value.len())?
             }
             [b'{', b'}'] | [b'[', b']'] => {}
+            [b'[', ref inside @ .., b']'] if is_simple_list(inside) => {}
             [first, ..] if starts_plain(first, value) => self.skip_plain(value, parent)?,
             _ => return None,
         }
         Some(Entry { column, key, value })
     }
 
-    fn skip_block(&mut self, parent: usize) -> Option<()> {
-        let mut block_indent = None;
+    fn skip_block(&mut self, parent: usize, mut block_indent: Option<usize>) -> Option<()> {
         let mut deepest_blank = 0;
         while let Some(line) = self.line_at(self.at) {
             if line.content.is_empty() {
@@ -259,13 +279,22 @@ const KEY_BYTES: [bool; 256] = {
 /// Splits `key: value`. Without a simple key, the key is empty and all of `content` is the value.
 #[inline]
 fn split_key(content: &[u8]) -> (&[u8], &[u8]) {
-    let length = content.iter().take_while(|&&byte| KEY_BYTES[usize::from(byte)]).count();
-    match &content[length..] {
-        [b':', rest @ ..] if (1..256).contains(&length) && matches!(rest.first(), None | Some(b' ')) => {
-            (&content[..length], &rest[leading_spaces(rest)..])
+    let (quote, rest) = content.split_at(usize::from(matches!(content.first(), Some(b'"' | b'\''))));
+    let (key, rest) = rest.split_at(rest.iter().take_while(|&&byte| KEY_BYTES[usize::from(byte)]).count());
+    match rest.strip_prefix(quote) {
+        Some([b':', rest @ ..]) if (1..256).contains(&key.len()) && matches!(rest.first(), None | Some(b' ')) => {
+            (key, &rest[leading_spaces(rest)..])
         }
         _ => (&[], content),
     }
+}
+
+/// Whether the inside of `[...]` is only words and quoted strings without escapes.
+fn is_simple_list(inside: &[u8]) -> bool {
+    inside.split(|&byte| byte == b',').all(|item| match item.trim_ascii() {
+        [open @ (b'"' | b'\''), text @ .., close] => open == close && !text.contains(open) && !text.contains(&b'\\'),
+        word => !word.is_empty() && word.iter().all(|&byte| KEY_BYTES[usize::from(byte)]),
+    })
 }
 
 fn starts_plain(first: u8, value: &[u8]) -> bool {

@@ -24,6 +24,9 @@ pub fn splitter(text: &str) {
         }
         let Some(outline) = outline::scan(body) else { continue };
         assert_eq!(whole["kind"].text(), outline.kind, "{body:?}");
+        if let Ok(header) = yaml::parse(&outline.header(body)) {
+            assert!(["apiVersion", "kind", "metadata"].iter().all(|key| header[key] == whole[key]), "{body:?}");
+        }
         let Ok(mut cut) = yaml::parse(&outline.without_schemas(body)) else { continue };
         drop_schemas(&mut whole);
         drop_schemas(&mut cut);

@@ -133,6 +133,15 @@ fn a_database_is_needed_by_its_services_and_its_secret() {
 }
 
 #[test]
+fn a_database_is_needed_through_a_config_map() {
+    let settings =
+        "---\napiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: web\ndata:\n  web.ini: \"[db]\\npg-rw:5432\"\n";
+    let web = consumer(json!({"valueFrom": {"configMapKeyRef": {"name": "web"}}})) + settings;
+    let fleet = Fleet::of(&[(release("shop/db", &[]), CLUSTER), (release("shop/web", &[]), &web)]);
+    assert_has!(fleet.order(&[]).stdout, "Deployment/web uses its database Cluster/pg");
+}
+
+#[test]
 fn fix_writes_the_fewest_edges() {
     let fleet = Fleet::of(&[
         (release("a/app", &[]), &using(&["Low", "High"])),

@@ -27,6 +27,7 @@ fn near_yaml() -> impl Strategy<Value = String> {
         "b:",
         "b:",
         "spec:",
+        "metadata:",
         "kind: ",
         "openAPIV3Schema:",
         "openAPIV3Schema:",
@@ -36,7 +37,7 @@ fn near_yaml() -> impl Strategy<Value = String> {
         "<<: ",
         "? ",
     ]);
-    let values = "x|x|||||Service| Secret # c|\"open|close\"|'it''s|'|\"q\"|\\\"|>-|[|]|{}|&a|*a|# c|a: b|...|-|x\r|\u{2028}|True| >2";
+    let values = "x|x|||||Service| Secret # c|\"open|close\"|'it''s|'|\"q\"|\\\"|>-|[|]|{}|&a|*a|# c|a: b|...|-|x\r|\u{2028}|True| >2|[a, \"]\"]|['a', ']";
     let value = prop_oneof![9 => prop::sample::select(values.split('|').collect::<Vec<_>>()), 1 => Just(" |")];
     prop::collection::vec((indent, key, value).prop_map(|(indent, key, value)| format!("{indent}{key}{value}\n")), 0..6)
         .prop_map(|lines| lines.concat())
