@@ -50,6 +50,7 @@ fetch() {
 field() { awk -v path="$1" -v value="$2" '$1 == path { value = $2 } END { print value }' /tmp/object; }
 
 rollout() {
+  [ $# != 0 ] || { unproved "no workload is known to back it" "Nothing, if something else runs its pods."; return; }
   if ! fetch "/apis/apps/v1/namespaces/$namespace/$1/$2"; then
     [ "$code" = 404 ] && fault "$1/$2 does not exist" "Check that nothing renames it after the gate is made." && return
     blind "$(no_answer)" "$check_access"; return

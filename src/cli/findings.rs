@@ -138,6 +138,7 @@ pub fn order(arguments: &OrderArguments) -> Result<Answer> {
     let mut config =
         arguments.report.over(super::options::read_config(arguments.config.as_deref(), Config::default())?);
     config.namespace = arguments.namespace.clone().or(config.namespace);
+    config.validate()?;
     if arguments.fix {
         with_analysis(arguments, &config, fix)?;
     }

@@ -20,16 +20,25 @@ pub struct Arguments {
     #[arg(long, default_value = "text")]
     format: Format,
     /// The spec as JSON, in one piece or several
-    #[arg(required = true)]
+    #[arg(required_unless_present = "passed")]
     spec: Vec<String>,
+    /// Only stay Ready, as a sentinel does after its pass
+    #[arg(long)]
+    passed: bool,
 }
 
 pub fn run(arguments: &Arguments) -> Result<Answer> {
-    let spec = Spec::from_json(&arguments.spec.concat())?;
+    let work = async {
+        if arguments.passed {
+            stay_ready().await
+        } else {
+            gate(&Spec::from_json(&arguments.spec.concat())?, arguments.format).await
+        }
+    };
     block_on(async {
         tokio::select! {
             () = interruption()? => Ok(Answer::No),
-            answer = gate(&spec, arguments.format) => answer,
+            answer = work => answer,
         }
     })
 }
@@ -50,8 +59,15 @@ async fn gate(spec: &Spec, format: Format) -> Result<Answer> {
             return Ok(Answer::No);
         }
     }
-    drop(api);
-    if spec.sentinel { stay_ready().await } else { Ok(Answer::Yes) }
+    if !spec.sentinel {
+        return Ok(Answer::Yes);
+    }
+    // A fresh process gives back the memory that probing has touched. If that fails, this one serves.
+    #[cfg(unix)]
+    let _ = std::env::current_exe().map(|own| {
+        std::os::unix::process::CommandExt::exec(std::process::Command::new(own).args(["probe", "--passed"]))
+    });
+    stay_ready().await
 }
 
 async fn stay_ready() -> Result<Answer> {

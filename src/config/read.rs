@@ -52,6 +52,7 @@ impl Config {
         {
             return Err(error(&path, unknown("key", key, KUBERNETES_KEYS.split(' '))));
         }
+        config.validate().map_err(|fault| error(&[Step::Key(fault.option)], fault.to_string()))?;
         Ok(config)
     }
 }
@@ -67,6 +68,7 @@ fn normalised(value: &Value) -> Value {
         let is_false = ["false", "no", "off", "n"].contains(&&*value.text().to_ascii_lowercase());
         let value = match key.as_str() {
             _ if defaults[key].is_boolean() && (is_false || value.is_true()) => value.is_true().into(),
+            "syncWave" => value.text().parse::<i32>().map_or_else(|_| value.clone(), Value::from),
             "resources" => numbers_as_text(value),
             _ => value.clone(),
         };

@@ -1,8 +1,10 @@
 //! Runs `templates/probe.sh`. The script is fixed: what it checks comes in as arguments.
 
 use k8s_openapi::api::core::v1::{Container, EnvVar, ExecAction, Probe};
+use serde_json::json;
 
-use crate::spec::{Arrival, SCRATCH_DIR, Spec, Target, url_path, url_segment};
+use crate::json::View;
+use crate::spec::{SCRATCH_DIR, Spec, Target, url_path, url_segment};
 
 const SCRIPT: &str = include_str!("../../templates/probe.sh");
 
@@ -38,36 +40,29 @@ fn without_comments(script: &str) -> String {
 
 /// One argument for each check. Its words are URL-encoded, so none holds a space, a quote or a `$`.
 fn checks(target: &Target, proxy_only: bool) -> Vec<String> {
-    let (namespace, service, proxy) =
-        (url_segment(&target.namespace), url_segment(&target.service), url_segment(&target.proxy_name()));
-    let check = |stage: &str, details: String| {
-        format!("{stage} {namespace} {service} {} {details}", target.port).trim_end().to_owned()
+    let subject = format!("{} {} {}", url_segment(&target.namespace), url_segment(&target.service), target.port);
+    // A stage with nothing to look at is still listed, so that the script can call it unproved.
+    let stage = |name: &str, details: Vec<String>| match details.is_empty() {
+        true => vec![format!("{name} {subject}")],
+        false => details.iter().map(|detail| format!("{name} {subject} {detail}")).collect(),
     };
-    let paths: Vec<_> = target.paths.iter().map(|path| url_path(path)).collect();
-    let reach = check("reach", format!("{proxy} {}", paths.join(" ")));
+    let proxy = url_segment(&target.proxy_name());
+    let reach =
+        stage("reach", vec![target.paths.iter().fold(proxy.clone(), |words, path| words + " " + &url_path(path))]);
     if proxy_only {
-        return vec![reach];
+        return reach;
     }
-    let rollouts =
-        target.workloads.iter().map(|it| check("rollout", format!("{} {}", it.kind.plural(), url_segment(&it.name))));
-    let admission = target.canary.iter().map(|canary| {
-        let certificate = if target.any_certificate { "any" } else { "verified" };
-        check("admission", format!("{proxy} {} {} {certificate}", canary.webhook, canary.path))
+    let workloads = target.workloads.iter().map(|it| format!("{} {}", it.kind.plural(), url_segment(&it.name)));
+    let certificate = if target.any_certificate { "any" } else { "verified" };
+    let canary = target.canary.iter().map(|it| format!("{proxy} {} {} {certificate}", it.webhook, it.path));
+    let configurations = target.configurations.iter().map(|it| {
+        format!("{} {} {} {}", it.kind.group(), it.kind.plural(), url_segment(&it.name), json!(it.arrival).text())
     });
-    let mut trust: Vec<_> = target
-        .configurations
-        .iter()
-        .map(|it| {
-            let arrival = match it.arrival {
-                Arrival::Certain => "certain",
-                Arrival::Likely => "likely",
-                Arrival::Later => "later",
-            };
-            check("trust", format!("{} {} {} {arrival}", it.kind.group(), it.kind.plural(), url_segment(&it.name)))
-        })
-        .collect();
-    if trust.is_empty() {
-        trust.push(check("trust", String::new()));
-    }
-    rollouts.chain([reach]).chain(admission).chain(trust).collect()
+    [
+        stage("rollout", workloads.collect()),
+        reach,
+        stage("admission", canary.collect()),
+        stage("trust", configurations.collect()),
+    ]
+    .concat()
 }

@@ -10,10 +10,12 @@ use serde_json::Value;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep_until, timeout};
 
+use crate::spec::{ConfigurationKind, url_segment};
+
 /// Longer than a canary's call, so that the apiserver can tell us how that ended.
 const REQUEST_LIMIT: Duration = Duration::from_secs(crate::canary::TIMEOUT_SECONDS as u64 + 2);
 /// A list of every CRD can be tens of megabytes.
-const LIST_LIMIT: Duration = Duration::from_secs(60);
+const LIST_LIMIT: Duration = Duration::from_secs(30);
 const MAX_BODY_BYTES: usize = 512 << 20;
 const MAX_IN_FLIGHT: usize = 64;
 
@@ -39,6 +41,11 @@ impl Reply {
             Self::Http { code: 200 | 201, body } => serde_json::from_str(body).ok(),
             _ => None,
         }
+    }
+
+    fn items(self) -> Result<Vec<Value>, Self> {
+        let mut list = self.object().ok_or(self)?;
+        Ok(list.get_mut("items").and_then(Value::as_array_mut).map(std::mem::take).unwrap_or_default())
     }
 
     /// The message of a `Status` body. Any other body comes from a backend.
@@ -94,14 +101,12 @@ impl Api {
     }
 
     pub async fn list(&self, path: &str) -> Result<Vec<Value>, Reply> {
-        let reply = self
-            .request(Method::GET, path, None, if path.ends_with("definitions") { LIST_LIMIT } else { REQUEST_LIMIT })
-            .await;
-        match reply.object().map(|mut list| list.get_mut("items").map(Value::take)) {
-            Some(Some(Value::Array(items))) => Ok(items),
-            Some(_) => Ok(Vec::new()),
-            None => Err(reply),
-        }
+        self.request(Method::GET, path, None, LIST_LIMIT).await.items()
+    }
+
+    /// The few objects at `path` that have this label.
+    pub async fn select(&self, path: &str, label: &str, value: &str) -> Result<Vec<Value>, Reply> {
+        self.get(&format!("{path}?labelSelector={}", url_segment(&format!("{label}={value}")))).await.items()
     }
 
     async fn request(&self, method: Method, path: &str, object: Option<&Value>, limit: Duration) -> Reply {
@@ -140,10 +145,10 @@ pub(super) fn root_cause(error: &dyn std::error::Error) -> String {
 
 /// The URL of a namespaced collection. `prefix` is `api/v1` or `apis/GROUP/VERSION`.
 pub fn collection(prefix: &str, namespace: &str, plural: &str) -> String {
-    format!("/{prefix}/namespaces/{}/{plural}", crate::spec::url_segment(namespace))
+    format!("/{prefix}/namespaces/{}/{plural}", url_segment(namespace))
 }
 
 /// The URL of all configurations of one kind.
-pub fn configurations(kind: crate::spec::ConfigurationKind) -> String {
+pub fn configurations(kind: ConfigurationKind) -> String {
     format!("/apis/{}/v1/{}", kind.group(), kind.plural())
 }

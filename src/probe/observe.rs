@@ -95,8 +95,7 @@ impl<'a> Observer<'a> {
 
     async fn endpoints(&self) -> Result<Vec<Endpoint>, Reply> {
         let all = api::collection("apis/discovery.k8s.io/v1", &self.target.namespace, "endpointslices");
-        let selector = url_segment(&format!("kubernetes.io/service-name={}", self.target.service));
-        let slices = self.api.list(&format!("{all}?labelSelector={selector}")).await?;
+        let slices = self.api.select(&all, "kubernetes.io/service-name", &self.target.service).await?;
         Ok(judge::ready_endpoints(self.target, &slices))
     }
 

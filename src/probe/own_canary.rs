@@ -71,9 +71,7 @@ impl<'a> OwnCanary<'a> {
     /// Keeps the canary in the cluster until [`Self::release`], then removes it. Await it to its end.
     pub async fn keep(&self) -> Result<(), String> {
         let own = format!("{}/{}", all(), self.name);
-        let leftovers =
-            self.api.list(&format!("{}?labelSelector={}", all(), url_segment(&format!("{GATE_LABEL}={OWNER}")))).await;
-        for leftover in leftovers.unwrap_or_default() {
+        for leftover in self.api.select(&all(), GATE_LABEL, OWNER).await.unwrap_or_default() {
             self.api.delete(&format!("{}/{}", all(), url_segment(leftover["metadata"]["name"].text()))).await;
         }
         self.api.post(&all(), &self.object).await;

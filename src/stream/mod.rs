@@ -60,6 +60,10 @@ impl Source {
                  for example with `| Out-File -Encoding utf8`"
                     .to_owned(),
             ),
+            // kubectl would read the first document and drop the others in silence.
+            _ if memchr(b'\n', &bytes).is_none() && memmem::find(&bytes, b"\r---").is_some() => {
+                (None, "the lines end in a lone CR. Save it with LF or CRLF".to_owned())
+            }
             _ => match String::from_utf8(bytes) {
                 Ok(text) => return Ok(Self { name, text }),
                 Err(error) => {

@@ -49,8 +49,7 @@ pub fn parse(text: &str) -> Result<Value, YamlError> {
         return Err(YamlError { message: too_deep(), line: 1 + text[..at].matches('\n').count() });
     }
     // Text without aliases cannot hold more than one node for each byte.
-    let budget =
-        Cell::new(MAX_ALIAS_BYTES + text.len() * NODE_BYTES * usize::from(!text.contains('*')) + text.len() * 8);
+    let budget = Cell::new(text.len() * (NODE_BYTES + 1) + MAX_ALIAS_BYTES);
     match serde_yaml::Deserializer::from_str(text).next() {
         Some(document) => Ok(Node { budget: &budget }.deserialize(document)?),
         None => Ok(Value::Null),

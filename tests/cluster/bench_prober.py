@@ -71,7 +71,7 @@ def test_the_idle_sentinels_memory(operator):
     op = operator()
     succeeded(op.deploy(3, *PROBES["native"]))
     time.sleep(3)
-    status = Path("/proc", prober_of(op), "status").read_text()
+    status = Path("/proc", sh("pgrep", "-nf", "^/webhook-gate probe --passed").stdout.strip(), "status").read_text()
     sizes = {name: round(int(size) / 1024, 1) for name, size in re.findall(r"(VmRSS|RssAnon):\s+(\d+)", status)}
     print(f"\nidle sentinel, MiB: {sizes}; binary: {Path(GATE).stat().st_size / 1e6:.1f} MB")
 

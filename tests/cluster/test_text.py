@@ -117,3 +117,7 @@ def test_kubectl_reads_the_output_as_it_read_the_input(spelling):
 
     gated = read(sh(GATE, stdin=text).stdout)
     assert gated.startswith(read(text)) and '"kind": "Job"' in gated
+
+
+def test_a_terminal_on_stdin_gets_help():
+    assert "Usage:" in sh("script", "-qec", GATE, "/dev/null", check=False).stdout

@@ -18,7 +18,8 @@ fn every_option_works_as_a_flag_and_in_the_file() {
     let flags: Vec<_> = flags.split(' ').collect();
     let from_file = with_config(include_str!("../../fixtures/v1/config.yaml"), &[]).ok();
     assert_eq!(from_file, run(&flags, OPERATOR).ok());
-    let native = with_config("apiVersion: webhook-gate/v1\nimage: gate:1\nproxyOnly: yes\nlabels:\n", &[]).ok();
+    let native =
+        with_config("apiVersion: webhook-gate/v1\nimage: gate:1\nproxyOnly: yes\nsyncWave: '1'\nlabels:\n", &[]).ok();
     assert_eq!(native, run(&["--image=gate:1", "--proxy-only"], OPERATOR).ok());
 }
 
@@ -44,11 +45,11 @@ fn a_mistake_is_named_with_its_line() {
         ("labels: {a: 1}", "line 2", "put it in quotes"),
         ("services: [a/b:0]", "line 2", "port from 1 to 65535"),
         ("---\nstrict: true", "line 2", "one document"),
-        ("labels: {a: b c}", "", "not a valid label value"),
-        ("annotations: {helm.sh/hook: x}", "", "sets \"helm.sh/hook\" itself"),
-        ("resources: {limits: {memory: 1GB}}", "", "not a quantity"),
-        ("knownOperators: [{name: a}]", "", "would match every Service"),
-        ("strict: true\nproxyOnly: true", "", "cannot pass"),
+        ("labels: {a: b c}", "line 2", "not a valid label value"),
+        ("annotations: {helm.sh/hook: x}", "line 2", "is set by the gate itself"),
+        ("resources: {limits: {memory: 1GB}}", "line 2", "not a quantity"),
+        ("knownOperators: [{name: a}]", "line 2", "would match every Service"),
+        ("strict: true\nproxyOnly: true", "line 2", "cannot pass"),
     ];
     for (body, line, cause) in cases {
         assert_has!(with_config(&format!("apiVersion: webhook-gate/v1\n{body}\n"), &[]).refused(), line, cause);

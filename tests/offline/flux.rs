@@ -41,6 +41,7 @@ fn check_finds_drift_but_not_fresh_secrets() {
             it.inline(&issue(&ca, HOST, |_| {}), &ca.pem());
             it.workload["spec"]["template"]["metadata"]["annotations"] = json!({"checksum/secret": password});
             it.pod()["containers"][0]["env"] = json!([{"name": "ADMIN_PASSWORD", "value": password}]);
+            it.pod()["containers"][0]["args"] = json!([format!("--join-token={password}")]);
             it.pod()["containers"][0]["image"] = image.into();
         });
         operator.yaml()

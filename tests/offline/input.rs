@@ -87,6 +87,7 @@ fn bad_input_names_its_document_template_and_line() {
         "`webhooks` must be a list"
     );
     assert_has!(run(&[], b"kind: A\nname: caf\xe9\n").refused(), "line 2", "not UTF-8");
+    assert_has!(run(&[], OPERATOR.replace('\n', "\r")).refused(), "lone CR");
 }
 
 #[test]

@@ -89,11 +89,10 @@ fn stable_digest(detection: &Detection) -> u64 {
 
 fn without_secrets(value: &Value) -> Value {
     const SECRET_WORDS: [&str; 6] = ["pass", "secret", "token", "key", "cert", "anchor"];
+    let sounds_secret = |name: &str| SECRET_WORDS.iter().any(|word| name.to_lowercase().contains(word));
     let is_secret = |variable: &Value| {
-        let name = variable["name"].as_str().unwrap_or_default().to_lowercase();
-        variable["value"]
-            .as_str()
-            .is_some_and(|text| text.contains("-----BEGIN") || SECRET_WORDS.iter().any(|word| name.contains(word)))
+        let name = variable["name"].as_str().unwrap_or_default();
+        variable["value"].as_str().is_some_and(|text| text.contains("-----BEGIN") || sounds_secret(name))
     };
     match value {
         _ if is_secret(value) => value["name"].clone(),
@@ -101,6 +100,11 @@ fn without_secrets(value: &Value) -> Value {
             Value::Object(map.iter().map(|(key, value)| (key.clone(), without_secrets(value))).collect())
         }
         Value::Array(items) => items.iter().map(without_secrets).collect(),
+        Value::String(argument) => argument
+            .split_once('=')
+            .filter(|(flag, _)| sounds_secret(flag))
+            .map_or(&**argument, |(flag, _)| flag)
+            .into(),
         other => other.clone(),
     }
 }
