@@ -1,7 +1,7 @@
 # docker buildx build --platform linux/amd64,linux/arm64 -t REGISTRY/webhook-gate:VERSION .
 
 # The compiler runs on the builder's own architecture: emulating it would take an hour.
-FROM --platform=$BUILDPLATFORM docker.io/library/rust:1.95-bookworm AS build
+FROM --platform=$BUILDPLATFORM rust:1.95-bookworm AS build
 ARG TARGETARCH
 WORKDIR /source
 COPY .ci/build-static .ci/

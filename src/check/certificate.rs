@@ -83,6 +83,22 @@ pub(super) fn ca_mismatch<'m>(target: &Target<'m>, release: &Release<'m>) -> Vec
     findings.collect()
 }
 
+/// An entry that was forgotten when its neighbours were given their caBundle.
+pub(super) fn ca_left_out<'m>(target: &Target<'m>) -> Vec<Finding<'m>> {
+    let has_inline = |dial: &Dial| {
+        target
+            .dials
+            .iter()
+            .any(|(other, source)| *source == CaSource::Inline && std::ptr::eq(other.object, dial.object))
+    };
+    let bare = target.dials.iter().filter(|(dial, source)| *source != CaSource::Inline && has_inline(dial));
+    let findings = bare.map(|(dial, _)| {
+        let message = format!("{dial} has no caBundle, though its neighbours do: unless something fills it in, it fails, and so does a gate");
+        Finding::new(Rule::CaMismatch, Severity::Warning, dial.object, dial.path_to(&[]), message).remedy("Give every entry the caBundle.")
+    });
+    findings.collect()
+}
+
 pub(super) fn certificate_expired<'m>(target: &Target<'m>, release: &Release<'m>, now: i64) -> Vec<Finding<'m>> {
     let (all, is_sure) = candidates(target, release);
     let finding = |object, path, what: String, distrust| {

@@ -52,6 +52,7 @@ pub fn check<'m>(
         findings.extend(wiring::gate_missing(target, &release).filter(|_| config.require_gate));
         findings.extend(certificate::san_mismatch(target, &release));
         findings.extend(certificate::ca_mismatch(target, &release));
+        findings.extend(certificate::ca_left_out(target));
         findings.extend(certificate::certificate_expired(target, &release, now));
         findings.extend(certificate::ca_source_missing(target, &release));
         findings.extend(interception::self_deadlock(target, &release));

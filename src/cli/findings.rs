@@ -2,10 +2,10 @@
 
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use anyhow::{Context, Result, anyhow, bail};
 use indexmap::IndexMap;
+use k8s_openapi::jiff::Timestamp;
 use rayon::prelude::*;
 use serde_json::{Value, json};
 
@@ -13,12 +13,12 @@ use super::options::TargetFlags;
 use super::{Answer, files};
 use crate::config::{Config, NamespacedName};
 use crate::finding::Finding;
-use crate::manifest::{Depth, Manifest};
+use crate::manifest::{self, Depth, Manifest};
 use crate::order::{Analysis, Inputs, Render};
 use crate::report::{self, Entry};
 use crate::rule::{Rule, Severity};
 use crate::stream::Source;
-use crate::{helm_release, text};
+use crate::text;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Format {
@@ -105,8 +105,7 @@ pub fn check(arguments: &CheckArguments) -> Result<Answer> {
     if manifest.all().is_empty() {
         files::tell("the input holds no Kubernetes object, so nothing was checked");
     }
-    let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH)?.as_secs() as i64;
-    let findings = crate::check::check(&manifest, previous.as_ref(), &config, now)?;
+    let findings = crate::check::check(&manifest, previous.as_ref(), &config, Timestamp::now().as_second())?;
     conclude(&arguments.report.render(&findings, json!({}), "")?, &findings, &config)
 }
 
@@ -217,7 +216,7 @@ fn fix(analysis: &Analysis) -> Result<()> {
     let mut edited = Vec::new();
     let mut notes = indexmap::IndexSet::new();
     for (file, changes) in &by_file {
-        edited.push((Path::new(file), helm_release::edited(changes[0].0.document.source, changes)?));
+        edited.push((Path::new(file), manifest::edited(changes[0].0.document.source, changes)?));
         notes.extend(changes.iter().map(|(release, _)| {
             match release.document.template().filter(|_| analysis.is_generated(release)) {
                 Some(template) => format!(

@@ -62,7 +62,8 @@ fn normalised(value: &Value) -> Value {
     let defaults = serde_json::json!(Config::default());
     let entries = value.as_object().into_iter().flatten();
     let options = entries.filter(|(key, value)| {
-        !["apiVersion", "kind", "metadata"].contains(&key.as_str()) && !(value.is_null() && defaults.get(key).is_some())
+        let is_left_empty = value.is_null() && defaults.get(key).is_some();
+        !is_left_empty && !["apiVersion", "kind", "metadata"].contains(&key.as_str())
     });
     let options = options.map(|(key, value)| {
         let is_false = ["false", "no", "off", "n"].contains(&&*value.text().to_ascii_lowercase());

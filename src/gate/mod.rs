@@ -49,11 +49,10 @@ struct Builder<'a> {
 
 impl Builder<'_> {
     fn metadata(&self, name: &str, role: Role) -> ObjectMeta {
-        let labels = self.config.labels.clone().into_iter().chain([(GATE_LABEL.to_owned(), self.gate.name.clone())]);
         ObjectMeta {
             name: Some(name.to_owned()),
             namespace: Some(self.gate.namespace.clone()),
-            labels: Some(labels.collect()),
+            labels: Some(self.gate.labels(self.config)),
             annotations: Some(annotations::of(self.gate, self.config, role)).filter(|map| !map.is_empty()),
             ..Default::default()
         }

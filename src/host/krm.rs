@@ -6,8 +6,7 @@ use serde_json::Value;
 
 use super::{HostError, gate_objects, plan};
 use crate::config::{Config, Host};
-use crate::helm_release::{Change, edited};
-use crate::manifest::{Depth, Manifest, Object, View, parse_document};
+use crate::manifest::{Change, Depth, Manifest, Object, View, edited, parse_document};
 use crate::path;
 use crate::plan::names;
 use crate::stream::{InputError, Source};

@@ -2,6 +2,7 @@
 //! refuse.
 
 mod dial;
+mod edit;
 mod hook;
 mod read;
 mod service;
@@ -14,6 +15,7 @@ use crate::json;
 pub use crate::json::{Labels, View};
 pub use crate::spec::GATE_LABEL;
 pub use dial::{Address, Dial};
+pub use edit::{Change, edited};
 pub use hook::{ARGO_HOOK, ARGO_WAVE, Hook, POST_EVENTS};
 pub use read::{Depth, parse_document};
 pub use service::{Backends, ServicePort};

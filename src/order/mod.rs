@@ -11,17 +11,15 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 
-pub use database::built_in_backends;
 pub use fleet::{FleetError, Inputs, Render};
 
 use crate::admission::Catalog;
 use crate::config::Config;
 use crate::finding::{Finding, ignores};
-use crate::helm_release::Change;
-use crate::manifest::{Object, View};
+use crate::manifest::{Change, Object, View};
 use crate::path;
 use crate::rule::{Rule, Severity};
-use database::{Database, Databases};
+use database::{Database, Databases, built_in_backends};
 use fleet::Release;
 use graph::Graph;
 use needs::Needs;

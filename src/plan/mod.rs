@@ -45,6 +45,13 @@ pub struct Gate<'m> {
     pub intercepted_by: Option<&'m Object<'m>>,
 }
 
+impl Gate<'_> {
+    /// The labels of each of its objects.
+    pub fn labels(&self, config: &Config) -> Labels {
+        config.labels.clone().into_iter().chain([(GATE_LABEL.to_owned(), self.name.clone())]).collect()
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Plan<'m> {
     pub gates: Vec<Gate<'m>>,
@@ -93,7 +100,7 @@ impl<'m> Planner<'_, 'm> {
             let name = names::gate(namespace, targets.iter().map(|target| target.address.service.as_str()));
             let mut gate = self.gate(name, delivery, &targets);
             gate.position = hooks.position(&gate.name, &targets, self.runs_as_hook(delivery));
-            gate.intercepted_by = interceptor(&gate, &targets, &catalog);
+            gate.intercepted_by = interceptor(&gate, self.config, &targets, &catalog);
             // Helm does not retry a hook that it could not create. A sentinel is created before
             // the configuration, and holds `--wait` until the hook can be.
             if gate.intercepted_by.is_some() && self.host == Host::Helm4 && delivery != Delivery::Sentinel {
@@ -229,15 +236,18 @@ fn pod_labels(name: &str, config: &Config) -> Labels {
     own.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).chain(config.labels.clone()).collect()
 }
 
-fn interceptor<'m>(gate: &Gate, targets: &[&Target<'m>], catalog: &Catalog) -> Option<&'m Object<'m>> {
+fn interceptor<'m>(gate: &Gate, config: &Config, targets: &[&Target<'m>], catalog: &Catalog) -> Option<&'m Object<'m>> {
     const RBAC: &str = "rbac.authorization.k8s.io/v1";
     let runner = if gate.delivery == Delivery::Sentinel { ("apps/v1", "Deployment") } else { ("batch/v1", "Job") };
     let kinds =
         [runner, ("v1", "ServiceAccount"), (RBAC, "ClusterRole"), (RBAC, "RoleBinding"), (RBAC, "ClusterRoleBinding")];
+    let labels = gate.labels(config);
     let objects = kinds.map(|(api_version, kind)| {
-        serde_json::json!({"apiVersion": api_version, "kind": kind, "metadata": {"labels": {GATE_LABEL: gate.name}}})
+        serde_json::json!({"apiVersion": api_version, "kind": kind, "metadata": {"labels": labels}})
     });
-    let requests: Vec<_> = objects.iter().map(|object| catalog.creation(object, Some(&gate.namespace))).collect();
+    let mut requests: Vec<_> = objects.iter().map(|object| catalog.creation(object, Some(&gate.namespace))).collect();
+    // A namespace that the stream does not show most likely has no labels of its own.
+    requests.iter_mut().for_each(|request| _ = request.namespace_labels.get_or_insert_default());
     let dials = targets.iter().flat_map(|target| &target.dials).map(|(dial, _)| dial);
     let blocking = dials.filter(|dial| {
         dial.fails_closed() && requests.iter().any(|request| admission::intercepts(dial.entry, request) == Match::Yes)

@@ -53,7 +53,7 @@ pub async fn look(api: &Api, namespace: &str, configurations: Option<&[Value]>) 
             .map(|(_, name)| name.to_owned())
             .collect()
     });
-    Surroundings { services, pods, events, leases, dialled, now: super::observe::unix_time() }
+    Surroundings { services, pods, events, leases, dialled, now: Timestamp::now().as_second() }
 }
 
 pub fn diagnose(target: &Target, around: &Surroundings) -> Vec<String> {

@@ -2,10 +2,10 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
+use k8s_openapi::jiff::Timestamp;
 
 use super::api::{self, Api, Reply};
 use super::direct;
@@ -152,13 +152,9 @@ impl<'a> Observer<'a> {
             configurations,
             vantage: self.vantage,
             system_trusts: false,
-            now: unix_time(),
+            now: Timestamp::now().as_second(),
         }
     }
-}
-
-pub(super) fn unix_time() -> i64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs() as i64)
 }
 
 async fn only_if<T>(is_due: bool, work: impl Future<Output = T>) -> Option<T> {

@@ -26,7 +26,7 @@ impl From<usize> for Step<'_> {
 /// Builds a `Vec<Step>` from keys and indexes.
 #[macro_export]
 macro_rules! path {
-    ($($step:expr),*) => { vec![$($crate::yaml::Step::from($step)),*] };
+    ($($step:expr),*) => { Vec::from([$($crate::yaml::Step::from($step)),*]) };
 }
 
 /// The line, from 1, of the key or item that `path` ends in, or of its nearest ancestor.

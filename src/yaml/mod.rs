@@ -1,9 +1,9 @@
 //! YAML in and out, with the meaning that Helm and kubectl give it. No other module names a YAML
 //! crate.
 
-mod brackets;
 pub mod edit;
 mod locate;
+mod nesting;
 mod read;
 mod write;
 

@@ -12,6 +12,8 @@ pub const MAX_DEPTH: usize = 128;
 
 /// What aliases may add to a document, in estimated bytes of memory.
 const MAX_ALIAS_BYTES: usize = 64 << 20;
+/// Each costs a parse. A text has to leave thousands of brackets open to reach this.
+const MAX_FALSE_SUSPECTS: usize = 32;
 const NODE_BYTES: usize = 64;
 
 #[derive(Debug, thiserror::Error)]
@@ -45,9 +47,18 @@ pub fn parse(text: &str) -> Result<Value, YamlError> {
     if !text.ends_with('\n') {
         return parse(&format!("{text}\n"));
     }
-    if let Some(at) = super::brackets::runaway(text.as_bytes()) {
-        return Err(YamlError { message: too_deep(), line: 1 + text[..at].matches('\n').count() });
+    // The parser looks 1,024 characters ahead before it gives out what it has read.
+    for (tries, at) in super::nesting::suspects(text.as_bytes()).enumerate() {
+        let is_deep =
+            || parse_yaml(&text[..text.floor_char_boundary(at + 4096)]).is_err_and(|error| error.message == too_deep());
+        if tries == MAX_FALSE_SUSPECTS || is_deep() {
+            return Err(YamlError { message: too_deep(), line: 1 + text[..at].matches('\n').count() });
+        }
     }
+    parse_yaml(text)
+}
+
+fn parse_yaml(text: &str) -> Result<Value, YamlError> {
     // Text without aliases cannot hold more than one node for each byte.
     let budget = Cell::new(text.len() * (NODE_BYTES + 1) + MAX_ALIAS_BYTES);
     match serde_yaml::Deserializer::from_str(text).next() {

@@ -98,6 +98,11 @@ fn san_mismatch() {
 fn ca_mismatch() {
     let (ca, other) = (authority("ca"), authority("ca").pem());
     let trusting = |bundle: &str| Operator::with(|it| it.inline(&issue(&ca, HOST, |_| {}), bundle));
+    let forgetful = trusting(&ca.pem()).and(|it| {
+        let second = json!({"name": "second", "clientConfig": {"service": it.webhook()["clientConfig"]["service"]}});
+        it.configuration["webhooks"].as_array_mut().unwrap().push(second);
+    });
+    assert_finds(&["warning ca-mismatch"], &forgetful);
     assert_finds(&["error ca-mismatch"], &trusting(&other));
     assert_finds(&[], &trusting(&(other.clone() + &ca.pem())));
     assert_finds(

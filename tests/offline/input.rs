@@ -121,6 +121,12 @@ fn input_past_a_limit_is_refused() {
     }
 }
 
+#[test]
+fn text_that_only_looks_deep_is_read() {
+    let art = format!("{}\n  {}", "[{".repeat(400), "- ".repeat(4000));
+    assert_eq!(yaml::parse(&format!("a: |-\n  {art}")).unwrap()["a"], art.replace("\n  ", "\n"));
+}
+
 #[cfg(target_os = "linux")]
 #[test]
 fn a_full_disk_or_a_closed_pipe_is_an_error_and_no_panic() {

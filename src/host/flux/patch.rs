@@ -5,9 +5,9 @@ use serde_json::{Value, json};
 use super::{detect_as_released, read_render, stable_digest, substitution_proof};
 use crate::config::{Config, Delivery, Host};
 use crate::detect::Detection;
-use crate::helm_release::{self, Change, HelmRelease, PATCH_MARK};
+use crate::helm_release::{self, HelmRelease, PATCH_MARK};
 use crate::host::{HostError, gate_objects};
-use crate::manifest::{Manifest, Object, View};
+use crate::manifest::{Change, Manifest, Object, View, edited};
 use crate::path;
 use crate::plan::{Gate, Planner};
 use crate::stream::Source;
@@ -67,7 +67,7 @@ pub fn patch(
             None => Change::Append(path!["spec", "postRenderers"], vec![json!({"kustomize": {"patches": [fitting]}})]),
         };
         if patched.stored.as_ref() != Some(&fitting) {
-            patched.text = helm_release::edited(source, &[(release.0, change)])?;
+            patched.text = edited(source, &[(release.0, change)])?;
         }
         patched.fitting = Some(fitting);
     }

@@ -1,11 +1,14 @@
-//! Spots brackets nested far past the limit, before the parser does: it takes time quadratic in
-//! their depth, and counts that depth only afterwards.
+//! Points to places that may be nested far past the limit. The parser counts depth only after it has
+//! read everything, in time quadratic in the depth of brackets and with memory for every level.
 //!
 //! Only the parser knows which bracket starts a collection and which is text. So every reading is
 //! followed at once, keeping for each state of the lexer the deepest reading that is in it.
 
-/// Far above the parser's limit, because a wrong reading can miss some closing brackets.
-const MAX_OPEN: usize = 2000;
+use super::MAX_DEPTH;
+
+/// The parser gets through a text this short at once, however deep it is.
+const HARMLESS_BYTES: usize = 8 << 10;
+const SUSPECT_DEPTH: usize = 2 * MAX_DEPTH;
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {
@@ -22,24 +25,39 @@ use State::*;
 
 const STATES: [State; 7] = [BeforeToken, Plain, Property, Comment, SingleQuoted, DoubleQuoted, Escaped];
 
-/// The offset of the bracket that goes too deep.
-pub(super) fn runaway(bytes: &[u8]) -> Option<usize> {
-    memchr::memchr2_iter(b'[', b'{', bytes).nth(MAX_OPEN)?;
+/// Byte offsets, not in order.
+pub(super) fn suspects(bytes: &[u8]) -> impl Iterator<Item = usize> {
+    let bytes = if bytes.len() > HARMLESS_BYTES { bytes } else { &[] };
+    let may_be_deep = memchr::memchr2_iter(b'[', b'{', bytes).nth(SUSPECT_DEPTH).is_some();
+    deep_brackets(if may_be_deep { bytes } else { &[] }).chain(long_indicator_runs(bytes))
+}
+
+/// Each `-`, `?` or `:` at the start of a line opens a level.
+fn long_indicator_runs(bytes: &[u8]) -> impl Iterator<Item = usize> {
+    let starts = std::iter::once(0).chain(memchr::memchr2_iter(b'\n', b'\r', bytes).map(|at| at + 1));
+    starts.filter_map(|start| {
+        let run = bytes[start..].iter().enumerate().take_while(|(_, byte)| b" \t-?:".contains(byte));
+        let mut indicators =
+            run.filter(|&(at, &byte)| byte != b' ' && bytes.get(start + at + 1).is_some_and(u8::is_ascii_whitespace));
+        Some(start + indicators.nth(SUSPECT_DEPTH)?.0)
+    })
+}
+
+fn deep_brackets(bytes: &[u8]) -> impl Iterator<Item = usize> {
     let mut depths = [0_usize; STATES.len()];
-    for (at, &byte) in bytes.iter().enumerate() {
+    (0..bytes.len()).filter(move |&at| {
         let after_space = at > 0 && bytes[at - 1].is_ascii_whitespace();
         let before_space = bytes.get(at + 1).is_some_and(u8::is_ascii_whitespace);
         let mut next = [0; STATES.len()];
         for state in STATES.into_iter().filter(|&state| depths[state as usize] > 0 || state == BeforeToken) {
-            let (to, change) = step(state, byte, after_space, before_space);
+            let (to, change) = step(state, bytes[at], after_space, before_space);
             next[to as usize] = next[to as usize].max(depths[state as usize].saturating_add_signed(change));
         }
-        depths = next;
-        if depths[BeforeToken as usize] > MAX_OPEN {
-            return Some(at);
-        }
-    }
-    None
+        let is_suspect = next[BeforeToken as usize] > SUSPECT_DEPTH;
+        // A caller that goes on has found this place to be within the limit.
+        depths = if is_suspect { next.map(|depth| depth.min(MAX_DEPTH)) } else { next };
+        is_suspect
+    })
 }
 
 /// The next state between brackets, and the change in depth.
