@@ -21,10 +21,10 @@ use caller::Caller;
 
 const EXAMPLES: &str = "\
 Examples:
-  helm install op ./chart --wait --post-renderer webhook-gate   Helm 3; Helm 4 after `plugin install`
-  helm template op ./chart | webhook-gate list                  what would be gated
-  helm template op ./chart | webhook-gate check                 faults that the render shows
-  kubectl apply -f op.yaml && webhook-gate wait -f op.yaml      no Helm at all
+  helm install op ./chart --wait --post-renderer webhook-gate   (Helm 4: after `plugin install`)
+  helm template op ./chart | webhook-gate list
+  helm template op ./chart | webhook-gate check
+  kubectl apply -f op.yaml && webhook-gate wait -f op.yaml
 
 Exit codes: 0 fine; 1 errors found, drift, or not ready; 2 bad usage or bad input.";
 

@@ -47,13 +47,14 @@ impl<'a, 'm> PostHooks<'a, 'm> {
             dials().any(|(_, source)| matches!(source, CaSource::Hook | CaSource::Operator | CaSource::Unknown));
         let last_needed = self.hooks.iter().rposition(|(_, hook)| is_needed(hook, targets));
         let last_job = self.hooks.iter().rposition(|(_, hook)| ca_is_open && matches!(hook.kind(), "Job" | "Pod"));
-        // A chart that works cannot have a hook that fails closed ahead of an unrecognised writer.
-        // One that fails open proves nothing, so it does not pull the gate ahead of any Job.
-        let first_intercepted = (0..self.hooks.len()).find(|&index| {
-            Some(index) > last_needed
-                && dials().any(|(dial, _)| {
-                    (dial.fails_closed() || Some(index) > last_job) && self.intercepts(dial.entry, self.hooks[index].1)
-                })
+        // In a chart that works, no unrecognised writer comes after a hook that would be refused.
+        // A lesser interception proves nothing, so it does not pull the gate ahead of any Job.
+        let first_intercepted = (0..self.hooks.len()).filter(|&index| Some(index) > last_needed).find(|&index| {
+            dials().any(|(dial, _)| match self.intercepts(dial.entry, self.hooks[index].1) {
+                Match::No => false,
+                Match::Yes if dial.fails_closed() => true,
+                _ => Some(index) > last_job,
+            })
         });
         match first_intercepted.filter(|_| is_hook) {
             Some(index) => {
@@ -66,13 +67,22 @@ impl<'a, 'm> PostHooks<'a, 'm> {
         }
     }
 
-    fn intercepts(&self, webhook: &serde_json::Value, hook: &Object) -> bool {
+    /// `entry` is a webhook, or the `spec` of a CRD or an APIService.
+    fn intercepts(&self, entry: &serde_json::Value, hook: &Object) -> Match {
+        if entry["group"] == hook.group()
+            && (entry["names"]["kind"] == hook.kind() || entry["version"] == hook.version())
+        {
+            return Match::Yes;
+        }
         let namespace = self.manifest.namespace_of(hook);
-        let mut requests = std::iter::once(self.catalog.creation(&hook.value, namespace))
+        let requests = [self.catalog.creation(&hook.value, namespace)]
+            .into_iter()
             .chain(self.catalog.pod_creation(hook, namespace));
-        let is_converted = webhook["group"] == hook.group() && webhook["names"]["kind"] == hook.kind();
-        let is_aggregated = webhook["group"] == hook.group() && webhook["version"] == hook.version();
-        is_converted || is_aggregated || requests.any(|request| admission::intercepts(webhook, &request) != Match::No)
+        match requests.map(|request| admission::intercepts(entry, &request)).max().unwrap_or(Match::No) {
+            // An operator's own kinds are seldom exempt from its webhook, and no writer needs them.
+            Match::May if hook.group().contains('.') && !hook.group().ends_with(".k8s.io") => Match::Yes,
+            answer => answer,
+        }
     }
 }
 

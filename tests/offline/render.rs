@@ -233,6 +233,21 @@ fn the_gate_runs_after_ca_writers_and_before_intercepted_hooks() {
 }
 
 #[test]
+fn a_doubtful_interception_does_not_pull_the_gate_ahead_of_a_job() {
+    let order = |intercepted: Value| {
+        hook_order(&Operator::with(|it| {
+            it.without_issuer();
+            it.intercept("*", "*");
+            it.webhook()["namespaceSelector"] = json!({"matchLabels": {"checked": "true"}});
+            it.webhook()["rules"][0]["resources"] = json!(["configmaps", "widgets"]);
+            it.more = vec![hook(intercepted, "post-install", 0), hook(job("b", &["/scripts/run"]), "post-install", 5)];
+        }))
+    };
+    assert_eq!(order(object("v1", "ConfigMap", "a")), "a b GATE");
+    assert_eq!(order(object("widgets.example/v1", "Widget", "a")), "GATE a b");
+}
+
+#[test]
 fn an_ordinary_gate_waits_for_a_ca_only_where_the_stream_shows_its_writer() {
     let arrival = |host: &str, operator: &Operator| {
         let runner = runner(&["--host", host], operator);
