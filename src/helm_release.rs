@@ -45,11 +45,13 @@ impl<'m> HelmRelease<'m> {
         ["install", "upgrade"].into_iter().find(|action| self.0.spec()[action][switch].is_true())
     }
 
-    /// How long an install may take.
-    pub fn timeout_seconds(self) -> u64 {
+    /// How long an install, an upgrade and a rollback may each take.
+    pub fn timeouts_seconds(self) -> [u64; 3] {
         let spec = self.0.spec();
-        let given = spec["install"]["timeout"].nonempty().or(spec["timeout"].nonempty());
-        given.and_then(|text| humantime::parse_duration(text).ok()).map_or(300, |time| time.as_secs())
+        ["install", "upgrade", "rollback"].map(|action| {
+            let given = spec[action]["timeout"].nonempty().or(spec["timeout"].nonempty());
+            given.and_then(|text| humantime::parse_duration(text).ok()).map_or(300, |time| time.as_secs())
+        })
     }
 }
 

@@ -72,7 +72,7 @@ fn skipped_json(Skipped { subject, reason }: &Skipped) -> Value {
         Subject::Service(it) => {
             json!({"namespace": it.namespace, "service": it.service, "port": it.port, "reason": reason})
         }
-        Subject::Url(url) => json!({"url": url, "reason": reason}),
+        Subject::Url(url) => json!({"namespace": null, "service": null, "port": null, "url": url, "reason": reason}),
     }
 }
 

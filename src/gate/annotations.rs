@@ -30,6 +30,10 @@ pub(super) fn of(gate: &Gate, config: &Config, role: Role) -> BTreeMap<String, S
     if gate.delivery == Delivery::Sentinel {
         return all;
     }
+    if is_runner && gate.job_lifetime_seconds.is_some() {
+        // Or Flux would take the Job's end for drift, and run it again and again.
+        set("helm.toolkit.fluxcd.io/driftDetection", "disabled");
+    }
     let keeps_failure = is_runner && config.keep_failed;
     let deletions = |policies: [&str; 3]| policies[..if keeps_failure { 2 } else { 3 }].join(",");
     set("helm.sh/hook", &POST_EVENTS.join(","));

@@ -82,6 +82,7 @@ impl Builder<'_> {
             // The probe retries by itself, within its limit.
             backoff_limit: Some(0),
             active_deadline_seconds: Some(self.deadline_seconds() as i64),
+            ttl_seconds_after_finished: self.gate.job_lifetime_seconds,
             template: pod::template(self),
             ..Default::default()
         };

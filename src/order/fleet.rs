@@ -89,7 +89,11 @@ impl<'s> Inputs<'s> {
             }
             inputs.renders.insert(key, manifest);
         }
-        match unclaimed.values().map(|(render, _)| render).find(|render| render.is_explicit) {
+        // Where an edge names the same release, the finding about that edge says more than an error.
+        let awaited: HashSet<_> =
+            inputs.releases().iter().flat_map(Release::depends_on).map(|(_, name)| name).collect();
+        let mut unknown = unclaimed.values().map(|(render, _)| render).filter(|render| render.is_explicit);
+        match unknown.find(|render| !awaited.contains(&render.release.name)) {
             _ if inputs.releases.is_empty() => Err(FleetError::Empty),
             Some(render) => Err(FleetError::UnknownRelease(render.release.to_string())),
             None => Ok(inputs),

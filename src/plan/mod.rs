@@ -38,6 +38,8 @@ pub struct Gate<'m> {
     pub revision: String,
     /// Each target's address and fingerprint, by which a later pass knows this gate.
     pub fingerprints: IndexMap<String, String>,
+    /// How long its finished Job stays. `None` leaves that to the host.
+    pub job_lifetime_seconds: Option<i32>,
     pub pod_labels: Labels,
     /// The pod specs behind the targets, from which scheduling is inherited.
     pub workload_pods: Vec<&'m Value>,
@@ -150,6 +152,7 @@ impl<'m> Planner<'_, 'm> {
             pod_labels: pod_labels(&name, config),
             workload_pods: workloads.filter_map(|workload| Some(&workload.pod()?["spec"])).collect(),
             intercepted_by: None,
+            job_lifetime_seconds: None,
             name,
         }
     }

@@ -113,8 +113,9 @@ def chained(count: int) -> dict[str, str]:
 def order(gate: str, folder: Path, work: Path) -> None:
     files = sorted(folder.glob("*.yaml"))
     real = fleet(gate, {file.stem: file.read_text() for file in files}, work / "real")
-    ours, yq = measure({f"order, {len(files)} releases": real, "yq, reading them": (["yq", "null", *map(str, files)], real[1])})
-    print(f"{ours.seconds / yq.seconds:.3f} of yq's time\n")
+    yq = {f"yq {expression}": (["yq", expression, *map(str, files)], real[1]) for expression in (".", "null")}
+    ours, printing, silent = measure({f"order, {len(files)} releases": real, **yq})
+    print(f"{ours.seconds / printing.seconds:.3f} of `yq .`, {ours.seconds / silent.seconds:.3f} of `yq null`\n")
     tenfold("100 generated releases", fleet(gate, chained(100), work / "small"), fleet(gate, chained(1000), work / "large"))
 
 

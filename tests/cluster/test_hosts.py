@@ -8,8 +8,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import two_pass
 from faults import sh
-from kit import GATE, ROOT, SLOW, documents, failed, succeeded
+from kit import GATE, ROOT, SLOW, documents, eventually, failed, kubectl_json, succeeded
 
 PAGES = ROOT / "docs/hosts"
 
@@ -190,3 +191,23 @@ def test_the_release_archive_installs_as_a_helm4_plugin(operator):
     script = """unset HELM_PLUGINS; helm plugin install --verify=false webhook-gate-*.tgz
                 helm template op chart --namespace operators --post-renderer webhook-gate"""
     assert "webhook-gate/targets" in succeeded(shell(op, 4, script, HELM_DATA_HOME=str(op.work / "data")))
+
+
+def test_a_stored_flux_14_patch_gates_a_later_upgrade(operator):
+    op = operator()
+    release = two_pass.generate(GATE, op.yaml(), "--helm-controller=1.4")
+
+    def deploy():
+        # Helm 3 would take hooks in a template for real ones, so the patched stream goes in as a post-renderer's.
+        (op.work / "patched.yaml").write_text(two_pass.build(two_pass.first_pass(release, op.yaml())))
+        renderer = ["--post-renderer=cat", f"--post-renderer-args={op.work / 'patched.yaml'}"]
+        succeeded(op.helm(3, "upgrade", "--install", "op", op.chart(), "--wait", "--wait-for-jobs", *renderer))
+
+    deploy()
+    [job] = kubectl_json("get", "jobs", "-n", op.ns)["items"]
+    assert job["spec"]["ttlSecondsAfterFinished"] == 900
+    op.kubectl("patch", "job", job["metadata"]["name"], "--patch", '{"spec": {"ttlSecondsAfterFinished": 0}}')  # time passes
+    eventually(lambda: not kubectl_json("get", "jobs", "-n", op.ns)["items"])
+    op.set_env(**SLOW)
+    deploy()
+    assert op.admission_works()

@@ -172,6 +172,7 @@ fn dangling_dependency() {
         Fleet::of(&[(release("root/ingress", &[]), PLAIN), (release("tenant/web", &["tenant/ingress"]), PLAIN)]);
     assert_eq!(fleet.findings(), ["error dangling-dependency"]);
     assert_has!(fleet.order(&[]).stdout, "there is root/ingress");
+    assert_eq!(fleet.order(&["--rendered=tenant/ingress=renders/root/ingress.yaml"]).code, 1);
 }
 
 #[test]

@@ -51,6 +51,16 @@ pub fn patch(
     let config = &Config { delivery: Some(delivery), keep_failed: true, ..config.clone() };
     let mut plan =
         Planner { manifest: &manifest, config, host, content: stable_digest(&detection) }.plan(&detection)?;
+    if controller == Controller::OrdinaryObjects {
+        // An upgrade creates a Job that is gone, so it runs even where the patch has not changed.
+        // It has to outlast Helm's wait, to which a missing Job is an error.
+        let lifetime = release
+            .timeouts_seconds()
+            .into_iter()
+            .max()
+            .and_then(|longest| longest.saturating_add(600).try_into().ok());
+        plan.gates.iter_mut().for_each(|gate| gate.job_lifetime_seconds = lifetime);
+    }
     let source = release.0.document.source;
     let stored = release.gate_patch();
     let mut patched = Patched {
@@ -90,7 +100,7 @@ fn check_settings(release: HelmRelease, gates: &[Gate], config: &Config) -> Resu
             notes.extend(release.0.spec()["rollback"][switch].is_true().then(|| cause("rollback")));
         }
     }
-    if release.timeout_seconds() <= config.timeout.seconds {
+    if release.timeouts_seconds().iter().any(|&seconds| seconds <= config.timeout.seconds) {
         notes.push(format!(
             "spec.timeout ends before the gate's own limit of {}s: raise it, or lower --timeout",
             config.timeout.seconds
