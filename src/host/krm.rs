@@ -1,12 +1,12 @@
 //! The KRM function: kustomize sends one `ResourceList` and takes one back.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use serde_json::Value;
 
 use super::{HostError, gate_objects, plan};
 use crate::config::{Config, Host};
-use crate::manifest::{Change, Depth, Manifest, Object, View, edited, parse_document};
+use crate::manifest::{Change, Depth, Manifest, Object, edited, parse_document};
 use crate::path;
 use crate::plan::names;
 use crate::stream::{InputError, Source};
@@ -36,7 +36,7 @@ pub fn function_config(list: &Object) -> Result<Config, InputError> {
 pub fn transform(list: &Object, config: &Config) -> Result<(String, Vec<String>), HostError> {
     let source = list.document.source;
     let mut objects = Manifest::read([source], Depth::Objects, None)?.into_objects();
-    follow_renames(&mut objects);
+    follow_renames(&mut objects)?;
     let manifest = Manifest::new(objects, config.namespace.as_deref());
     let host = if config.host == Host::Auto { Host::Plain } else { config.host };
     let plan = plan(&manifest, config, host, names::digest(&list.value["items"].to_string()))?;
@@ -46,48 +46,55 @@ pub fn transform(list: &Object, config: &Config) -> Result<(String, Vec<String>)
 
 /// `namePrefix:` and `namespace:` have moved the Services already, but kustomize mends the
 /// references to them only after we have run. This mends our own view of them.
-fn follow_renames(objects: &mut [Object]) {
-    let services = objects.iter().filter(|object| object.is("", "Service"));
-    let mut by_old_name: HashMap<String, Vec<Renamed>> = HashMap::new();
-    for service in services {
-        let history =
-            |what| service.annotation(&format!("internal.config.kubernetes.io/previous{what}")).unwrap_or_default();
-        let (names, namespaces) = (history("Names"), history("Namespaces"));
+fn follow_renames(objects: &mut [Object]) -> Result<(), InputError> {
+    let mut by_any_name: HashMap<String, Vec<Renamed>> = HashMap::new();
+    for service in objects.iter().filter(|object| object.is("", "Service")) {
+        let history = |what, current: &str| -> BTreeSet<String> {
+            let previous =
+                service.annotation(&format!("internal.config.kubernetes.io/previous{what}")).unwrap_or_default();
+            previous.split(',').chain([current]).map(str::to_owned).collect()
+        };
         let renamed = Renamed {
             name: service.name().to_owned(),
             namespace: service.namespace().map(str::to_owned),
-            old_namespaces: namespaces.split(',').map(str::to_owned).collect(),
+            namespaces: history("Namespaces", service.namespace().unwrap_or("default")),
         };
-        for name in names.split(',').chain([service.name()]).collect::<std::collections::BTreeSet<_>>() {
-            by_old_name.entry(name.to_owned()).or_default().push(renamed.clone());
+        for name in history("Names", service.name()) {
+            by_any_name.entry(name).or_default().push(renamed.clone());
         }
     }
     for object in objects {
-        let paths: Vec<_> = object.dials().iter().map(|dial| dial.path_to(&["service"])).collect();
-        for path in paths {
+        let mut mends = Vec::new();
+        for dial in object.dials() {
+            let Some(address) = dial.address() else { continue };
+            let namesakes = || by_any_name.get(&address.service).into_iter().flatten();
+            let followed = namesakes().find(|service| service.namespaces.contains(&address.namespace));
+            let homeless = namesakes().find(|service| service.namespace.is_none() && service.name != address.service);
+            if let (None, Some(service), true) = (followed, homeless, dial.kind.is_admission()) {
+                let cause = format!(
+                    "it dials {}, which kustomize has renamed to {}, but will not follow here, because that Service has no \
+                     namespace. Set the Service's namespace to {}",
+                    address.service, service.name, address.namespace
+                );
+                return Err(object.error(&dial.path_to(&["service"]), cause));
+            }
+            mends.extend(followed.or(homeless).map(|service| (dial.path_to(&["service"]), service)));
+        }
+        for (path, service) in mends {
             let Ok(reference) = crate::yaml::edit::slot(&mut object.value, &path) else { continue };
-            let candidates = by_old_name.get(reference["name"].text()).map_or(&[][..], Vec::as_slice);
-            if let Some(service) = candidates.iter().find(|service| service.has_been_in(reference["namespace"].text()))
-            {
-                reference["name"] = service.name.clone().into();
-                if let Some(namespace) = &service.namespace {
-                    reference["namespace"] = namespace.clone().into();
-                }
+            reference["name"] = service.name.clone().into();
+            if let Some(namespace) = &service.namespace {
+                reference["namespace"] = namespace.clone().into();
             }
         }
     }
+    Ok(())
 }
 
 #[derive(Clone)]
 struct Renamed {
     name: String,
     namespace: Option<String>,
-    old_namespaces: Vec<String>,
-}
-
-impl Renamed {
-    fn has_been_in(&self, namespace: &str) -> bool {
-        self.namespace.as_deref().is_none_or(|own| own == namespace)
-            || self.old_namespaces.iter().any(|old| old == namespace)
-    }
+    /// All that it has had. To kustomize, none is "default".
+    namespaces: BTreeSet<String>,
 }

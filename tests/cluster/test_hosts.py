@@ -83,8 +83,8 @@ def test_kustomize(operator):
 def test_kustomize_after_renames(operator, helm, origin):
     op = operator(env=SLOW)
     op.rename_service("webhook")  # the prefix restores the name in the certificate
-    if origin == "resources":  # kustomize leaves the namespaces of a chart's objects alone
-        op.objects["Service"]["metadata"]["namespace"] = op.webhook["clientConfig"]["service"]["namespace"] = "before"
+    namespace = "before" if origin == "resources" else op.ns  # kustomize leaves the namespaces of a chart's objects alone
+    op.objects["Service"]["metadata"]["namespace"] = op.webhook["clientConfig"]["service"]["namespace"] = namespace
     base = op.work / "base"
     base.mkdir()
     op.chart().rename(base / "op")

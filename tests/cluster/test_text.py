@@ -87,7 +87,11 @@ def test_through_helm(operator, tmp_path, helm, which):
     assert job_notes(done.stdout) == wanted
 
 
-@pytest.mark.parametrize("annotations", [{}, notes()], ids=["plain", "awkward"])
+# A JSON patch in kustomize loses NEL, and fails on several lines that start with a tab, whoever wrote the patch.
+PATCHABLE = {key: text for key, text in notes().items() if not {"\t", "\x85"} & set(text)}
+
+
+@pytest.mark.parametrize("annotations", [{}, PATCHABLE], ids=["plain", "awkward"])
 def test_through_flux_envsubst_and_kustomize(tmp_path, annotations):
     release = two_pass.generate(GATE, OPERATOR, config_file(tmp_path, annotations))
     assert sh("flux", "envsubst", "--strict", stdin=release).stdout == release
@@ -121,3 +125,16 @@ def test_kubectl_reads_the_output_as_it_read_the_input(spelling):
 
 def test_a_terminal_on_stdin_gets_help():
     assert "Usage:" in sh("script", "-qec", GATE, "/dev/null", check=False).stdout
+
+
+def test_a_rename_that_kustomize_does_not_follow_is_refused(tmp_path):
+    homeless = OPERATOR.replace("  namespace: widgets\n", "", 1)
+    configuration = documents(two_pass.build(homeless, namePrefix="pre-"))[-1]
+    assert configuration["webhooks"][0]["clientConfig"]["service"]["name"] == "widget-webhook"
+    function = {"config.kubernetes.io/function": json.dumps({"exec": {"path": GATE}})}
+    gate = {"apiVersion": "webhook-gate/v1", "kind": "GateConfig", "metadata": {"name": "gate", "annotations": function}}
+    (tmp_path / "all.yaml").write_text(homeless)
+    (tmp_path / "gate.yaml").write_text(json.dumps(gate))
+    (tmp_path / "kustomization.yaml").write_text("{resources: [all.yaml], namePrefix: pre-, transformers: [gate.yaml]}")
+    done = sh("kustomize", "build", "--enable-alpha-plugins", "--enable-exec", tmp_path, check=False)
+    assert done.returncode and "renamed to pre-widget-webhook" in done.stderr
