@@ -47,6 +47,7 @@ def test_a_service_by_name(operator):
 
 @pytest.mark.alone
 def test_all(operator):
+    sh("kubectl", "delete", "validatingwebhookconfigurations,mutatingwebhookconfigurations", "--all")  # of earlier tests
     good, gone = operator(env=SLOW), operator()
     good.apply()
     assert good.ns in succeeded(sh(GATE, "wait", "--all", check=False))
