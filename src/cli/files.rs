@@ -40,7 +40,9 @@ pub fn read(path: &Path) -> Result<Source> {
         return read_stdin();
     }
     let name = path.display().to_string();
-    read_limited(File::open(path).with_context(|| format!("cannot read {name}"))?, &name, 0)
+    let file = File::open(path).with_context(|| format!("cannot read {name}"))?;
+    let size = file.metadata().map_or(0, |metadata| metadata.len().min(MAX_STREAM_BYTES as u64));
+    read_limited(file, &name, size as usize + 1)
 }
 
 /// Files, and the manifests below folders. With no path, stdin.

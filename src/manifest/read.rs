@@ -4,7 +4,7 @@ use memchr::memmem;
 use serde_json::Value;
 
 use super::{GATE_LABEL, Labels, Manifest, Object, View};
-use crate::stream::{Document, InputError, MAX_DOCUMENT_BYTES, Source, outline, skim};
+use crate::stream::{Document, InputError, MAX_DOCUMENT_BYTES, Source, outline, skim, tree};
 use crate::yaml::{self, Step, parse};
 
 const DEFINITION: &str = "CustomResourceDefinition";
@@ -70,7 +70,7 @@ fn read_document(document: &Document, depth: Depth) -> Result<Value, InputError>
             kind if depth == Depth::Fleet && !shapes_fleet(kind) => Some(outline.header(body)),
             _ => None,
         };
-        if let Some(Ok(value)) = shortened.as_deref().map(parse) {
+        if let Some(value) = tree::read(shortened.as_deref().unwrap_or(body)).or_else(|| parse(&shortened?).ok()) {
             return Ok(value);
         }
     }

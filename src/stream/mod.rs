@@ -1,7 +1,9 @@
 //! Splits a stream into documents without parsing it.
 
 pub mod outline;
+mod scanner;
 pub mod skim;
+pub mod tree;
 
 use std::fmt;
 use std::ops::Range;

@@ -3,7 +3,7 @@
 
 use memchr::memchr_iter;
 
-use super::outline::has_unusual_line_break;
+use super::scanner::has_unusual_line_break;
 
 const KIND: &[u8] = b"kind: CustomResourceDefinition";
 const OTHER_KEYS: [&[u8]; 4] = [b"apiVersion: ", b"metadata:", b"spec:", b"status:"];

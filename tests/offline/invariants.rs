@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use webhook_gate::json::View;
-use webhook_gate::stream::{Source, outline, skim};
+use webhook_gate::stream::{Source, outline, skim, tree};
 use webhook_gate::yaml::edit;
 use webhook_gate::{path, yaml};
 
@@ -14,6 +14,10 @@ pub fn splitter(text: &str) {
     for document in documents {
         let body = document.body();
         assert!(document.error(usize::MAX, "").line <= Some(text.lines().count().max(1)));
+        if let Some(value) = tree::read(body) {
+            // As text, so that the order of keys counts.
+            assert_eq!(Some(value.to_string()), yaml::parse(body).ok().map(|it| it.to_string()), "{body:?}");
+        }
         // Whether invalid YAML is reported here or by the host is no answer about a gate.
         let Ok(mut whole) = yaml::parse(body) else { continue };
         if skim::is_definition(body) {

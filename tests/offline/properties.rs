@@ -1,7 +1,7 @@
 //! Properties over generated input. The seed is fixed, so a run is quick and repeatable.
 
 use proptest::prelude::*;
-use proptest::test_runner::{Config as Runs, RngSeed};
+use proptest::test_runner::{Config as Runs, RngSeed, TestRunner};
 use serde_json::{Value, json};
 use webhook_gate::config::{Config, Host, is_dns_label};
 use webhook_gate::host::render::render;
@@ -9,6 +9,7 @@ use webhook_gate::json::View;
 use webhook_gate::manifest::{Depth, Manifest};
 use webhook_gate::plan::names;
 use webhook_gate::spec::Spec;
+use webhook_gate::stream::tree;
 use webhook_gate::yaml;
 
 use crate::invariants;
@@ -41,6 +42,38 @@ fn near_yaml() -> impl Strategy<Value = String> {
     let value = prop_oneof![9 => prop::sample::select(values.split('|').collect::<Vec<_>>()), 1 => Just(" |")];
     prop::collection::vec((indent, key, value).prop_map(|(indent, key, value)| format!("{indent}{key}{value}\n")), 0..6)
         .prop_map(|lines| lines.concat())
+}
+
+/// Well-nested blocks, whose keys and scalars look like one type and may be another.
+fn nested_block() -> impl Strategy<Value = String> {
+    let keys = vec!["a", "a", "b", "c.d/e", "on", "'q'", "--f", "True", "0x1", "1.0"];
+    let scalars = "x|x y|x |x # c|x#y||# c|~|null|Null|true|TRUE|no|nan|inf|.inf|0|-0|-1|007|0x1f|0o7|1_000|1e3|1.50|\
+        18446744073709551616|100m|--f=1|--|/p|a:b|''|'a'|'it''s'|'a' # 'c'|\"\"|\"a\\n\"|\"a\" # c|{}|[]|[1, 'a']|\
+        x\n y|x\n\n y|'a\n b'|>-\n a\n b|>+\n a\n|>2\n   a|\n x|\n 1|\n >\n  a|\u{7f}";
+    let scalar = prop::sample::select(scalars.split('|').collect::<Vec<_>>()).prop_map(str::to_owned);
+    let below = |text: &str, indent: &str| text.replace('\n', &format!("\n{indent}"));
+    let nested = scalar.prop_recursive(4, 8, 2, move |inner| {
+        let indent = prop::sample::select(vec!["", " ", "  ", "  "]);
+        let entry = (prop::sample::select(keys.clone()), indent, inner.clone())
+            .prop_map(move |(key, indent, value)| format!("\n{key}: {}", below(&value, indent)));
+        let item = (any::<bool>(), inner).prop_map(move |(is_compact, value)| {
+            format!("\n- {}", below(if is_compact { value.trim_start_matches('\n') } else { &value }, "  "))
+        });
+        prop_oneof![prop::collection::vec(entry, 1..3), prop::collection::vec(item, 1..3)].prop_map(|it| it.concat())
+    });
+    nested.prop_map(move |value| format!("spec: {}\n", below(&value, "  ")))
+}
+
+#[test]
+fn the_scanner_builds_what_the_parser_does() {
+    let built = std::cell::Cell::new(0);
+    let outcome = TestRunner::new(runs(10_000)).run(&nested_block(), |text| {
+        invariants::splitter(&text);
+        built.set(built.get() + usize::from(tree::read(&text).is_some()));
+        Ok(())
+    });
+    outcome.unwrap();
+    assert!(built.get() > 3_000, "only {} cases took the shortcut", built.get());
 }
 
 fn hostile() -> impl Strategy<Value = String> {
