@@ -24,6 +24,10 @@ fn an_item_is_added_in_the_files_own_style() {
             "spec:\n  dependsOn:\n    # - name: old\n  - name: new\n  b: 2\n",
         ),
         (
+            "spec:\n  dependsOn:\n    # none yet\n    [] # at all\n  b: 2\n",
+            "spec:\n  dependsOn:\n    # none yet\n    # at all\n  - name: new\n  b: 2\n",
+        ),
+        (
             "spec:\n  dependsOn: [{name: it's}, ] # ]\n",
             "spec:\n  dependsOn: [{name: it's}, {\"name\":\"new\"}, ] # ]\n",
         ),
@@ -48,6 +52,13 @@ fn an_edit_that_would_change_more_is_refused() {
     assert!(matches!(with_edge("spec:\n  dependsOn: a\n"), Err(EditError::Shape)));
     // Writing the alias out would turn Go's `on`, a boolean, into a string.
     assert!(matches!(with_edge("x: &s {values: {x: on}}\nspec: *s\n"), Err(EditError::Unsafe)));
+}
+
+#[test]
+fn what_the_fuzzer_found() {
+    for text in ["spec:\n\r\n# c\n !c:\n\r"] {
+        crate::invariants::editor(text);
+    }
 }
 
 proptest! {

@@ -56,7 +56,11 @@ fn descend(text: &str, region: Range<usize>, path: &[Step], wanted: &Value) -> O
         Step::Key(_) => addition(wanted, step),
         Step::Index(index) => json!([wanted[index]]),
     };
-    let new = keeping_comment(&text[entry.span.clone()], indented(&replacement, entry.column));
+    let new = keeping_comments(
+        &text[entry.span.clone()],
+        !word.contains(char::is_whitespace),
+        indented(&replacement, entry.column),
+    );
     Some(
         [entry.span.end, entry.padded_end].map(|end| Splice { range: entry.span.start..end, text: new.clone() }).into(),
     )
@@ -98,11 +102,15 @@ fn indented(value: &Value, column: usize) -> String {
     lines.flat_map(|(index, line)| [if index == 0 || line == "\n" { "" } else { &indent }, line]).collect()
 }
 
-/// Carries over the comment of an entry that had no more than a short value.
-fn keeping_comment(old: &str, new: String) -> String {
+/// Carries over the old entry's comments. Below its first line a `#` may be text, unless the value
+/// `is_one_word`.
+fn keeping_comments(old: &str, is_one_word: bool, new: String) -> String {
     let (first, below) = old.split_once('\n').unwrap_or((old, ""));
-    let comment = first.find(" #").map_or("", |at| first[first[..at].trim_end().len()..].trim_end());
-    let comments_below = below.lines().all(|line| line.trim_start().starts_with('#') || line.trim().is_empty());
-    let below = if comments_below { below.replace('\r', "") } else { String::new() };
-    new.replacen('\n', &format!("{comment}\n{below}"), 1)
+    let mut kept = first.find(" #").map_or("", |at| first[first[..at].trim_end().len()..].trim_end()).to_owned() + "\n";
+    for line in below.lines().filter(|_| is_one_word) {
+        let content = line.trim_start_matches(' ');
+        let comment = if content.starts_with('#') { Some(0) } else { content.find(" #").map(|at| at + 1) };
+        kept.extend(comment.map(|at| format!("{}{}\n", &line[..line.len() - content.len()], &content[at..])));
+    }
+    new.replacen('\n', &kept, 1)
 }
