@@ -81,28 +81,35 @@ reach_path() {
   get "/api/v1/namespaces/$namespace/services/$1/proxy$2"
   case $code:$message in
     000:*) case $reply in *' 0.000000') fault "$(no_answer)" "$check_access" ;; *) fault "no answer from the Service" "$check_firewall" ;; esac ;;
-    *'certificate required'* | *'bad certificate'*) log "$target demands a client certificate, so it listens"; return 1 ;;
+    *'certificate required'* | *'bad certificate'*) log "$target demands a client certificate, so it listens"; verdict=proved; return 1 ;;
     *'trying to reach'*timeout* | *'trying to reach'*'timed out'*) fault "$message" "$check_firewall" ;;
     *'trying to reach'*dial* | *'no endpoints'* | *'no service port'* | 404:services* | 404:endpoints*) fault "$message" "$check_pods" ;;
     *'trying to reach'*HTTP?response* | *'trying to reach'*'TLS handshake'*) fault "$message" "Point the Service at the webhook's TLS port." ;;
-    *'trying to reach'*) hung_up=$message ;;
+    # A handler may drop a GET, and so may a proxy with nothing behind it. The canary tells which.
+    *'trying to reach'*) if [ -n "$PROXY_ONLY" ]; then slow "$message" "$check_pods"; else unproved "$message" "$check_pods"; fi ;;
     *'admission webhook'*denied*) unproved "$message" "Exempt the gate's ServiceAccount from that policy." ;;
     403:*services/proxy* | 429:* | 5??:?*) fault "$(no_answer)" "$check_access" ;;
     401:?*) get /version; [ "$code" = 200 ] || fault "$(no_answer)" "$check_access" ;;
     50[234]:) slow "$2 answers $code" "$check_pods" ;;
-    # Express and Gin answer 404 to a GET of a POST route. Gin's text lacks the newline of Go's own.
-    404:*) [ -z "$3" ] || grep -q 'Cannot GET' /tmp/body || [ "$(cat /tmp/body; echo .)" = '404 page not found.' ] ||
-      fault "no handler on $2 (404)" "Check the path in the configuration. If the handler takes only POST, pass --accept-404." ;;
+    404:*) [ -z "$3" ] || not_found "$2" ;;
   esac
-  [ "$verdict" = proved ]
+  [ "$verdict" = proved ] || [ "$verdict" = unproved ]
+}
+
+# Some servers answer 404 to a GET where they would take a POST. src/probe/judge/proxy.rs says whose these bodies are.
+not_found() {
+  report=slow what="$1 answers 404 to a GET, but may take a POST"
+  case $(cat /tmp/body; echo .) in
+    '404 page not found'?. | '404: Not Found.' | '{"detail":"Not Found"}.' | *'URL was not found'*) report=fault what="no handler on $1 (404)" ;;
+    . | '404 page not found.' | *' GET'*) report=unproved ;;
+  esac
+  $report "$what" "Check the path in the configuration. If the handler takes only POST, pass --accept-404."
 }
 
 reach() {
-  proxy=$1 hung_up=; shift
+  proxy=$1; shift
   for _ in $(streak); do reach_path "$proxy" "$(echo "$1" | grep . || echo /)" "$1" || return; done
   for path; do reach_path "$proxy" "$path" "$path" || return; done
-  # A handler may drop a GET, and so may a proxy with nothing behind it. The canary tells which.
-  [ -z "$hung_up" ] || if [ -n "$PROXY_ONLY" ]; then slow "$hung_up" "$check_pods"; else unproved "$hung_up" "$check_pods"; fi
 }
 
 admission() {

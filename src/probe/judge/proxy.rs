@@ -7,6 +7,7 @@ use crate::spec::{Canary, Target};
 
 const CHECK_FIREWALL: &str =
     "A firewall between the control plane and the pods usually causes this: open the webhook's container port.";
+const CHECK_PATH: &str = "Check the path in the configuration. If the handler takes only POST, pass --accept-404.";
 
 /// The apiserver picks a pod at random: 12 tries for each leave 1 chance in 100,000 of missing one.
 pub fn streak(endpoints: Option<&[Endpoint]>) -> usize {
@@ -54,17 +55,23 @@ pub(super) fn handler(path: Option<&str>, reply: &Reply) -> Verdict {
         (_, Reply::Http { code: code @ 502..=504, .. }) => {
             Level::Slow.because(format!("{} answers {code}", path.unwrap_or("/")), CHECK_PODS)
         }
-        // Express and Gin answer 404 to a GET of a POST route. Gin's text lacks the newline of Go's own.
-        (Some(path), Reply::Http { code: 404, body })
-            if !body.contains("Cannot GET") && body != "404 page not found" =>
-        {
-            Level::Fault.because(
-                format!("no handler on {path} (404)"),
-                "Check the path in the configuration. If the handler takes only POST, pass --accept-404.",
-            )
-        }
+        (Some(path), Reply::Http { code: 404, body }) => not_found(path, body),
         _ => Verdict::PROVED,
     }
+}
+
+/// We may only GET, and some servers answer 404 to that where they would take a POST.
+fn not_found(path: &str, body: &str) -> Verdict {
+    // Go's mux, aiohttp, FastAPI and Flask answer 405 to a wrong method, so their 404 is about the path.
+    if ["404 page not found\n", "404: Not Found", r#"{"detail":"Not Found"}"#].contains(&body)
+        || body.contains("URL was not found")
+    {
+        return Level::Fault.because(format!("no handler on {path} (404)"), CHECK_PATH);
+    }
+    // Linkerd's policy controller, Gin, Express and Fastify say this of a route that takes only POST.
+    let is_about_method = ["", "404 page not found"].contains(&body) || body.contains(" GET");
+    let level = if is_about_method { Level::Unproved } else { Level::Slow };
+    level.because(format!("{path} answers 404 to a GET, but may take a POST"), CHECK_PATH)
 }
 
 /// Also tells whether the apiserver trusts the certificate without any caBundle.
