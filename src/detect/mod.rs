@@ -40,6 +40,7 @@ pub struct Target<'m> {
     /// `None` only where an option names a Service that is not in the stream.
     pub service: Option<&'m Object<'m>>,
     pub workloads: Vec<&'m Object<'m>>,
+    /// Without the dormant, whose faults no request can meet.
     pub dials: Vec<(Dial<'m>, CaSource)>,
     pub known_configurations: Vec<KnownConfiguration>,
 }
@@ -120,7 +121,7 @@ pub fn detect_or_assume<'m>(
     let mut candidates: IndexMap<Address, Candidate> = IndexMap::new();
     for dial in manifest.objects().filter(|object| object.is_installed()).flat_map(Object::dials) {
         if let Some(address) = dial.address() {
-            candidates.entry(address).or_default().dials.push(dial);
+            candidates.entry(address).or_default().dials.extend(Some(dial).filter(|dial| !dial.is_dormant()));
         } else if let Some(url) = dial.url() {
             let skipped = Skipped {
                 subject: Subject::Url(url.to_owned()),

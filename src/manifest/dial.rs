@@ -79,11 +79,16 @@ impl<'m> Dial<'m> {
         })
     }
 
+    /// A conversion with one version to convert. Scaffolding leaves these, often with no caBundle.
+    pub fn is_dormant(&self) -> bool {
+        self.kind == ConfigurationKind::CustomResourceDefinition && self.entry["versions"].items().len() == 1
+    }
+
     /// The path that must have a handler. One that the apiserver never calls need not have any.
     pub fn called_path(&self) -> Option<&'m str> {
         let is_called = match self.kind {
             ConfigurationKind::APIService => false,
-            ConfigurationKind::CustomResourceDefinition => self.entry["versions"].items().len() > 1,
+            ConfigurationKind::CustomResourceDefinition => !self.is_dormant(),
             _ => !self.entry["rules"].items().is_empty(),
         };
         self.client["service"]["path"].nonempty().filter(|_| is_called)

@@ -12,12 +12,9 @@ def client_config(op, **service):
     return {"caBundle": op.pki["bundle"], "service": {"name": "op-webhook", "namespace": op.ns, **service}}
 
 
-def test_conversion_webhook(operator, probe):
-    op = operator(env={"HANDLE_AFTER": "8"})
-    group = f"{op.ns}.lab.test"
-    schema = {"openAPIV3Schema": {"type": "object"}}
-    del op.objects["ValidatingWebhookConfiguration"]
-    op.objects["crd"] = {
+def converted_kind(op, versions, client):
+    group, schema = f"{op.ns}.lab.test", {"openAPIV3Schema": {"type": "object"}}
+    return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
         "metadata": {"name": f"widgets.{group}"},
@@ -25,15 +22,33 @@ def test_conversion_webhook(operator, probe):
             "group": group,
             "scope": "Namespaced",
             "names": {"kind": "Widget", "plural": "widgets"},
-            "versions": [{"name": name, "served": True, "storage": name == "v1", "schema": schema} for name in ("v1", "v2")],
-            "conversion": {
-                "strategy": "Webhook",
-                "webhook": {"conversionReviewVersions": ["v1"], "clientConfig": client_config(op, path="/convert")},
-            },
+            "versions": [{"name": name, "served": True, "storage": name == "v1", "schema": schema} for name in versions],
+            "conversion": {"strategy": "Webhook", "webhook": {"conversionReviewVersions": ["v1"], "clientConfig": client}},
         },
     }
+
+
+def create_widget(op, version):
+    widget = {"apiVersion": f"{op.ns}.lab.test/{version}", "kind": "Widget", "metadata": {"name": "w"}}
+    op.kubectl("create", "-f", "-", stdin=json.dumps(widget))
+
+
+def test_conversion_webhook(operator, probe):
+    op = operator(env={"HANDLE_AFTER": "8"})
+    del op.objects["ValidatingWebhookConfiguration"]
+    op.objects["crd"] = converted_kind(op, ["v1", "v2"], client_config(op, path="/convert"))
     succeeded(op.deploy(4, *probe))
-    op.kubectl("create", "-f", "-", stdin=json.dumps({"apiVersion": f"{group}/v2", "kind": "Widget", "metadata": {"name": "w"}}))
+    create_widget(op, "v2")
+    succeeded(op.helm(4, "uninstall", "op"))
+
+
+def test_a_conversion_that_is_never_called_needs_no_ca(operator, probe):
+    op = operator()
+    op.objects["crd"] = converted_kind(op, ["v1"], {"service": client_config(op, path="/none")["service"]})
+    deployed = op.deploy(4, "--timeout=20s", "--strict", *probe)
+    create_widget(op, "v1")
+    assert op.admission_works()
+    succeeded(deployed)
     succeeded(op.helm(4, "uninstall", "op"))
 
 
@@ -73,6 +88,20 @@ def test_two_services_in_two_namespaces(operator, helm):
 def test_a_backend_that_demands_a_client_certificate_is_healthy(operator, probe):
     op = operator(env={"CLIENT_CERT": "1"})
     succeeded(op.deploy(4, "--timeout=30s", "--strict", *probe))
+
+
+@pytest.mark.parametrize("body", ["", "nothing here"])
+def test_a_handler_that_takes_only_post_is_healthy(operator, probe, body):
+    op = operator(env={"POST_ONLY": "1", "NOT_FOUND": body, **SLOW})
+    log = succeeded(op.deploy(4, "--timeout=24s", "--warn-only", *probe))  # which has Helm print the log
+    assert op.admission_works()
+    assert "404 to a GET, but may take a POST" in log and "--warn-only" not in log
+
+
+def test_a_wrong_path_fails_where_the_404_is_sure(operator, probe):
+    op = operator(env={"NOT_FOUND": '{"detail":"Not Found"}'})
+    op.webhook["clientConfig"]["service"]["path"] = "/typo"
+    assert "no handler on /typo" in failed(op.deploy(4, "--timeout=10s", *probe))
 
 
 def test_p521(operator, probe):

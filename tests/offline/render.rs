@@ -84,6 +84,22 @@ fn every_kind_of_configuration_is_found_also_in_hooks_and_lists() {
 }
 
 #[test]
+fn a_conversion_counts_only_with_two_versions() {
+    for (versions, counts) in [(json!([{"name": "v1"}]), false), (json!([{"name": "v1"}, {"name": "v2"}]), true)] {
+        let client = json!({"service": {"namespace": "widgets", "name": "widget-webhook", "path": "/convert"}});
+        let mut crd = object("apiextensions.k8s.io/v1", "CustomResourceDefinition", "widgets.widgets.example");
+        crd["metadata"]["annotations"] = json!({"cert-manager.io/inject-ca-from": "$(NAMESPACE)$(NAME)"});
+        crd["spec"] =
+            json!({"versions": versions, "conversion": {"strategy": "Webhook", "webhook": {"clientConfig": client}}});
+        let input = format!("{OPERATOR}---\n{crd}\n");
+        let gate = json!(appended(&[], &input)).to_string();
+        assert_eq!((gate.contains("widgets.widgets.example"), gate.contains("/convert")), (counts, counts));
+        let findings = run(&["check", "--format=json"], &input).findings();
+        assert_eq!(findings.contains(&"error ca-source-missing".to_owned()), counts);
+    }
+}
+
+#[test]
 fn undeclared_webhooks_are_gated_by_flag_annotation_or_known_operator() {
     let bare = Operator::with(|it| it.configuration = Value::Null);
     let origin = |flags: &[&str], operator: &Operator| listed(flags, operator)["targets"][0]["origin"].clone();
