@@ -136,6 +136,25 @@ missing() {
   case $1 in certain) fault "$2" "$3" ;; likely) slow "$2" "$3" ;; *) unproved "$2; a later hook may write it" "$3" ;; esac
 }
 
+dial() {
+  curl -gsS -o /dev/null --noproxy '*' --connect-timeout 2 -m 4 --retry 1 --retry-connrefused --resolve "$host:$port:$address" "$@" "https://$host:$port/"
+}
+
+# Whether curl's refusal is one that the apiserver need not share.
+go_may_accept() {
+  dial -k -w '%{certs}' 2>/dev/null | sed '/^-----BEGIN/q' >/tmp/leaf
+  case $(head -n 1 /tmp/error) in
+    *'too weak'*) ;;
+    *purpose*) ! grep -q 'Extended Key Usage' /tmp/leaf || grep -q 'Server Auth' /tmp/leaf ;;
+    *'in certificate chain'*) false ;;
+    # A leaf with its CA's own subject, as Knative makes it, looks self-signed to OpenSSL. The hex is CA:TRUE.
+    *self?signed*) grep -v '^-' /tmp/ca.pem | tr -d '\r' | base64 -d >/tmp/ca.der 2>/dev/null
+      ! grep -q CA:TRUE /tmp/leaf && od -An -v -tx1 /tmp/ca.der | tr -d ' \n' | grep -Eq '551d13(0101ff)?04..30..0101ff' &&
+        tr -cd ' -~' </tmp/ca.der | grep -qF -e "$(sed -n 's/^Issuer:.*CN *= *\([^,;]*\).*/\1/p' /tmp/leaf)" ;;
+    *) false ;;
+  esac
+}
+
 trust() {
   [ $# != 0 ] || { unproved "no configuration is known to dial it" "Name its configurations under knownOperators."; return; }
   fetch "/api/v1/namespaces/$namespace/services/$service" || { blind "$(no_answer)" "$check_access"; return; }
@@ -162,13 +181,15 @@ trust() {
       [ -z "$bundle" ] && [ "$system_trusts" = "$target" ] && continue
       missing "$4" "the caBundle of $name in $2/$3 is empty" "Check whatever injects it: cert-manager's cainjector, a hook, or the operator."; return
     fi
-    [ "$blocked" = "$target" ] || curl -gsS -o /dev/null --noproxy '*' --connect-timeout 2 -m 4 --retry 1 --retry-connrefused \
-      --cacert /tmp/ca.pem --resolve "$host:$port:$address" "https://$host:$port/" 2>/tmp/error
-    case $?:$blocked:$(cat /tmp/error) in
-      60:* | 77:*) [ "$4" = certain ] && report=fault || report=slow
+    status=7
+    [ "$blocked" = "$target" ] || { dial --cacert /tmp/ca.pem 2>/tmp/error; status=$?; }
+    case $status:$(cat /tmp/error) in
+      # These come after the certificate has passed. An older curl then stumbles on an empty subject.
+      [018]:* | 1[68]:* | 5[256]:* | 92:* | 35:*alert* | 60:*X509-issuer*) ;;
+      60:* | 77:*) go_may_accept && unproved "curl cannot judge this certificate: $(head -n 1 /tmp/error)" "Pass --image." && continue
+        [ "$4" = certain ] && report=fault || report=slow
         $report "the caBundle of $name in $2/$3 does not verify the served certificate" "Put the issuing CA in the caBundle, or restart a webhook that serves an old certificate."; return ;;
-      35:*alert*) ;;
-      *:"$target":* | 6:* | 7:* | 28:* | 35:* | 49:*) blocked=$target
+      *) blocked=$target
         unproved "pods cannot reach the Service, so its certificate was not seen" "Let the gate's pod reach the webhook." ;;
     esac
   done
