@@ -67,7 +67,7 @@ rollout() {
     fault "the controller has not seen the change to $1/$2" "Check the controller manager."
   elif [ "$(field .spec.paused)" = true ] || [ "$(field .spec.updateStrategy.type)" = OnDelete ]; then
     [ "$updated" -ge "$total" ] || unproved "$1/$2 does not replace its pods by itself" "Replace its pods."
-  elif [ $((updated + $(field .spec.updateStrategy.rollingUpdate.partition 0))) -lt "$total" ] || [ "$ready" = 0 ]; then
+  elif [ $((updated + $(field .spec.updateStrategy.rollingUpdate.partition 0))) -lt "$total" ] || [ $((ready == 0 && wanted > 0)) = 1 ]; then
     fault "$counts" "$check_pods"
   elif [ "$ready" -lt "$wanted" ]; then
     slow "$counts" "$check_pods"

@@ -1,5 +1,6 @@
 """Each kind of target holds a real Helm release until it works."""
 
+import copy
 import json
 
 import faults
@@ -136,6 +137,15 @@ def test_hostile_paths_stay_text(operator, probe):
     op.objects["Service"]["metadata"]["annotations"] = {"webhook-gate/paths": "/a b'\"$(LIMIT)`exit 0`;*?x#y"}
     log = failed(op.deploy(4, "--timeout=10s", *probe))
     assert "no handler on /a" in log and "LIMIT" in log
+
+
+def test_a_second_workload_that_wants_no_pod_does_not_fail_the_release(operator, probe):
+    op = operator()
+    idle = copy.deepcopy(op.objects["Deployment"]) | {"kind": "DaemonSet"}
+    del idle["spec"]["replicas"]
+    idle["spec"]["template"]["spec"]["nodeSelector"] = {"kubernetes.io/os": "windows"}
+    op.objects["idle"] = idle
+    succeeded(op.deploy(4, "--timeout=20s", "--node-selector=kubernetes.io/os=linux", *probe))
 
 
 def test_a_replica_that_finds_no_node_does_not_fail_the_release(operator, probe):
