@@ -55,10 +55,8 @@ fn an_edit_that_would_change_more_is_refused() {
 }
 
 #[test]
-fn what_the_fuzzer_found() {
-    for text in ["spec:\n\r\n# c\n !c:\n\r"] {
-        crate::invariants::editor(text);
-    }
+fn a_comment_above_a_lone_tag_is_kept() {
+    crate::invariants::editor("spec:\n\r\n# c\n !c:\n\r");
 }
 
 proptest! {
