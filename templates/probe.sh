@@ -140,15 +140,17 @@ dial() {
   curl -gsS -o /dev/null --noproxy '*' --connect-timeout 2 -m 4 --retry 1 --retry-connrefused --resolve "$host:$port:$address" "$@" "https://$host:$port/"
 }
 
+describe_leaf() { dial -k -w '%{certs}' 2>/dev/null | sed '/^-----BEGIN/q' >/tmp/leaf; }
+
 # Whether curl's refusal is one that the apiserver need not share.
 go_may_accept() {
-  dial -k -w '%{certs}' 2>/dev/null | sed '/^-----BEGIN/q' >/tmp/leaf
   case $(head -n 1 /tmp/error) in
     *'too weak'*) ;;
-    *purpose*) ! grep -q 'Extended Key Usage' /tmp/leaf || grep -q 'Server Auth' /tmp/leaf ;;
+    *purpose*) describe_leaf; ! grep -q 'Extended Key Usage' /tmp/leaf || grep -q 'Server Auth' /tmp/leaf ;;
     *'in certificate chain'*) false ;;
     # A leaf with its CA's own subject, as Knative makes it, looks self-signed to OpenSSL. The hex is CA:TRUE.
-    *self?signed*) grep -v '^-' /tmp/ca.pem | tr -d '\r' | base64 -d >/tmp/ca.der 2>/dev/null
+    *self?signed*) describe_leaf
+      grep -v '^-' /tmp/ca.pem | tr -d '\r' | base64 -d >/tmp/ca.der 2>/dev/null
       ! grep -q CA:TRUE /tmp/leaf && od -An -v -tx1 /tmp/ca.der | tr -d ' \n' | grep -Eq '551d13(0101ff)?04..30..0101ff' &&
         tr -cd ' -~' </tmp/ca.der | grep -qF -e "$(sed -n 's/^Issuer:.*CN *= *\([^,;]*\).*/\1/p' /tmp/leaf)" ;;
     *) false ;;
@@ -181,7 +183,7 @@ trust() {
       [ -z "$bundle" ] && [ "$system_trusts" = "$target" ] && continue
       missing "$4" "the caBundle of $name in $2/$3 is empty" "Check whatever injects it: cert-manager's cainjector, a hook, or the operator."; return
     fi
-    status=7
+    status=blocked
     [ "$blocked" = "$target" ] || { dial --cacert /tmp/ca.pem 2>/tmp/error; status=$?; }
     case $status:$(cat /tmp/error) in
       # These come after the certificate has passed. An older curl then stumbles on an empty subject.

@@ -50,9 +50,9 @@ def eventually(condition, seconds=30):
     return value
 
 
-def define(group, kind, plural, scope="Namespaced", versions=("v1",)):
+def definition_of(group, kind, plural, scope="Namespaced", versions=("v1",)):
     schema = {"openAPIV3Schema": {"type": "object"}}
-    definition = {
+    return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
         "metadata": {"name": f"{plural}.{group}"},
@@ -63,6 +63,10 @@ def define(group, kind, plural, scope="Namespaced", versions=("v1",)):
             "versions": [{"name": name, "served": True, "storage": name == "v1", "schema": schema} for name in versions],
         },
     }
+
+
+def define(*arguments, **options):
+    definition = definition_of(*arguments, **options)
     sh("kubectl", "apply", "--server-side", "-f", "-", stdin=json.dumps(definition))
     sh("kubectl", "wait", "--for=condition=Established", "crd", definition["metadata"]["name"])
     return definition
@@ -130,6 +134,11 @@ class Operator:
             timeout,
             *self.post_renderer(major, *gate_flags),
         )
+
+    def try_admission(self):
+        """One dry run of an object that the webhook intercepts."""
+        probe = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "probe", "labels": {"for": self.ns}}}
+        return self.kubectl("create", "--dry-run=server", "-f", "-", stdin=json.dumps(probe), check=False)
 
     def admission_works(self):
         return faults.admission_works(self.scenario)

@@ -15,8 +15,7 @@ def errors(op, *flags):
 
 def refusal(op):
     """What the apiserver says to an object that the webhook intercepts."""
-    probe = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "probe", "labels": {"for": op.ns}}}
-    return op.kubectl("create", "--dry-run=server", "-f", "-", stdin=json.dumps(probe), check=False).stderr
+    return op.try_admission().stderr
 
 
 def install(op):

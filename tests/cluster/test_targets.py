@@ -6,7 +6,7 @@ import json
 import faults
 import pytest
 from faults import sh
-from kit import SLOW, failed, kubectl_json, succeeded
+from kit import SLOW, definition_of, failed, kubectl_json, succeeded
 
 
 def client_config(op, **service):
@@ -14,19 +14,9 @@ def client_config(op, **service):
 
 
 def converted_kind(op, versions, client):
-    group, schema = f"{op.ns}.lab.test", {"openAPIV3Schema": {"type": "object"}}
-    return {
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"widgets.{group}"},
-        "spec": {
-            "group": group,
-            "scope": "Namespaced",
-            "names": {"kind": "Widget", "plural": "widgets"},
-            "versions": [{"name": name, "served": True, "storage": name == "v1", "schema": schema} for name in versions],
-            "conversion": {"strategy": "Webhook", "webhook": {"conversionReviewVersions": ["v1"], "clientConfig": client}},
-        },
-    }
+    crd = definition_of(f"{op.ns}.lab.test", "Widget", "widgets", versions=versions)
+    crd["spec"]["conversion"] = {"strategy": "Webhook", "webhook": {"conversionReviewVersions": ["v1"], "clientConfig": client}}
+    return crd
 
 
 def create_widget(op, version):

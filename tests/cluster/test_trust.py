@@ -14,10 +14,8 @@ def encoded(text):
 
 
 def apiserver_trusts(op):
-    probe = json.dumps({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "probe", "labels": {"for": op.ns}}})
-
     def handshake():
-        done = op.kubectl("create", "--dry-run=server", "-f", "-", stdin=probe, check=False)
+        done = op.try_admission()
         return "trusted" if done.returncode == 0 else "refused" if "x509" in done.stderr else None
 
     return eventually(handshake) == "trusted"
