@@ -57,6 +57,9 @@ pub fn check<'m>(
         findings.extend(certificate::ca_source_missing(target, &release));
         findings.extend(interception::self_deadlock(target, &release));
     }
+    if config.require_gate {
+        findings.extend(wiring::gate_crashes_flux(&release));
+    }
     findings.extend(interception::intercepts_own_object(&release));
     if let Some(previous) = previous {
         let previous = Release::new(previous, config)?;

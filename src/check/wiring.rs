@@ -4,10 +4,11 @@ use super::Release;
 use crate::config::Config;
 use crate::detect::{Origin, Target};
 use crate::finding::Finding;
+use crate::helm_release::HelmRelease;
 use crate::json::selects;
 use crate::manifest::{Object, View};
 use crate::path;
-use crate::plan::Coverage;
+use crate::plan::{CRASHES_FLUX, Coverage, LOG_POLICY_ANNOTATION, asks_for_log, may_crash_flux};
 use crate::rule::{Rule, Severity};
 
 pub(super) fn service_missing<'m>(release: &Release<'m>, config: &Config) -> Vec<Finding<'m>> {
@@ -125,6 +126,21 @@ pub(super) fn gate_missing<'m>(target: &Target<'m>, release: &Release<'m>) -> Op
     };
     let object = target.service.or_else(|| Some(target.dials.first()?.0.object))?;
     Some(Finding::new(Rule::GateMissing, Severity::Error, object, path!["metadata", "name"], message))
+}
+
+/// Gates that would crash Flux: in the render itself, or in the patch of a HelmRelease.
+pub(super) fn gate_crashes_flux<'m>(release: &Release<'m>) -> Vec<Finding<'m>> {
+    let finding = |object: &'m Object<'m>, path, remedy: &str| {
+        let message = format!("the gate in {object} {CRASHES_FLUX}");
+        Finding::new(Rule::GateMissing, Severity::Error, object, path, message).remedy(remedy)
+    };
+    let rendered = release.manifest.all().iter().filter(|object| may_crash_flux(object)).map(|job| {
+        let remedy = "Make the gate again with this version: `webhook-gate template` for a chart's own gate.";
+        finding(job, path!["metadata", "annotations", LOG_POLICY_ANNOTATION], remedy)
+    });
+    let patched = HelmRelease::all_in(release.manifest).filter(|it| it.patched_in().iter().any(asks_for_log));
+    let patched = patched.filter_map(|it| Some(finding(it.0, it.gate_patch()?.0, "Run `webhook-gate flux --write`.")));
+    rendered.chain(patched).collect()
 }
 
 fn containers_path(workload: &Object) -> Vec<crate::yaml::Step<'static>> {

@@ -11,6 +11,7 @@ use crate::config::{Config, NamespacedName};
 use crate::helm_release::HelmRelease;
 use crate::host::flux::{self, Controller, Placement};
 use crate::manifest::{Depth, Manifest, View};
+use crate::plan::{CRASHES_FLUX, asks_for_log};
 use crate::stream::Source;
 use crate::{text, yaml};
 
@@ -53,10 +54,15 @@ pub fn run(arguments: &Arguments) -> Result<Answer> {
     let releases = Manifest::read([&file], Depth::Objects, None)?;
     let release = flux::select(&releases, arguments.name.as_ref(), &file.name)?;
     let render = files::read_stdin()?;
-    match &arguments.standalone {
-        Some(folder) => standalone(arguments, folder, &render, release, &config),
-        None => patch(arguments, &render, release, &config),
-    }
+    let answer = match &arguments.standalone {
+        Some(folder) => standalone(arguments, folder, &render, release, &config)?,
+        None => patch(arguments, &render, release, &config)?,
+    };
+    // No patch mends this, since the gate comes from the chart itself.
+    let chart = Manifest::read([&render], Depth::Gate, None)?;
+    let Some(job) = chart.all().iter().find(|object| asks_for_log(&object.value)) else { return Ok(answer) };
+    files::tell(&format!("the chart's own gate, {job}, {CRASHES_FLUX}: run `webhook-gate template` again"));
+    Ok((!arguments.check).into())
 }
 
 fn patch(arguments: &Arguments, render: &Source, release: HelmRelease, config: &Config) -> Result<Answer> {
@@ -64,7 +70,11 @@ fn patch(arguments: &Arguments, render: &Source, release: HelmRelease, config: &
     files::tell_all(&patched.notes);
     if arguments.check {
         let (stored, fitting) = (comparable(patched.stored.as_ref()), comparable(patched.fitting.as_ref()));
-        return report_drift(&[(arguments.release.clone(), stored, fitting)]);
+        let answer = report_drift(&[(arguments.release.clone(), stored, fitting)])?;
+        if release.patched_in().iter().any(asks_for_log) {
+            files::tell(&format!("the stored gate {CRASHES_FLUX}"));
+        }
+        return Ok(answer);
     }
     match (&patched.stored, &patched.fitting) {
         (Some(_), None) => bail!(

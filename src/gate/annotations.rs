@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use crate::config::{Config, Delivery, Host};
+use super::Builder;
+use crate::config::{Delivery, Host};
 use crate::manifest::{ARGO_HOOK, ARGO_WAVE, POST_EVENTS};
-use crate::plan::{Gate, TARGETS_ANNOTATION};
+use crate::plan::{HOST_ANNOTATION, LOG_POLICY_ANNOTATION, TARGETS_ANNOTATION};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Role {
@@ -14,7 +15,7 @@ pub(super) enum Role {
     Support,
 }
 
-pub(super) fn of(gate: &Gate, config: &Config, role: Role) -> BTreeMap<String, String> {
+pub(super) fn of(&Builder { gate, config, prints_hook_log }: &Builder, role: Role) -> BTreeMap<String, String> {
     let mut all: BTreeMap<_, _> = config.annotations.clone().into_iter().collect();
     let mut set = |key: &str, value: &str| all.insert(key.to_owned(), value.to_owned());
     let is_runner = role == Role::Runner;
@@ -34,18 +35,17 @@ pub(super) fn of(gate: &Gate, config: &Config, role: Role) -> BTreeMap<String, S
         // Or Flux would take the Job's end for drift, and run it again and again.
         set("helm.toolkit.fluxcd.io/driftDetection", "disabled");
     }
-    let keeps_failure = is_runner && config.keep_failed;
+    // Where the host prints no log, the failed Job is the only place that holds the cause.
+    let keeps_failure = is_runner && (config.keep_failed || !prints_hook_log);
     let deletions = |policies: [&str; 3]| policies[..if keeps_failure { 2 } else { 3 }].join(",");
     set("helm.sh/hook", &POST_EVENTS.join(","));
     set("helm.sh/hook-weight", &weight.to_string());
     set("helm.sh/hook-delete-policy", &deletions(["before-hook-creation", "hook-succeeded", "hook-failed"]));
-    if is_runner {
+    if is_runner && prints_hook_log {
         // Helm fails a release whose hook log it cannot read, so a pass prints none unless it
         // may hold a warning.
-        set(
-            "helm.sh/hook-output-log-policy",
-            if config.warn_only { "hook-failed,hook-succeeded" } else { "hook-failed" },
-        );
+        set(LOG_POLICY_ANNOTATION, if config.warn_only { "hook-failed,hook-succeeded" } else { "hook-failed" });
+        set(HOST_ANNOTATION, "helm4");
     }
     if gate.host == Host::Argocd {
         set(ARGO_HOOK, if config.sync_wave.is_some() { "Sync" } else { "PostSync" });

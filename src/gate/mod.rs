@@ -26,7 +26,12 @@ const START_ALLOWANCE_SECONDS: u64 = 600;
 
 /// In the order of their creation.
 pub fn objects(gate: &Gate, config: &Config) -> Vec<Value> {
-    let builder = Builder { gate, config };
+    objects_for(gate, config, false)
+}
+
+/// Only the Helm program itself may be asked to print a hook's log: helm-controller crashes on it.
+pub(crate) fn objects_for(gate: &Gate, config: &Config, prints_hook_log: bool) -> Vec<Value> {
+    let builder = Builder { gate, config, prints_hook_log };
     let mut objects = rbac::objects(&builder);
     if !config.proxy_only {
         let username = format!("system:serviceaccount:{}:{}", gate.namespace, gate.name);
@@ -45,6 +50,7 @@ pub fn objects(gate: &Gate, config: &Config) -> Vec<Value> {
 struct Builder<'a> {
     gate: &'a Gate<'a>,
     config: &'a Config,
+    prints_hook_log: bool,
 }
 
 impl Builder<'_> {
@@ -53,7 +59,7 @@ impl Builder<'_> {
             name: Some(name.to_owned()),
             namespace: Some(self.gate.namespace.clone()),
             labels: Some(self.gate.labels(self.config)),
-            annotations: Some(annotations::of(self.gate, self.config, role)).filter(|map| !map.is_empty()),
+            annotations: Some(annotations::of(self, role)).filter(|map| !map.is_empty()),
             ..Default::default()
         }
     }

@@ -19,7 +19,7 @@ const NON_ROOT_ID: i64 = 65532;
 const MAX_ARGUMENT_CHARS: usize = 30_000;
 
 pub(super) fn template(builder: &Builder) -> PodTemplateSpec {
-    let Builder { gate, config } = builder;
+    let Builder { gate, config, .. } = builder;
     let mut annotations = vec![("linkerd.io/inject".to_owned(), "disabled".to_owned())];
     annotations.extend(config.annotations.clone());
     if gate.delivery != Delivery::Hook {
@@ -55,7 +55,7 @@ pub(super) fn template(builder: &Builder) -> PodTemplateSpec {
 }
 
 /// An option replaces what would be inherited, except that pull secrets add up.
-fn scheduling(Builder { gate, config }: &Builder) -> PodSpec {
+fn scheduling(Builder { gate, config, .. }: &Builder) -> PodSpec {
     let pods = &gate.workload_pods;
     let listed = |field: &'static str| pods.iter().flat_map(move |pod| pod[field].items());
     let tolerations = listed("tolerations").filter_map(|item| serde_json::from_value::<Toleration>(item.clone()).ok());
@@ -85,7 +85,7 @@ fn distinct<T: PartialEq>(items: impl IntoIterator<Item = T>) -> Option<Vec<T>> 
     (!kept.is_empty()).then_some(kept)
 }
 
-fn container(Builder { gate, config }: &Builder) -> Container {
+fn container(Builder { gate, config, .. }: &Builder) -> Container {
     let prober = match &config.image {
         Some(image) => native(image, &gate.spec),
         None => script::container(config.curl_image.as_deref().unwrap_or(DEFAULT_CURL_IMAGE), &gate.spec),

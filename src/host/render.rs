@@ -1,6 +1,6 @@
 //! The post-renderer: the input's own bytes, and the gate after them.
 
-use super::{HostError, gate_objects, plan, yaml_stream};
+use super::{HostError, plan, yaml_stream};
 use crate::config::{Config, Host};
 use crate::manifest::{Depth, Manifest};
 use crate::plan::{Plan, names};
@@ -29,7 +29,8 @@ pub fn render(source: &Source, config: &Config, surroundings: impl FnOnce() -> H
         host => host,
     };
     let plan = plan(&manifest, config, host, names::digest(&source.text))?;
-    let objects = gate_objects(&plan, config);
+    let objects: Vec<_> =
+        plan.gates.iter().flat_map(|gate| crate::gate::objects_for(gate, config, host == Host::Helm4)).collect();
     let mut at = source.text.len();
     let gate = if objects.is_empty() {
         String::new()

@@ -133,6 +133,9 @@ fn gate_fault(provider: &Release, addresses: &BTreeSet<&Address>) -> Option<Stri
     if let Some(address) = addresses.iter().find(|address| !gates.has(address)) {
         return Some(format!("has no gate for {address}"));
     }
+    if objects.iter().any(|object| crate::plan::asks_for_log(object) && !patched_in.is_empty()) {
+        return Some(format!("has a gate that {}", crate::plan::CRASHES_FLUX));
+    }
     let runner = objects.iter().rfind(|object| matches!(object["kind"].text(), "Job" | "Deployment"))?;
     let delivery = match runner["spec"]["template"]["metadata"]["annotations"][crate::gate::REVISION_ANNOTATION] {
         _ if runner["kind"] == "Deployment" => Delivery::Sentinel,

@@ -6,10 +6,31 @@ use serde_json::Value;
 
 use super::names;
 use crate::detect::Target;
-use crate::manifest::{Address, Manifest};
+use crate::manifest::{Address, GATE_LABEL, Manifest, Object};
 
 /// On a gate's Job or Deployment: `NAMESPACE/SERVICE:PORT=FINGERPRINT`, separated by spaces.
 pub const TARGETS_ANNOTATION: &str = "webhook-gate/targets";
+
+pub(crate) const LOG_POLICY_ANNOTATION: &str = "helm.sh/hook-output-log-policy";
+
+/// Stands beside the log policy, and names the host that is known to bear it.
+pub(crate) const HOST_ANNOTATION: &str = "webhook-gate/host";
+
+/// Ends a sentence about a gate for which [`asks_for_log`] holds.
+pub(crate) const CRASHES_FLUX: &str = "has the annotation helm.sh/hook-output-log-policy, which crashes Flux's \
+    helm-controller and so stops every release on the cluster";
+
+/// Whether `object` is part of a gate, and has Helm print its log.
+pub(crate) fn asks_for_log(object: &Value) -> bool {
+    let metadata = &object["metadata"];
+    metadata["labels"][GATE_LABEL].is_string() && metadata["annotations"][LOG_POLICY_ANNOTATION].is_string()
+}
+
+/// A chart can be installed by Flux, and so can a gate that was not made for the Helm program.
+pub(crate) fn may_crash_flux(object: &Object) -> bool {
+    let is_in_chart = object.document.template().is_some_and(|file| file.contains("/templates/"));
+    asks_for_log(&object.value) && (is_in_chart || object.annotation(HOST_ANNOTATION).is_none())
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Coverage {

@@ -7,6 +7,7 @@ mod sequence;
 use indexmap::IndexMap;
 use serde_json::Value;
 
+pub(crate) use existing::{CRASHES_FLUX, HOST_ANNOTATION, LOG_POLICY_ANNOTATION, asks_for_log, may_crash_flux};
 pub use existing::{Coverage, ExistingGates, TARGETS_ANNOTATION};
 pub use sequence::Position;
 

@@ -48,9 +48,10 @@ fn argo_hooks_clean_up_after_a_failed_sync_and_take_a_wave() {
             };
             assert_eq!(annotations["argocd.argoproj.io/hook"], phase);
             assert_eq!(annotations["argocd.argoproj.io/sync-wave"], wave);
+            let on_failure = if object["kind"] == "Job" { "" } else { ",HookFailed" };
             assert_eq!(
                 annotations["argocd.argoproj.io/hook-delete-policy"],
-                "BeforeHookCreation,HookSucceeded,HookFailed"
+                format!("BeforeHookCreation,HookSucceeded{on_failure}")
             );
         }
     }

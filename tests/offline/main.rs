@@ -10,6 +10,7 @@ mod hosts;
 mod input;
 mod invariants;
 mod kit;
+mod log_policy;
 mod order;
 mod pki;
 mod probe;

@@ -47,8 +47,7 @@ pub fn patch(
         }
         (Controller::OrdinaryObjects, delivery) => (Host::Helm3, delivery.unwrap_or(Delivery::Job)),
     };
-    // Flux prints no hook's log, so a failed Job stays to be read.
-    let config = &Config { delivery: Some(delivery), keep_failed: true, ..config.clone() };
+    let config = &Config { delivery: Some(delivery), ..config.clone() };
     let mut plan =
         Planner { manifest: &manifest, config, host, content: stable_digest(&detection) }.plan(&detection)?;
     if controller == Controller::OrdinaryObjects {
