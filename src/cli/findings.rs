@@ -11,14 +11,15 @@ use serde_json::{Value, json};
 
 use super::options::TargetFlags;
 use super::{Answer, files};
-use crate::config::{Config, NamespacedName};
-use crate::finding::Finding;
-use crate::manifest::{self, Depth, Manifest};
-use crate::order::{Analysis, Inputs, Render};
-use crate::report::{self, Entry};
-use crate::rule::{Rule, Severity};
-use crate::stream::Source;
-use crate::text;
+use crate::flux::fleet::{Inputs, Render};
+use crate::k8s::manifest::{self, Depth, Manifest};
+use crate::lint::finding::Finding;
+use crate::lint::order::Analysis;
+use crate::lint::report::{self, Entry};
+use crate::settings::rule::{Rule, Severity};
+use crate::settings::{Config, NamespacedName};
+use crate::syntax::stream::Source;
+use crate::syntax::text;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Format {
@@ -105,7 +106,7 @@ pub fn check(arguments: &CheckArguments) -> Result<Answer> {
     if manifest.all().is_empty() {
         files::tell("the input holds no Kubernetes object, so nothing was checked");
     }
-    let findings = crate::check::check(&manifest, previous.as_ref(), &config, Timestamp::now().as_second())?;
+    let findings = crate::lint::check::check(&manifest, previous.as_ref(), &config, Timestamp::now().as_second())?;
     conclude(&arguments.report.render(&findings, json!({}), "")?, &findings, &config)
 }
 

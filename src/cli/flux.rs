@@ -7,13 +7,15 @@ use serde_json::Value;
 
 use super::options::GateFlags;
 use super::{Answer, files};
-use crate::config::{Config, NamespacedName};
-use crate::helm_release::HelmRelease;
-use crate::host::flux::{self, Controller, Placement};
-use crate::manifest::{Depth, Manifest, View};
-use crate::plan::{CRASHES_FLUX, asks_for_log};
-use crate::stream::Source;
-use crate::{text, yaml};
+use crate::flux::helm_release::HelmRelease;
+use crate::gates::forms::flux::{self, Controller, Placement};
+use crate::k8s::manifest::{Depth, Manifest, View};
+use crate::settings::{Config, NamespacedName};
+use crate::syntax::stream::Source;
+use crate::syntax::text;
+use crate::syntax::yaml;
+use crate::targets::CRASHES_FLUX;
+use crate::targets::asks_for_log;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:

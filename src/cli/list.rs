@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 
 use super::options::TargetFlags;
 use super::{Answer, files};
-use crate::detect::{Detection, Origin, Skipped, Subject, Target, detect};
-use crate::manifest::{Depth, Manifest, View};
-use crate::text;
+use crate::k8s::manifest::{Depth, Manifest, View};
+use crate::syntax::text;
+use crate::targets::{Detection, Origin, Skipped, Subject, Target, detect};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Format {

@@ -1,8 +1,5 @@
 //! The command line: flags, files, the environment and exit codes.
 
-mod caller;
-mod discover;
-mod files;
 mod findings;
 mod flux;
 mod list;
@@ -17,7 +14,8 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use caller::Caller;
+use crate::system::caller::Caller;
+use crate::system::files;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -51,7 +49,7 @@ enum Command {
     /// Find and fix missing dependsOn among Flux HelmReleases
     Order(findings::OrderArguments),
     /// Print the page of a finding of `check` or `order`, or all pages
-    Explain { id: Option<crate::rule::Rule> },
+    Explain { id: Option<crate::settings::rule::Rule> },
     /// Add a gate to a Flux HelmRelease, from its rendered chart on stdin
     Flux(flux::Arguments),
     /// Write the gate as a template for your own chart, from its render on stdin
@@ -98,7 +96,7 @@ pub fn run() -> ExitCode {
         Command::List(arguments) => list::run(&arguments),
         Command::Check(arguments) => findings::check(&arguments),
         Command::Order(arguments) => findings::order(&arguments),
-        Command::Explain { id } => say(&id.map_or_else(crate::rule::reference, |rule| rule.page())),
+        Command::Explain { id } => say(&id.map_or_else(crate::settings::rule::reference, |rule| rule.page())),
         Command::Completions { shell } => say(&completions(shell)),
         Command::Flux(arguments) => flux::run(&arguments),
         Command::Template(flags) => render::template(&flags),

@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::{Affinity, Toleration};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
 use super::files;
-use crate::config::{Config, Delivery, Host, NamespacedName, ServiceRef, Timeout};
+use crate::settings::{Config, Delivery, Host, NamespacedName, ServiceRef, Timeout};
 
 #[derive(Args)]
 #[command(next_help_heading = "Targets")]
@@ -218,7 +218,7 @@ fn toleration(text: &str) -> Result<Toleration, &'static str> {
 /// Goes through the config file's reader, which refuses unknown keys.
 fn affinity(text: &str) -> Result<Affinity, String> {
     let value: serde_json::Value = serde_json::from_str(text).map_err(|error| error.to_string())?;
-    let file = serde_json::json!({"apiVersion": crate::spec::API_VERSION, "affinity": value});
-    let source = crate::stream::Source { name: String::new(), text: file.to_string() };
+    let file = serde_json::json!({"apiVersion": crate::contract::spec::API_VERSION, "affinity": value});
+    let source = crate::syntax::stream::Source { name: String::new(), text: file.to_string() };
     Ok(Config::read(&source).map_err(|error| error.cause)?.affinity.unwrap_or_default())
 }

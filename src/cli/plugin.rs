@@ -6,7 +6,7 @@ use std::{env, fs};
 use anyhow::{Context, Result, bail};
 
 use super::{Answer, files};
-use crate::yaml;
+use crate::syntax::yaml;
 
 const NAME: &str = "webhook-gate";
 const MANIFEST: &str = include_str!("../../templates/plugin.yaml");

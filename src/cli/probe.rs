@@ -9,10 +9,10 @@ use tokio::net::TcpListener;
 use super::list::Format;
 use super::status::Status;
 use super::{Answer, files};
-use crate::probe::api::Api;
-use crate::probe::summary::Summary;
-use crate::probe::{self, Vantage};
-use crate::spec::{READY_PORT, SCRATCH_DIR, Spec};
+use crate::cluster::api::Api;
+use crate::contract::spec::{READY_PORT, SCRATCH_DIR, Spec};
+use crate::prober::summary::Summary;
+use crate::prober::{self, Vantage};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -82,7 +82,7 @@ async fn stay_ready() -> Result<Answer> {
 
 pub async fn watch(api: &Api, spec: &Spec, vantage: Vantage) -> Summary {
     let status = Status::new(&spec.targets);
-    probe::run(api, spec, vantage, &|index, target| status.show(index, target)).await
+    prober::run(api, spec, vantage, &|index, target| status.show(index, target)).await
 }
 
 pub fn conclude(summary: &Summary, spec: &Spec, format: Format) -> Result<Answer> {

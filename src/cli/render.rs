@@ -6,14 +6,14 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::CommandFactory;
 
-use super::caller::Caller;
 use super::options::GateFlags;
 use super::{Answer, Cli, files, trouble};
-use crate::config::{Config, Host};
-use crate::host::render::render;
-use crate::host::{chart, krm};
-use crate::stream::{HELM4_FILENAME, Source};
-use crate::text;
+use crate::gates::forms::render::render;
+use crate::gates::forms::{chart, krm};
+use crate::settings::{Config, Host};
+use crate::syntax::stream::{HELM4_FILENAME, Source};
+use crate::syntax::text;
+use crate::system::caller::Caller;
 
 pub fn run(flags: &GateFlags) -> ExitCode {
     if io::stdin().is_terminal() {

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
-use crate::probe::summary::TargetSummary;
-use crate::spec::Target;
-use crate::text::one_line;
+use crate::contract::spec::Target;
+use crate::prober::summary::TargetSummary;
+use crate::syntax::text::one_line;
 
 pub struct Status {
     started: Instant,

@@ -7,18 +7,18 @@ use anyhow::{Context, Result, bail};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use tokio::time::Instant;
 
-use super::discover::{self, Cluster};
 use super::list::Format;
 use super::options::{ProbeFlags, TargetFlags};
 use super::probe::{block_on, conclude, interruption, watch};
 use super::{Answer, files};
-use crate::config::Config;
-use crate::probe::api::Api;
-use crate::probe::own_canary::OwnCanary;
-use crate::probe::summary::Summary;
-use crate::probe::{Vantage, diagnose};
-use crate::spec::{Spec, Target};
-use crate::stream::Source;
+use crate::cluster::api::Api;
+use crate::cluster::discover::{self, Cluster};
+use crate::contract::spec::{Spec, Target};
+use crate::prober::own_canary::OwnCanary;
+use crate::prober::summary::Summary;
+use crate::prober::{Vantage, diagnose};
+use crate::settings::Config;
+use crate::syntax::stream::Source;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -81,7 +81,8 @@ async fn wait(arguments: &Arguments, config: &Config, sources: &[Source]) -> Res
             .ok();
     }
     let remaining = deadline.saturating_duration_since(Instant::now());
-    let spec = Spec { timeout_seconds: remaining.as_secs_f32().round() as u64, ..crate::plan::spec(config, targets) };
+    let spec =
+        Spec { timeout_seconds: remaining.as_secs_f32().round() as u64, ..crate::targets::spec(config, targets) };
     let Some(mut summary) = watch_with_canary(&api, &spec, canary.as_ref()).await? else {
         files::tell("interrupted");
         return Ok(Answer::No);

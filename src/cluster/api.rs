@@ -1,0 +1,155 @@
+//! Requests to the apiserver. Each has its own time limit, and every outcome is a value.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use http::{Method, Request, header};
+use http_body_util::{BodyExt, Limited};
+use kube::client::Body;
+use serde_json::Value;
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep_until, timeout};
+
+use crate::contract::spec::ConfigurationKind;
+use crate::syntax::url::url_segment;
+
+/// Longer than a canary's call, so that the apiserver can tell us how that ended.
+const REQUEST_LIMIT: Duration = Duration::from_secs(crate::contract::canary::TIMEOUT_SECONDS as u64 + 2);
+/// A list of every CRD can be tens of megabytes.
+const LIST_LIMIT: Duration = Duration::from_secs(30);
+const MAX_BODY_BYTES: usize = 512 << 20;
+const MAX_IN_FLIGHT: usize = 64;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Reply {
+    Http {
+        code: u16,
+        body: String,
+    },
+    TimedOut,
+    /// No connection to the apiserver.
+    Unreachable(String),
+}
+
+impl Reply {
+    pub fn code(&self) -> Option<u16> {
+        if let Self::Http { code, .. } = self { Some(*code) } else { None }
+    }
+
+    /// The object that was asked for.
+    pub fn object(&self) -> Option<Value> {
+        match self {
+            Self::Http { code: 200 | 201, body } => serde_json::from_str(body).ok(),
+            _ => None,
+        }
+    }
+
+    fn items(self) -> Result<Vec<Value>, Self> {
+        let mut list = self.object().ok_or(self)?;
+        Ok(list.get_mut("items").and_then(Value::as_array_mut).map(std::mem::take).unwrap_or_default())
+    }
+
+    /// The message of a `Status` body. Any other body comes from a backend.
+    pub fn status_message(&self) -> Option<String> {
+        let Self::Http { body, .. } = self else { return None };
+        let status: Value = serde_json::from_str(body).ok().filter(|value: &Value| value["kind"] == "Status")?;
+        Some(status["message"].as_str().unwrap_or_default().to_owned())
+    }
+
+    /// Whether the same request may fare better in a moment.
+    pub fn is_transient(&self) -> bool {
+        matches!(self.code(), None | Some(429 | 500..))
+    }
+}
+
+impl std::fmt::Display for Reply {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match (self, self.status_message()) {
+            (Self::Http { code, .. }, Some(message)) => write!(f, "{message} ({code})"),
+            (Self::Http { code, .. }, None) => write!(f, "HTTP {code}"),
+            (Self::TimedOut, _) => f.write_str("the request timed out"),
+            (Self::Unreachable(error), _) => write!(f, "cannot reach the apiserver: {error}"),
+        }
+    }
+}
+
+pub struct Api {
+    pub client: kube::Client,
+    /// Set from `Retry-After`.
+    not_before: Cell<Instant>,
+    in_flight: Semaphore,
+}
+
+impl Api {
+    pub fn new(mut config: kube::Config) -> Result<Self, kube::Error> {
+        // Shorter than a request, so that a dead apiserver is not taken for a silent backend.
+        config.connect_timeout = Some(REQUEST_LIMIT - Duration::from_secs(1));
+        config.default_retry = false;
+        let client = kube::Client::try_from(config)?;
+        Ok(Self { client, not_before: Cell::new(Instant::now()), in_flight: Semaphore::new(MAX_IN_FLIGHT) })
+    }
+
+    pub async fn get(&self, path: &str) -> Reply {
+        self.request(Method::GET, path, None, REQUEST_LIMIT).await
+    }
+
+    pub async fn post(&self, path: &str, object: &Value) -> Reply {
+        self.request(Method::POST, path, Some(object), REQUEST_LIMIT).await
+    }
+
+    pub async fn delete(&self, path: &str) -> Reply {
+        self.request(Method::DELETE, path, None, REQUEST_LIMIT).await
+    }
+
+    pub async fn list(&self, path: &str) -> Result<Vec<Value>, Reply> {
+        self.request(Method::GET, path, None, LIST_LIMIT).await.items()
+    }
+
+    /// The few objects at `path` that have this label.
+    pub async fn select(&self, path: &str, label: &str, value: &str) -> Result<Vec<Value>, Reply> {
+        self.get(&format!("{path}?labelSelector={}", url_segment(&format!("{label}={value}")))).await.items()
+    }
+
+    async fn request(&self, method: Method, path: &str, object: Option<&Value>, limit: Duration) -> Reply {
+        let _turn = self.in_flight.acquire().await;
+        sleep_until(self.not_before.get()).await;
+        match timeout(limit, self.exchange(method, path, object)).await {
+            Ok(Ok(reply)) => reply,
+            Ok(Err(error)) => Reply::Unreachable(root_cause(&*error)),
+            Err(_) => Reply::TimedOut,
+        }
+    }
+
+    async fn exchange(
+        &self,
+        method: Method,
+        path: &str,
+        object: Option<&Value>,
+    ) -> Result<Reply, Box<dyn std::error::Error + Send + Sync>> {
+        let body = object.map_or_else(Body::empty, |object| object.to_string().into_bytes().into());
+        let request = Request::builder().method(method).uri(path).header(header::ACCEPT, "application/json");
+        let response = self.client.send(request.header(header::CONTENT_TYPE, "application/json").body(body)?).await?;
+        let code = response.status().as_u16();
+        if code == 429 {
+            let seconds =
+                response.headers().get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+            self.not_before.set(Instant::now() + Duration::from_secs(seconds.unwrap_or(1).min(30)));
+        }
+        let bytes = Limited::new(response.into_body(), MAX_BODY_BYTES).collect().await?.to_bytes();
+        Ok(Reply::Http { code, body: String::from_utf8_lossy(&bytes).into_owned() })
+    }
+}
+
+pub(crate) fn root_cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}
+
+/// The URL of a namespaced collection. `prefix` is `api/v1` or `apis/GROUP/VERSION`.
+pub fn collection(prefix: &str, namespace: &str, plural: &str) -> String {
+    format!("/{prefix}/namespaces/{}/{plural}", url_segment(namespace))
+}
+
+/// The URL of all configurations of one kind.
+pub fn configurations(kind: ConfigurationKind) -> String {
+    format!("/apis/{}/v1/{}", kind.group(), kind.plural())
+}

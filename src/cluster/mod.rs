@@ -1,0 +1,4 @@
+//! The client of the apiserver, and the targets that a live cluster has.
+
+pub(crate) mod api;
+pub(crate) mod discover;

@@ -1,0 +1,245 @@
+//! The gate as a template for a chart's own `templates/`, where it is a real hook on every host.
+//!
+//! The gate is built as usual, with a marker for each name that a release decides. Each string
+//! that holds a marker then becomes one template action.
+
+use std::collections::BTreeSet;
+
+use indexmap::IndexMap;
+use serde_json::{Value, json};
+
+use super::{HostError, yaml_stream};
+use crate::contract::names;
+use crate::contract::spec::TURNED_OFF;
+use crate::gates::objects::objects as objects_of;
+use crate::gates::plan::{Gate, Planner};
+use crate::k8s::manifest::{Depth, Manifest, Object};
+use crate::settings::{Config, Delivery, Host};
+use crate::syntax::stream::Source;
+use crate::targets::{self, Target};
+
+const PRELUDE: &str = include_str!("../../../templates/chart-prelude.tpl");
+
+/// `render` is what `helm template` prints for the chart. Returns the template and notes.
+pub fn template(render: &Source, config: &Config) -> Result<(String, Vec<String>), HostError> {
+    let mut objects = Manifest::read([render], Depth::Objects, None)?.into_objects();
+    objects.retain(|object| object.gate().is_none());
+    let manifest = Manifest::new(objects, config.namespace.as_deref());
+    let detection = targets::detect(&manifest, config)?;
+    if config.delivery.is_some_and(|delivery| delivery != Delivery::Hook) {
+        return Err(HostError::Refused("a chart's own gate is always a hook: drop --delivery".to_owned()));
+    }
+    let host = if config.host == Host::Argocd { Host::Argocd } else { Host::Helm4 };
+    let plan = Planner { manifest: &manifest, config, host, content: 0 }.plan(&detection)?;
+    if plan.gates.is_empty() {
+        return Err(HostError::NothingToGate);
+    }
+    let mut writer = Writer {
+        manifest: &manifest,
+        wanted: IndexMap::new(),
+        files: BTreeSet::new(),
+        variables: IndexMap::new(),
+        declarations: String::new(),
+    };
+    let mut body = String::new();
+    for gate in &plan.gates {
+        let targets: Vec<_> =
+            detection.targets.iter().filter(|target| target.address.namespace == gate.namespace).collect();
+        body += &writer.gate(gate.clone(), &targets, config)?;
+    }
+    let files: Vec<_> = writer.files.iter().map(|file| literal(file)).collect();
+    let wanted: Vec<_> = writer.wanted.iter().map(|(locator, id)| format!("\n  {} {locator}", literal(id))).collect();
+    let prelude =
+        PRELUDE.replace('\r', "").replacen(" WANTED", &wanted.concat(), 1).replacen("FILES", &files.join(" "), 1);
+    Ok((prelude + &body, plan.notes))
+}
+
+/// Every JSON string is a Go string with the same value.
+fn literal(text: &str) -> String {
+    json!(text).to_string()
+}
+
+/// The object's file below this chart's own `templates`.
+fn own_file<'m>(object: &'m Object) -> Option<&'m str> {
+    let (_chart, rest) = object.document.template()?.split_once('/')?;
+    rest.strip_prefix("templates")
+}
+
+struct Writer<'m> {
+    manifest: &'m Manifest<'m>,
+    /// How the prelude finds an object, and its key in `$found`.
+    wanted: IndexMap<String, String>,
+    files: BTreeSet<&'m str>,
+    /// Each marker of the gate being written, and the variable that it stands for.
+    variables: IndexMap<String, String>,
+    declarations: String,
+}
+
+impl<'m> Writer<'m> {
+    /// The expression for `object` as a release renders it, which is empty where it is turned off.
+    fn find(&mut self, object: &'m Object<'m>) -> Option<String> {
+        let file = own_file(object)?;
+        let siblings: Vec<_> =
+            self.manifest.objects().filter(|it| it.kind() == object.kind() && own_file(it) == Some(file)).collect();
+        let place = siblings.iter().position(|it| std::ptr::eq(*it, object))?;
+        let name = object.name();
+        let mut endings = name.rmatch_indices('-').map(|(at, _)| &name[at..]);
+        let ending = endings
+            .find(|ending| siblings.iter().filter(|it| it.name().ends_with(ending)).count() == 1)
+            .unwrap_or(name);
+        let locator = format!(
+            "(list {} {place} {} {})",
+            literal(&format!("{file} {}", object.kind())),
+            siblings.len(),
+            literal(ending)
+        );
+        let id = format!("{}{}", object.kind().to_lowercase(), self.wanted.len());
+        self.files.insert(file);
+        Some(format!("$found.{}", self.wanted.entry(locator).or_insert(id)))
+    }
+
+    /// Declares a variable, and returns a marker for it that survives URL encoding.
+    fn mark(&mut self, hint: &str, expression: &str) -> String {
+        let marker = format!("marker{:016x}", names::digest(expression));
+        self.declare(&marker, hint, expression);
+        marker
+    }
+
+    fn declare(&mut self, marker: &str, hint: &str, expression: &str) {
+        if !self.variables.contains_key(marker) {
+            let variable = format!("${hint}{}", self.variables.len());
+            self.declarations += &format!("{{{{- {variable} := {expression} }}}}\n");
+            self.variables.insert(marker.to_owned(), variable);
+        }
+    }
+
+    fn mark_name(&mut self, hint: &str, object: &'m Object<'m>) -> String {
+        match self.find(object) {
+            Some(found) => {
+                self.mark(hint, &format!("{found} | default dict | dig \"metadata\" \"name\" \"{TURNED_OFF}\""))
+            }
+            None => object.name().to_owned(),
+        }
+    }
+
+    fn gate(&mut self, mut gate: Gate<'m>, targets: &[&Target<'m>], config: &Config) -> Result<String, HostError> {
+        self.variables.clear();
+        let mut dialled_services = Vec::new();
+        for (target, probed) in targets.iter().zip(&mut gate.spec.targets) {
+            let service = target.service.and_then(|service| self.find(service)).ok_or_else(|| {
+                let remedy = "run this on the chart that has it, or --skip it";
+                HostError::Refused(format!(
+                    "{} does not come from this chart's own templates: {remedy}",
+                    target.address
+                ))
+            })?;
+            let diallers: Option<BTreeSet<_>> = target.dials.iter().map(|(dial, _)| self.find(dial.object)).collect();
+            // `and` gives its last argument, or the first that is empty.
+            let dialled = match diallers.filter(|diallers| !diallers.is_empty()) {
+                Some(diallers) => format!("(and (or {}) {service})", Vec::from_iter(diallers).join(" ")),
+                None => service,
+            };
+            probed.service =
+                self.mark("service", &format!("{dialled} | default dict | dig \"metadata\" \"name\" \"{TURNED_OFF}\""));
+            dialled_services.push(dialled);
+            self.mark_parts(target, probed);
+        }
+        gate.namespace = self.mark("namespace", "$first.metadata.namespace | default $.Release.Namespace | toString");
+        gate.spec.targets.iter_mut().for_each(|target| target.namespace = gate.namespace.clone());
+        gate.fingerprints =
+            gate.spec.targets.iter().map(ToString::to_string).zip(gate.fingerprints.into_values()).collect();
+        let digest =
+            format!("print {} \"/\" $first.metadata.name | sha256sum | trunc 10", self.variables[&gate.namespace]);
+        let suffix = if gate.delivery == Delivery::Sentinel { " \"-s\"" } else { "" };
+        self.declare(&gate.name, "name", &format!("print \"webhook-gate-\" ({digest}){suffix}"));
+        let mut objects = objects_of(&gate, config);
+        if let (Some(runner), Some(workload)) =
+            (objects.last_mut(), targets.iter().flat_map(|target| &target.workloads).next())
+        {
+            self.follow_scheduling(&mut runner["spec"]["template"]["spec"], workload, config);
+        }
+        let declarations = std::mem::take(&mut self.declarations);
+        let body = self.as_template(objects);
+        Ok(format!("{{{{- with $first := or {} }}}}\n{declarations}{body}{{{{- end }}}}\n", dialled_services.join(" ")))
+    }
+
+    fn mark_parts(&mut self, target: &Target<'m>, probed: &mut crate::contract::spec::Target) {
+        for workload in &mut probed.workloads {
+            if let Some(object) = target.workloads.iter().find(|it| it.name() == workload.name) {
+                workload.name = self.mark_name("workload", object);
+            }
+        }
+        for configuration in &mut probed.configurations {
+            if let Some((dial, _)) = target
+                .dials
+                .iter()
+                .find(|(dial, _)| dial.kind == configuration.kind && dial.object.name() == configuration.name)
+            {
+                configuration.name = self.mark_name("configuration", dial.object);
+            }
+        }
+        for path in &mut probed.paths {
+            let dial = target.dials.iter().find(|(dial, _)| dial.called_path() == Some(path));
+            if let Some(file) =
+                dial.and_then(|(dial, _)| own_file(dial.object)).filter(|_| crate::syntax::url::url_path(path) == *path)
+            {
+                let is_on = format!("(contains {} (get $texts {}))", literal(path), literal(file));
+                *path = format!(
+                    "/{}",
+                    self.mark("path", &format!("ternary {} {} {is_on}", literal(&path[1..]), literal(TURNED_OFF)))
+                );
+            }
+        }
+    }
+
+    fn follow_scheduling(&mut self, pod: &mut Value, workload: &'m Object<'m>, config: &Config) {
+        let Some(found) = self.find(workload) else { return };
+        let inherited = [
+            ("tolerations", config.tolerations.is_none()),
+            ("nodeSelector", config.node_selector.is_none()),
+            ("priorityClassName", config.priority_class_name.is_none()),
+            ("imagePullSecrets", config.image_pull_secrets.is_empty()),
+        ];
+        for (field, _) in inherited.into_iter().filter(|(_, is_inherited)| *is_inherited) {
+            pod[field] = self
+                .mark(field, &format!("{found} | default dict | dig \"spec\" \"template\" \"spec\" \"{field}\" nil"))
+                .into();
+        }
+    }
+
+    fn as_template(&self, mut objects: Vec<Value>) -> String {
+        let mut actions = IndexMap::new();
+        objects.iter_mut().for_each(|object| self.extract_actions(object, &mut actions));
+        let text = yaml_stream(&objects).replace("{{", "{{ \"{{\" }}");
+        actions.iter().fold(text, |text, (token, action)| text.replace(token, action))
+    }
+
+    /// Swaps each string that holds a marker for a token, and notes the action that replaces it.
+    fn extract_actions(&self, value: &mut Value, actions: &mut IndexMap<String, String>) {
+        match value {
+            Value::Array(items) => items.iter_mut().for_each(|item| self.extract_actions(item, actions)),
+            Value::Object(map) => map.values_mut().for_each(|item| self.extract_actions(item, actions)),
+            Value::String(text) if self.variables.keys().any(|marker| text.contains(marker)) => {
+                let token = format!("action{:016x}", names::digest(text));
+                let expression = self
+                    .variables
+                    .get(text)
+                    .cloned()
+                    .unwrap_or_else(|| format!("print {}", self.pieces(text).join(" ")));
+                actions.insert(token.clone(), format!("{{{{ {expression} | toJson }}}}"));
+                *text = token;
+            }
+            _ => {}
+        }
+    }
+
+    fn pieces(&self, text: &str) -> Vec<String> {
+        match self.variables.iter().find_map(|(marker, expression)| Some((text.split_once(marker)?, expression))) {
+            Some(((before, after), expression)) => {
+                [self.pieces(before), vec![expression.clone()], self.pieces(after)].concat()
+            }
+            None if text.is_empty() => Vec::new(),
+            None => vec![literal(text)],
+        }
+    }
+}

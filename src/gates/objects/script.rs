@@ -1,0 +1,70 @@
+//! Runs `templates/probe.sh`. The script is fixed: what it checks comes in as arguments.
+
+use k8s_openapi::api::core::v1::{Container, EnvVar, ExecAction, Probe};
+use serde_json::json;
+
+use crate::contract::spec::{SCRATCH_DIR, Spec, Target};
+use crate::syntax::json::View;
+use crate::syntax::url::url_path;
+use crate::syntax::url::url_segment;
+
+const SCRIPT: &str = include_str!("../../../templates/probe.sh");
+
+pub(super) fn container(image: &str, spec: &Spec) -> Container {
+    let switches = [
+        ("STRICT", spec.strict),
+        ("WARN_ONLY", spec.warn_only),
+        ("PROXY_ONLY", spec.proxy_only),
+        ("SENTINEL", spec.sentinel),
+    ];
+    let switches = switches.into_iter().filter(|(_, is_on)| *is_on).map(|(name, _)| (name, "1".to_owned()));
+    let variables = [("LIMIT", spec.timeout_seconds.to_string())].into_iter().chain(switches);
+    let is_ready = ["test", "-f", &format!("{SCRATCH_DIR}/passed")].map(str::to_owned);
+    Container {
+        image: Some(image.to_owned()),
+        command: Some(["sh", "-c", &without_comments(SCRIPT), "probe"].map(str::to_owned).into()),
+        args: Some(spec.targets.iter().flat_map(|target| checks(target, spec.proxy_only)).collect()),
+        env: Some(
+            variables
+                .map(|(name, value)| EnvVar { name: name.to_owned(), value: Some(value), value_from: None })
+                .collect(),
+        ),
+        startup_probe: Some(Probe { exec: Some(ExecAction { command: Some(is_ready.into()) }), ..Default::default() }),
+        ..Default::default()
+    }
+}
+
+/// Every release revision stores the script. A checkout on Windows may have given it CRLF.
+fn without_comments(script: &str) -> String {
+    let code = script.lines().filter(|line| !line.is_empty() && !line.trim_start().starts_with('#'));
+    code.flat_map(|line| [line, "\n"]).collect()
+}
+
+/// One argument for each check. Its words are URL-encoded, so none holds a space, a quote or a `$`.
+fn checks(target: &Target, proxy_only: bool) -> Vec<String> {
+    let subject = format!("{} {} {}", url_segment(&target.namespace), url_segment(&target.service), target.port);
+    // A stage with nothing to look at is still listed, so that the script can call it unproved.
+    let stage = |name: &str, details: Vec<String>| match details.is_empty() {
+        true => vec![format!("{name} {subject}")],
+        false => details.iter().map(|detail| format!("{name} {subject} {detail}")).collect(),
+    };
+    let proxy = url_segment(&target.proxy_name());
+    let reach =
+        stage("reach", vec![target.paths.iter().fold(proxy.clone(), |words, path| words + " " + &url_path(path))]);
+    if proxy_only {
+        return reach;
+    }
+    let workloads = target.workloads.iter().map(|it| format!("{} {}", it.kind.plural(), url_segment(&it.name)));
+    let certificate = if target.any_certificate { "any" } else { "verified" };
+    let canary = target.canary.iter().map(|it| format!("{proxy} {} {} {certificate}", it.webhook, it.path));
+    let configurations = target.configurations.iter().map(|it| {
+        format!("{} {} {} {}", it.kind.group(), it.kind.plural(), url_segment(&it.name), json!(it.arrival).text())
+    });
+    [
+        stage("rollout", workloads.collect()),
+        reach,
+        stage("admission", canary.collect()),
+        stage("trust", configurations.collect()),
+    ]
+    .concat()
+}

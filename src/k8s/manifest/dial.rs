@@ -1,0 +1,124 @@
+//! The places where an object tells the apiserver to call out.
+
+use serde_json::Value;
+
+use super::{Object, View};
+use crate::contract::spec::ConfigurationKind;
+use crate::syntax::yaml::Step;
+use crate::syntax::yaml::path;
+
+/// One webhook entry, CRD conversion or APIService.
+#[derive(Clone, Debug)]
+pub struct Dial<'m> {
+    pub object: &'m Object<'m>,
+    pub kind: ConfigurationKind,
+    /// The webhook entry, or else the object's `spec`.
+    pub entry: &'m Value,
+    /// The mapping that holds `service` or `url`, and `caBundle`.
+    pub client: &'m Value,
+    pub client_path: Vec<Step<'static>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Address {
+    pub namespace: String,
+    pub service: String,
+    pub port: u16,
+}
+
+impl Address {
+    pub fn dns_name(&self) -> String {
+        format!("{}.{}.svc", self.service, self.namespace)
+    }
+}
+
+impl std::fmt::Display for Address {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}/{}:{}", self.namespace, self.service, self.port)
+    }
+}
+
+impl Object<'_> {
+    pub fn dials(&self) -> Vec<Dial<'_>> {
+        let Some(kind) = ConfigurationKind::from_kind(self.kind()).filter(|kind| kind.group() == self.group()) else {
+            return Vec::new();
+        };
+        let dial = |entry, client, client_path| Dial { object: self, kind, entry, client, client_path };
+        let spec = self.spec();
+        let mut dials = match kind {
+            ConfigurationKind::APIService => vec![dial(spec, spec, path!["spec"])],
+            ConfigurationKind::CustomResourceDefinition if spec["conversion"]["strategy"] == "Webhook" => {
+                let client = &spec["conversion"]["webhook"]["clientConfig"];
+                vec![dial(spec, client, path!["spec", "conversion", "webhook", "clientConfig"])]
+            }
+            ConfigurationKind::CustomResourceDefinition => Vec::new(),
+            _ => {
+                let entries = self.value["webhooks"].items().iter().enumerate();
+                entries
+                    .map(|(index, entry)| dial(entry, &entry["clientConfig"], path!["webhooks", index, "clientConfig"]))
+                    .collect()
+            }
+        };
+        dials.retain(|dial| !dial.client["service"].is_null() || dial.url().is_some());
+        dials
+    }
+}
+
+impl<'m> Dial<'m> {
+    pub fn url(&self) -> Option<&'m str> {
+        self.client["url"].nonempty()
+    }
+
+    /// `None` for a URL, and for a Service reference that the apiserver would refuse.
+    pub fn address(&self) -> Option<Address> {
+        let service = &self.client["service"];
+        Some(Address {
+            namespace: service["namespace"].nonempty()?.to_owned(),
+            service: service["name"].nonempty()?.to_owned(),
+            port: if service["port"].is_null() { 443 } else { service["port"].port()? },
+        })
+    }
+
+    /// A conversion with one version to convert. Scaffolding leaves these, often with no caBundle.
+    pub fn is_dormant(&self) -> bool {
+        self.kind == ConfigurationKind::CustomResourceDefinition && self.entry["versions"].items().len() == 1
+    }
+
+    /// The path that must have a handler. One that the apiserver never calls need not have any.
+    pub fn called_path(&self) -> Option<&'m str> {
+        let is_called = match self.kind {
+            ConfigurationKind::APIService => false,
+            ConfigurationKind::CustomResourceDefinition => !self.is_dormant(),
+            _ => !self.entry["rules"].items().is_empty(),
+        };
+        self.client["service"]["path"].nonempty().filter(|_| is_called)
+    }
+
+    /// The caBundle as PEM. Placeholders such as `Cg==` count as none.
+    pub fn ca_bundle(&self) -> Option<Vec<u8>> {
+        let pem = crate::syntax::json::decode_base64(self.client["caBundle"].text());
+        memchr::memmem::find(&pem, b"-----BEGIN CERTIFICATE").map(|_| pem)
+    }
+
+    pub fn skips_verification(&self) -> bool {
+        self.kind == ConfigurationKind::APIService && self.entry["insecureSkipTLSVerify"].is_true()
+    }
+
+    pub fn fails_closed(&self) -> bool {
+        self.entry["failurePolicy"] != "Ignore"
+    }
+
+    /// The way from the object to `keys` below the client configuration.
+    pub fn path_to<'k>(&self, keys: &[&'k str]) -> Vec<Step<'k>> {
+        self.client_path.iter().copied().chain(keys.iter().map(|key| Step::Key(key))).collect()
+    }
+}
+
+impl std::fmt::Display for Dial<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.entry["name"].nonempty() {
+            Some(name) => write!(f, "webhook {name} of {}", self.object),
+            None => write!(f, "{}", self.object),
+        }
+    }
+}

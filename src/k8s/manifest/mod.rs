@@ -1,0 +1,183 @@
+//! The Kubernetes objects in a stream, behind lenient views: a chart's mistakes are not ours to
+//! refuse.
+
+mod dial;
+mod edit;
+mod hook;
+mod read;
+mod service;
+
+use std::collections::HashMap;
+
+use serde_json::Value;
+
+pub use crate::contract::marks::GATE_LABEL;
+use crate::syntax::json;
+pub use crate::syntax::json::{Labels, View};
+pub use dial::{Address, Dial};
+pub use edit::{Change, edited};
+pub use hook::{ARGO_HOOK, ARGO_WAVE, Hook, POST_EVENTS};
+pub use read::{Depth, parse_document};
+pub use service::{Backends, ServicePort};
+
+use crate::syntax::stream::{Document, InputError};
+use crate::syntax::yaml::{self, Step};
+
+#[derive(Debug)]
+pub struct Object<'a> {
+    pub value: Value,
+    pub document: Document<'a>,
+    /// The way from the document's root to this object, which is empty outside a `List`.
+    pub path: Vec<Step<'static>>,
+}
+
+impl Object<'_> {
+    pub fn kind(&self) -> &str {
+        self.value["kind"].text()
+    }
+
+    pub fn group(&self) -> &str {
+        self.value["apiVersion"].text().split_once('/').map_or("", |(group, _)| group)
+    }
+
+    pub fn version(&self) -> &str {
+        self.value["apiVersion"].text().rsplit('/').next().unwrap_or_default()
+    }
+
+    pub fn is(&self, group: &str, kind: &str) -> bool {
+        self.kind() == kind && self.group() == group
+    }
+
+    pub fn name(&self) -> &str {
+        self.value["metadata"]["name"].text()
+    }
+
+    pub fn namespace(&self) -> Option<&str> {
+        self.value["metadata"]["namespace"].nonempty()
+    }
+
+    pub fn labels(&self) -> Labels {
+        self.value["metadata"]["labels"].labels()
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<String> {
+        self.value["metadata"]["annotations"][key].scalar()
+    }
+
+    pub fn spec(&self) -> &Value {
+        &self.value["spec"]
+    }
+
+    /// The entries of a ConfigMap or a Secret, decoded.
+    pub fn data(&self) -> Labels {
+        let mut entries = self.value["data"].labels();
+        if self.kind() == "Secret" {
+            entries
+                .values_mut()
+                .for_each(|data| *data = String::from_utf8_lossy(&json::decode_base64(data)).into_owned());
+            entries.extend(self.value["stringData"].labels());
+        }
+        entries
+    }
+
+    /// The name of the gate that this object is part of.
+    pub fn gate(&self) -> Option<&str> {
+        self.value["metadata"]["labels"][GATE_LABEL].nonempty()
+    }
+
+    /// The `metadata` and `spec` of the pods that this object runs.
+    pub fn pod(&self) -> Option<&Value> {
+        match (self.group(), self.kind()) {
+            ("", "Pod") => Some(&self.value),
+            ("batch", "CronJob") => Some(&self.spec()["jobTemplate"]["spec"]["template"]),
+            ("apps", _) | ("batch", "Job") | ("", "ReplicationController") => Some(&self.spec()["template"]),
+            _ => None,
+        }
+    }
+
+    pub fn containers(&self) -> impl Iterator<Item = &Value> {
+        let spec = self.pod().map_or(&Value::Null, |pod| &pod["spec"]);
+        spec["containers"].items().iter().chain(spec["initContainers"].items())
+    }
+
+    /// The line in the source of the value at `path`, or of the nearest one above it.
+    pub fn line(&self, path: &[Step]) -> usize {
+        self.document.first_line + self.line_in_document(path) - 1
+    }
+
+    pub fn error(&self, path: &[Step], cause: impl std::fmt::Display) -> InputError {
+        self.document.error(self.line_in_document(path), format!("{self}: {cause}"))
+    }
+
+    fn line_in_document(&self, path: &[Step]) -> usize {
+        let body = self.document.body();
+        let is_content = |line: &str| !line.trim().is_empty() && !line.trim_start().starts_with('#');
+        match [&self.path, path].concat() {
+            // The start of a document is worth finding without a second parse of it.
+            whole if whole.is_empty() => 1 + body.lines().position(is_content).unwrap_or(0),
+            whole => yaml::line_of(body, &whole),
+        }
+    }
+}
+
+impl std::fmt::Display for Object<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}/{}", self.kind(), self.name())
+    }
+}
+
+#[derive(Debug)]
+pub struct Manifest<'a> {
+    objects: Vec<Object<'a>>,
+    by_name: HashMap<String, Vec<usize>>,
+    /// The release's namespace, where it is known. Helm puts objects without one there.
+    pub namespace: Option<String>,
+}
+
+impl<'a> Manifest<'a> {
+    pub fn new(objects: Vec<Object<'a>>, namespace: Option<&str>) -> Self {
+        let mut by_name: HashMap<String, Vec<usize>> = HashMap::new();
+        for (index, object) in objects.iter().enumerate() {
+            by_name.entry(object.to_string()).or_default().push(index);
+        }
+        Self { objects, by_name, namespace: namespace.map(str::to_owned) }
+    }
+
+    pub fn into_objects(self) -> Vec<Object<'a>> {
+        self.objects
+    }
+
+    /// Everything, including a gate from an earlier pass.
+    pub fn all(&self) -> &[Object<'a>] {
+        &self.objects
+    }
+
+    /// The release's own objects, without any gate's.
+    pub fn objects(&self) -> impl Iterator<Item = &Object<'a>> {
+        self.objects.iter().filter(|object| object.gate().is_none())
+    }
+
+    pub fn of_kind(&self, group: &str, kind: &str) -> impl Iterator<Item = &Object<'a>> {
+        self.objects().filter(move |object| object.is(group, kind))
+    }
+
+    /// Every object with this kind and name, in any namespace.
+    pub fn named(&self, group: &str, kind: &str, name: &str) -> Vec<&Object<'a>> {
+        let indexes = self.by_name.get(&format!("{kind}/{name}")).into_iter().flatten();
+        indexes.map(|&index| &self.objects[index]).filter(|object| object.group() == group).collect()
+    }
+
+    /// The object that is, or may turn out to be, in `namespace`. Of two, the last is applied last.
+    pub fn find(&self, group: &str, kind: &str, namespace: &str, name: &str) -> Option<&Object<'a>> {
+        let candidates = self.named(group, kind, name).into_iter();
+        candidates.filter(|object| self.may_be_in(object, namespace)).max_by_key(|object| object.namespace().is_some())
+    }
+
+    pub fn namespace_of<'s>(&'s self, object: &'s Object) -> Option<&'s str> {
+        object.namespace().or(self.namespace.as_deref())
+    }
+
+    pub fn may_be_in(&self, object: &Object, namespace: &str) -> bool {
+        self.namespace_of(object).is_none_or(|own| own == namespace)
+    }
+}

@@ -1,0 +1,70 @@
+//! A fault that `check` or `order` found, and where.
+
+use std::collections::HashSet;
+
+use crate::k8s::manifest::Object;
+use crate::settings::rule::{Rule, Severity};
+use crate::syntax::yaml::Step;
+
+/// On an object: the ids, separated by commas, of the findings about it that are not wanted.
+pub const IGNORE_ANNOTATION: &str = "webhook-gate/ignore";
+
+/// Kept symbolic, since finding the line means parsing the document again.
+#[derive(Clone, Debug)]
+pub struct Place<'m> {
+    pub object: &'m Object<'m>,
+    pub path: Vec<Step<'m>>,
+    pub label: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct Finding<'m> {
+    pub rule: Rule,
+    pub severity: Severity,
+    pub message: String,
+    /// `None` where the rule's own says it all.
+    pub remedy: Option<String>,
+    pub place: Place<'m>,
+    pub related: Vec<Place<'m>>,
+}
+
+impl<'m> Finding<'m> {
+    pub fn new(rule: Rule, severity: Severity, object: &'m Object<'m>, path: Vec<Step<'m>>, message: String) -> Self {
+        Self {
+            rule,
+            severity,
+            message,
+            remedy: None,
+            place: Place { object, path, label: String::new() },
+            related: Vec::new(),
+        }
+    }
+
+    pub fn see(mut self, object: &'m Object<'m>, path: Vec<Step<'m>>, label: impl Into<String>) -> Self {
+        self.related.push(Place { object, path, label: label.into() });
+        self
+    }
+
+    pub fn remedy(self, remedy: impl Into<String>) -> Self {
+        Self { remedy: Some(remedy.into()), ..self }
+    }
+
+    pub fn is_silenced(&self, ignored: &[Rule]) -> bool {
+        ignored.contains(&self.rule)
+            || std::iter::once(&self.place).chain(&self.related).any(|place| ignores(place.object, self.rule))
+    }
+}
+
+pub fn ignores(object: &Object, rule: Rule) -> bool {
+    object.annotation(IGNORE_ANNOTATION).is_some_and(|ids| ids.split(',').any(|id| id.trim() == rule.id()))
+}
+
+/// Without the silenced and the repeated, the gravest first.
+pub fn sift<'m>(mut findings: Vec<Finding<'m>>, ignored: &[Rule]) -> Vec<Finding<'m>> {
+    let mut seen = HashSet::new();
+    findings.retain(|it| {
+        !it.is_silenced(ignored) && seen.insert((std::ptr::from_ref(it.place.object), it.message.clone()))
+    });
+    findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
+    findings
+}

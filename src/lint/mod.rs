@@ -1,0 +1,6 @@
+//! Finds faults in renders, without a cluster.
+
+pub(crate) mod check;
+pub(crate) mod finding;
+pub(crate) mod order;
+pub(crate) mod report;

@@ -1,0 +1,79 @@
+//! Findings as text, JSON, SARIF and GitHub annotations.
+
+mod sarif;
+mod snippet;
+
+use serde::Serialize;
+
+pub use sarif::sarif;
+pub use snippet::text;
+
+use crate::lint::finding::{Finding, Place};
+use crate::settings::rule::{Rule, Severity};
+use crate::syntax::text::one_line;
+
+/// A finding with its lines looked up. This is also its JSON.
+#[derive(Debug, Serialize)]
+pub struct Entry {
+    pub id: Rule,
+    pub severity: Severity,
+    pub message: String,
+    #[serde(flatten)]
+    pub location: Location,
+    pub remedy: String,
+    pub related: Vec<Location>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Location {
+    pub file: String,
+    pub line: usize,
+    pub template: Option<String>,
+    pub object: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub label: String,
+    /// The source line, where it is safe to show.
+    #[serde(skip)]
+    shown: Option<String>,
+}
+
+impl From<&Finding<'_>> for Entry {
+    fn from(finding: &Finding) -> Self {
+        Self {
+            id: finding.rule,
+            severity: finding.severity,
+            message: one_line(&finding.message),
+            location: Location::from(&finding.place),
+            remedy: finding.remedy.clone().unwrap_or_else(|| finding.rule.remedy()),
+            related: finding.related.iter().map(Location::from).collect(),
+        }
+    }
+}
+
+impl From<&Place<'_>> for Location {
+    fn from(Place { object, path, label }: &Place) -> Self {
+        let document = &object.document;
+        let line = object.line(path);
+        Self {
+            file: document.source.name.clone(),
+            line,
+            template: document.template().map(str::to_owned),
+            object: object.to_string(),
+            label: one_line(label),
+            shown: document.body().lines().nth(line - document.first_line).and_then(snippet::without_key_material),
+        }
+    }
+}
+
+pub fn github(entries: &[Entry]) -> String {
+    let data = |text: &str| text.replace('%', "%25").replace('\r', "%0D").replace('\n', "%0A");
+    let property = |text: &str| data(text).replace(':', "%3A").replace(',', "%2C");
+    let annotation = |entry: &Entry| {
+        let level = ["notice", "warning", "error"][entry.severity as usize];
+        let Location { file, line, template, .. } = &entry.location;
+        let origin = template.as_ref().map(|template| format!("\nFrom {template}")).unwrap_or_default();
+        let message = data(&format!("{}{origin}\n{}", entry.message, entry.remedy));
+        format!("::{level} file={},line={line},title={}::{message}\n", property(file), entry.id.id())
+    };
+    entries.iter().map(annotation).collect()
+}

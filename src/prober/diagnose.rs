@@ -1,0 +1,164 @@
+//! After a timeout: what else the cluster shows about a target. What cannot be read is left out.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::jiff::Timestamp;
+use serde_json::Value;
+
+use super::judge::dialled_services;
+use crate::cluster::api::{self, Api};
+use crate::contract::spec::{ConfigurationKind, Target};
+use crate::syntax::json::{View, selects};
+
+const MAX_EVENTS: usize = 5;
+
+/// The target's namespace, and what dials into it.
+#[derive(Debug, Default)]
+pub struct Surroundings {
+    pub services: Vec<Value>,
+    pub pods: Vec<Value>,
+    pub events: Vec<Value>,
+    pub leases: Vec<Value>,
+    /// The names of its Services that a configuration dials. `None` if that cannot be read.
+    pub dialled: Option<BTreeSet<String>>,
+    /// Unix time.
+    pub now: i64,
+}
+
+/// Every configuration in the cluster, unless one kind cannot be listed.
+pub async fn configurations(api: &Api) -> Option<Vec<Value>> {
+    let paths = ConfigurationKind::ALL.map(api::configurations);
+    let lists = futures_util::future::try_join_all(paths.iter().map(|path| api.list(path))).await.ok()?;
+    Some(
+        lists
+            .into_iter()
+            .flatten()
+            .filter(|object| object["metadata"]["labels"][crate::contract::marks::GATE_LABEL].is_null())
+            .collect(),
+    )
+}
+
+pub async fn look(api: &Api, namespace: &str, configurations: Option<&[Value]>) -> Surroundings {
+    let list = async |prefix, plural| api.list(&api::collection(prefix, namespace, plural)).await.unwrap_or_default();
+    let (services, pods, events, leases) = tokio::join!(
+        list("api/v1", "services"),
+        list("api/v1", "pods"),
+        list("api/v1", "events"),
+        list("apis/coordination.k8s.io/v1", "leases")
+    );
+    let dialled = configurations.map(|all| {
+        all.iter()
+            .flat_map(dialled_services)
+            .filter(|(own, _)| *own == namespace)
+            .map(|(_, name)| name.to_owned())
+            .collect()
+    });
+    Surroundings { services, pods, events, leases, dialled, now: Timestamp::now().as_second() }
+}
+
+pub fn diagnose(target: &Target, around: &Surroundings) -> Vec<String> {
+    let service = around.services.iter().find(|service| name(service) == target.service);
+    let pods: Vec<_> = around.pods.iter().filter(|pod| service.is_some_and(|service| backs(pod, service))).collect();
+    let mut facts: Vec<_> = pods
+        .iter()
+        .filter(|pod| !is_ready(pod))
+        .map(|pod| format!("pod {} is not Ready: {}", name(pod), trouble(pod)))
+        .collect();
+    if service.is_some() && pods.is_empty() {
+        facts.push(format!("the Service {} selects no pod", target.service));
+    }
+    facts.extend(warnings(target, &pods, around));
+    facts.extend(undialled(target, service, &pods, around));
+    facts.extend(around.leases.iter().filter_map(|lease| stuck_lease(lease, around)));
+    facts
+}
+
+fn name(object: &Value) -> &str {
+    object["metadata"]["name"].text()
+}
+
+fn backs(pod: &Value, service: &Value) -> bool {
+    selects(&service["spec"]["selector"].labels(), &pod["metadata"]["labels"].labels())
+}
+
+fn is_ready(pod: &Value) -> bool {
+    pod["status"]["conditions"]
+        .items()
+        .iter()
+        .any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
+}
+
+fn trouble(pod: &Value) -> String {
+    let status = &pod["status"];
+    let containers = status["initContainerStatuses"].items().iter().chain(status["containerStatuses"].items());
+    let stopped = containers.flat_map(|container| [&container["state"]["waiting"], &container["state"]["terminated"]]);
+    let unmet = status["conditions"].items().iter().filter(|condition| condition["status"] == "False");
+    let mut reasons =
+        stopped.chain(unmet).filter(|state| state["reason"].nonempty().is_some_and(|reason| reason != "Completed"));
+    let reason = reasons.next().map(|state| format!(", {} {}", state["reason"].text(), state["message"].text()));
+    format!("{}{}", status["phase"].text(), reason.unwrap_or_default().trim_end())
+}
+
+fn warnings(target: &Target, pods: &[&Value], around: &Surroundings) -> Vec<String> {
+    let is_related = |subject: &Value| {
+        let subject_name = subject["name"].text();
+        let is_owned = |workload: &str| {
+            subject_name == workload || subject["kind"] == "ReplicaSet" && subject_name.starts_with(workload)
+        };
+        subject_name == target.service
+            || pods.iter().any(|pod| name(pod) == subject_name)
+            || target.workloads.iter().any(|it| is_owned(&it.name))
+    };
+    let mut events: Vec<_> = around
+        .events
+        .iter()
+        .filter(|event| event["type"] == "Warning" && is_related(&event["involvedObject"]))
+        .collect();
+    events
+        .sort_by_key(|event| std::cmp::Reverse(event["lastTimestamp"].nonempty().unwrap_or(event["eventTime"].text())));
+    let describe = |event: &&Value| {
+        format!(
+            "event on {}: {}: {}",
+            event["involvedObject"]["name"].text(),
+            event["reason"].text(),
+            event["message"].text().trim()
+        )
+    };
+    events.iter().take(MAX_EVENTS).map(describe).collect()
+}
+
+/// The target, or a twin of it in front of the same port of the same pods, that nothing dials.
+fn undialled(target: &Target, service: Option<&Value>, pods: &[&Value], around: &Surroundings) -> Vec<String> {
+    let Some(dialled) = &around.dialled else { return Vec::new() };
+    let own_port =
+        service.and_then(|service| service["spec"]["ports"].items().iter().find(|port| port["port"] == target.port));
+    let is_twin = |other: &&Value| {
+        let has_port = other["spec"]["ports"]
+            .items()
+            .iter()
+            .any(|port| own_port.is_some_and(|own| own["targetPort"] == port["targetPort"]));
+        name(other) == target.service || has_port && pods.iter().any(|pod| backs(pod, other))
+    };
+    let instead = match dialled.iter().cloned().collect::<Vec<_>>().join(", ") {
+        names if names.is_empty() => names,
+        names => format!(
+            "; in this namespace they dial {names}. After a rename, the certificate may still hold the other name"
+        ),
+    };
+    let forgotten = around.services.iter().filter(is_twin).map(name).filter(|name| !dialled.contains(*name));
+    forgotten.map(|name| format!("no configuration dials the Service {name} any more{instead}")).collect()
+}
+
+/// A leader that never turns Ready keeps the pod that could mend the certificate from leading.
+fn stuck_lease(lease: &Value, around: &Surroundings) -> Option<String> {
+    let spec = &lease["spec"];
+    let holder = spec["holderIdentity"].nonempty()?;
+    // client-go's identity is the pod's name, an underscore and a UUID.
+    let pod = around.pods.iter().find(|pod| holder.split('_').next() == Some(name(pod)))?;
+    let age = around.now - spec["renewTime"].text().parse::<Timestamp>().ok()?.as_second();
+    let is_held = age <= 2 * spec["leaseDurationSeconds"].as_i64().unwrap_or(15);
+    (is_held && !is_ready(pod)).then(|| {
+        let pod = name(pod);
+        format!("the Lease {} is held and renewed by pod {pod}, which is not Ready, so no other pod can lead. Delete {pod} to free it", name(lease))
+    })
+}

@@ -1,0 +1,70 @@
+//! The native prober. `observe` looks, `judge` says what that means, `patience` says whether to
+//! look again, and this file is the loop that joins them to a clock.
+
+pub mod diagnose;
+mod direct;
+pub mod judge;
+mod observe;
+pub mod own_canary;
+pub mod patience;
+pub mod summary;
+pub mod verdict;
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::time::{Instant, sleep, timeout_at};
+
+pub use observe::Vantage;
+
+use crate::cluster::api::Api;
+use crate::contract::spec::{Spec, Target};
+use observe::Observer;
+use patience::{Patience, Progress};
+use summary::{Summary, TargetSummary};
+
+const PAUSE: Duration = Duration::from_millis(200);
+/// How long a round that began before the deadline may run past it.
+const OVERTIME: Duration = Duration::from_secs(12);
+
+/// Hears of a target's state after each round.
+pub type Listener<'a> = &'a dyn Fn(usize, &TargetSummary);
+
+/// Probes every target at once, until each has passed or the time is up.
+pub async fn run(api: &Api, spec: &Spec, vantage: Vantage, listener: Listener<'_>) -> Summary {
+    let started = Instant::now();
+    let patience = Patience { limit: Duration::from_secs(spec.timeout_seconds), strict: spec.strict };
+    let watches = spec.targets.iter().enumerate().map(|(index, target)| async move {
+        let observer = Observer::new(api, target, vantage, spec.proxy_only);
+        watch(&observer, target, patience, started, &|summary| listener(index, summary)).await
+    });
+    let targets = join_all(watches).await;
+    Summary { ready: targets.iter().all(|target| target.ready), seconds: started.elapsed().as_secs_f32(), targets }
+}
+
+async fn watch(
+    observer: &Observer<'_>,
+    target: &Target,
+    patience: Patience,
+    started: Instant,
+    listener: &dyn Fn(&TargetSummary),
+) -> TargetSummary {
+    let mut progress = Progress::new(patience);
+    let summary = |progress: &Progress| TargetSummary::new(target, progress, observer.warnings());
+    loop {
+        let Ok(verdicts) = timeout_at(started + patience.limit + OVERTIME, observer.round(&progress.due())).await
+        else {
+            progress.cut_short();
+            return summary(&progress);
+        };
+        progress.record(verdicts, started.elapsed());
+        listener(&summary(&progress));
+        if progress.is_over() {
+            return summary(&progress);
+        }
+        if progress.is_waiting() {
+            // A fault that lasts is asked about less often, to spare the webhook's log.
+            sleep(PAUSE * if started.elapsed().as_secs() < 60 { 1 } else { 3 }).await;
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! Makes the requests of one round, and hands what it saw to the judges.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+
+use futures_util::future::join_all;
+use futures_util::{StreamExt, stream};
+use k8s_openapi::jiff::Timestamp;
+
+use super::direct;
+use super::judge::{self, Endpoint, Survey};
+use super::verdict::{Level, Stage, Verdict};
+use crate::cluster::api::{self, Api, Reply};
+use crate::contract::spec::Target;
+use crate::syntax::url::url_path;
+use crate::syntax::url::url_segment;
+
+const REQUESTS_AT_ONCE: usize = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Vantage {
+    /// The gate's pod. Its RBAC is new, so a refusal may pass.
+    Pod,
+    /// A user's machine, with rights that will not change.
+    Outside,
+}
+
+pub(super) struct Observer<'a> {
+    api: &'a Api,
+    target: &'a Target,
+    vantage: Vantage,
+    proxy_only: bool,
+    /// The canary's call was verified without a caBundle.
+    system_trusts: Cell<bool>,
+    warnings: RefCell<Vec<String>>,
+}
+
+impl<'a> Observer<'a> {
+    pub fn new(api: &'a Api, target: &'a Target, vantage: Vantage, proxy_only: bool) -> Self {
+        Self { api, target, vantage, proxy_only, system_trusts: Cell::new(false), warnings: RefCell::default() }
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        self.warnings.borrow().clone()
+    }
+
+    pub async fn round(&self, due: &BTreeSet<Stage>) -> Vec<(Stage, Verdict)> {
+        if self.proxy_only {
+            let mut verdicts = Stage::ALL
+                .map(|stage| (stage, Level::Unproved.because("--proxy-only leaves it out", "Drop --proxy-only.")));
+            verdicts[Stage::Reach as usize].1 = self.reach(None).await;
+            return verdicts.into();
+        }
+        let mut verdicts = Vec::new();
+        if due.contains(&Stage::Rollout) {
+            verdicts.push((Stage::Rollout, self.rollout().await));
+            if due.len() == 1 {
+                return verdicts;
+            }
+        }
+        let endpoints = self.endpoints().await;
+        let known = endpoints.as_deref().ok();
+        let wants_survey = due.contains(&Stage::Trust) || due.contains(&Stage::Replicas);
+        let (reach, admission, survey) = tokio::join!(
+            only_if(due.contains(&Stage::Reach), self.reach(known)),
+            only_if(due.contains(&Stage::Admission), self.admission(known)),
+            only_if(wants_survey, self.survey(&endpoints)),
+        );
+        verdicts.extend(reach.map(|verdict| (Stage::Reach, verdict)));
+        verdicts.extend(admission.map(|verdict| (Stage::Admission, verdict)));
+        if let Some(mut survey) = survey {
+            survey.system_trusts = self.system_trusts.get();
+            self.warnings.replace(judge::expiry_warnings(&survey));
+            verdicts.push((Stage::Trust, judge::trust(self.target, &survey)));
+            verdicts.push((Stage::Replicas, judge::replicas(self.target, &survey)));
+        }
+        verdicts
+    }
+
+    async fn rollout(&self) -> Verdict {
+        if self.target.workloads.is_empty() {
+            return Level::Unproved.because(
+                "no Deployment, StatefulSet or DaemonSet is known to back it",
+                "Nothing, if something else runs its pods.",
+            );
+        }
+        let looks = self.target.workloads.iter().map(|workload| async move {
+            let all = api::collection("apis/apps/v1", &self.target.namespace, workload.kind.plural());
+            judge::rollout(
+                workload,
+                &self.api.get(&format!("{all}/{}", url_segment(&workload.name))).await,
+                self.vantage,
+            )
+        });
+        Verdict::gravest(join_all(looks).await)
+    }
+
+    async fn endpoints(&self) -> Result<Vec<Endpoint>, Reply> {
+        let all = api::collection("apis/discovery.k8s.io/v1", &self.target.namespace, "endpointslices");
+        let slices = self.api.select(&all, "kubernetes.io/service-name", &self.target.service).await?;
+        Ok(judge::ready_endpoints(self.target, &slices))
+    }
+
+    async fn proxy(&self, path: &str) -> Reply {
+        let services = api::collection("api/v1", &self.target.namespace, "services");
+        self.api.get(&format!("{services}/{}/proxy{}", url_segment(&self.target.proxy_name()), url_path(path))).await
+    }
+
+    async fn reach(&self, endpoints: Option<&[Endpoint]>) -> Verdict {
+        let paths: Vec<_> = self.target.paths.iter().map(|path| Some(path.as_str())).collect();
+        let repeated = std::iter::repeat_n(paths.first().copied().flatten(), judge::streak(endpoints));
+        let tries = repeated.chain(paths.iter().copied().skip(1)).map(|path| async move {
+            let reply = self.proxy(path.unwrap_or("/")).await;
+            // An aggregated apiserver's 401 reads like the real one's, which refuses every path.
+            let is_backends = reply.code() == Some(401) && self.api.get("/version").await.code() == Some(200);
+            if is_backends { Some(Verdict::PROVED) } else { judge::reach(self.target, path, &reply) }
+        });
+        judge::name_pod(until_fault(tries).await, endpoints.unwrap_or_default())
+    }
+
+    async fn admission(&self, endpoints: Option<&[Endpoint]>) -> Verdict {
+        let Some(canary) = &self.target.canary else {
+            return Level::Unproved.because(
+                "there is no canary",
+                "Run without --read-only, with the right to create a ValidatingWebhookConfiguration.",
+            );
+        };
+        let tries = (0..judge::streak(endpoints)).map(|_| async {
+            let (verdict, system_trusts) = judge::admission(self.target, canary, &self.proxy(&canary.path).await);
+            self.system_trusts.set(system_trusts);
+            Some(verdict)
+        });
+        judge::name_pod(until_fault(tries).await, endpoints.unwrap_or_default())
+    }
+
+    async fn survey(&self, endpoints: &Result<Vec<Endpoint>, Reply>) -> Survey {
+        let visits = stream::iter(endpoints.iter().flatten()).map(|endpoint| async move {
+            let visit = match self.vantage {
+                Vantage::Pod => direct::dial(endpoint, self.target).await,
+                Vantage::Outside => direct::forward(self.api, endpoint, self.target).await,
+            };
+            (endpoint.clone(), visit)
+        });
+        let configurations = self.target.configurations.iter().map(|configuration| async move {
+            let reply = self
+                .api
+                .get(&format!("{}/{}", api::configurations(configuration.kind), url_segment(&configuration.name)))
+                .await;
+            (configuration.clone(), reply.object().ok_or(reply))
+        });
+        let (visits, configurations) = tokio::join!(visits.buffered(128).collect(), join_all(configurations));
+        Survey {
+            visits: endpoints.clone().map(|_| visits),
+            configurations,
+            vantage: self.vantage,
+            system_trusts: false,
+            now: Timestamp::now().as_second(),
+        }
+    }
+}
+
+async fn only_if<T>(is_due: bool, work: impl Future<Output = T>) -> Option<T> {
+    if is_due { Some(work.await) } else { None }
+}
+
+/// The gravest verdict of `tries`, which end early at one that holds the gate. `None` settles the
+/// stage as proved. The first try goes alone, since it usually decides.
+async fn until_fault(mut tries: impl Iterator<Item = impl Future<Output = Option<Verdict>>>) -> Verdict {
+    let first = stream::iter(tries.next()).buffered(1);
+    let mut verdicts = std::pin::pin!(first.chain(stream::iter(tries).buffer_unordered(REQUESTS_AT_ONCE)));
+    let mut worst = Verdict::PROVED;
+    while worst.level <= Level::Unproved
+        && let Some(next) = verdicts.next().await
+    {
+        let Some(verdict) = next else { return Verdict::PROVED };
+        worst = Verdict::gravest([worst, verdict]);
+    }
+    worst
+}

@@ -1,0 +1,127 @@
+//! Reads a config file. A mistake in it is an error with its line and, where possible, a suggestion.
+
+use serde_json::Value;
+use serde_path_to_error::Segment;
+
+use super::Config;
+use crate::contract::spec::API_VERSION;
+use crate::k8s::manifest::{View, parse_document};
+use crate::syntax::stream::{Document, InputError, Source};
+use crate::syntax::yaml::{self, Step};
+
+/// Kubernetes' types drop an unknown key in silence, and do not list the keys that they know.
+const KUBERNETES_KEYS: &str = "requests limits key operator value values effect tolerationSeconds nodeAffinity \
+    podAffinity podAntiAffinity nodeSelectorTerms matchExpressions matchLabels labelSelector topologyKey weight \
+    requiredDuringSchedulingIgnoredDuringExecution preferredDuringSchedulingIgnoredDuringExecution";
+
+impl Config {
+    pub fn read(source: &Source) -> Result<Self, InputError> {
+        let all = source.documents();
+        let mut documents = all.iter().filter(|document| !document.is_empty());
+        let document = documents.next().unwrap_or(&all[0]);
+        if let Some(second) = documents.next() {
+            return Err(second.error(1, "a config file holds one document"));
+        }
+        Self::from_value(&parse_document(document)?, document, &[])
+    }
+
+    /// `value` stands at `base` in `document`.
+    pub fn from_value(value: &Value, document: &Document, base: &[Step]) -> Result<Self, InputError> {
+        let error = |path: &[Step], cause: String| {
+            document.error(yaml::line_of(document.body(), &[base, path].concat()), cause)
+        };
+        match value["apiVersion"].nonempty() {
+            Some(API_VERSION) => {}
+            Some(other) => {
+                let cause = format!("this version reads apiVersion {API_VERSION}, not {other:?}");
+                return Err(error(&[Step::Key("apiVersion")], cause));
+            }
+            None => return Err(error(&[], format!("a config file needs `apiVersion: {API_VERSION}`"))),
+        }
+        let options = normalised(value);
+        let config: Self = serde_path_to_error::deserialize(&options).map_err(|failure| {
+            let steps = failure.path().iter().filter_map(|segment| match segment {
+                Segment::Map { key } => Some(Step::Key(key)),
+                Segment::Seq { index } => Some(Step::Index(*index)),
+                _ => None,
+            });
+            error(&steps.collect::<Vec<_>>(), format!("{}: {}", failure.path(), explain(&failure.inner().to_string())))
+        })?;
+        if let Some(path) = dropped_key(&options, &serde_json::json!(config))
+            && let Some(Step::Key(key)) = path.last()
+        {
+            return Err(error(&path, unknown("key", key, KUBERNETES_KEYS.split(' '))));
+        }
+        config.validate().map_err(|fault| error(&[Step::Key(fault.option)], fault.to_string()))?;
+        Ok(config)
+    }
+}
+
+/// The options alone, as YAML 1.1 means them. kustomize wants `kind` and `metadata` beside them.
+fn normalised(value: &Value) -> Value {
+    let defaults = serde_json::json!(Config::default());
+    let entries = value.as_object().into_iter().flatten();
+    let options = entries.filter(|(key, value)| {
+        let is_left_empty = value.is_null() && defaults.get(key).is_some();
+        !is_left_empty && !["apiVersion", "kind", "metadata"].contains(&key.as_str())
+    });
+    let options = options.map(|(key, value)| {
+        let is_false = ["false", "no", "off", "n"].contains(&&*value.text().to_ascii_lowercase());
+        let value = match key.as_str() {
+            _ if defaults[key].is_boolean() && (is_false || value.is_true()) => value.is_true().into(),
+            "syncWave" => value.text().parse::<i32>().map_or_else(|_| value.clone(), Value::from),
+            "resources" => numbers_as_text(value),
+            _ => value.clone(),
+        };
+        (key.clone(), value)
+    });
+    Value::Object(options.collect())
+}
+
+fn numbers_as_text(value: &Value) -> Value {
+    match value {
+        Value::Object(map) => {
+            Value::Object(map.iter().map(|(key, value)| (key.clone(), numbers_as_text(value))).collect())
+        }
+        Value::Number(number) => number.to_string().into(),
+        other => other.clone(),
+    }
+}
+
+fn dropped_key<'a>(given: &'a Value, kept: &Value) -> Option<Vec<Step<'a>>> {
+    let below = |step, path: Option<Vec<Step<'a>>>| Some([vec![step], path?].concat());
+    match given {
+        Value::Object(map) => {
+            map.iter().filter(|(_, value)| !value.is_null()).find_map(|(key, value)| match kept.get(key) {
+                Some(kept) => below(Step::Key(key), dropped_key(value, kept)),
+                None => Some(vec![Step::Key(key)]),
+            })
+        }
+        Value::Array(items) => items
+            .iter()
+            .enumerate()
+            .find_map(|(index, item)| below(Step::Index(index), dropped_key(item, &kept[index]))),
+        _ => None,
+    }
+}
+
+/// Turns serde's "unknown field `a`, expected one of `b`, `c`" into a suggestion.
+fn explain(message: &str) -> String {
+    let what = match message {
+        _ if message.starts_with("unknown field") => "key",
+        _ if message.starts_with("unknown variant") => "value",
+        _ if message.ends_with("expected a string") => return format!("{message}: put it in quotes"),
+        _ => return message.to_owned(),
+    };
+    let mut quoted = message.split('`').skip(1).step_by(2);
+    unknown(what, quoted.next().unwrap_or_default(), quoted)
+}
+
+fn unknown<'a>(what: &str, given: &str, known: impl Iterator<Item = &'a str>) -> String {
+    let known: Vec<_> = known.collect();
+    let likeness = |word: &str| strsim::jaro(&word.to_lowercase(), &given.to_lowercase());
+    match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+        Some(best) if likeness(best) > 0.7 => format!("unknown {what} {given:?}. Did you mean {best:?}?"),
+        _ => format!("unknown {what} {given:?}. Known: {}", known.join(", ")),
+    }
+}

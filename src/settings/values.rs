@@ -1,0 +1,156 @@
+//! Option values that a flag and the config file spell alike.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::is_dns_label;
+use crate::k8s::manifest::{Address, View};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Host {
+    /// Tell from the stream, the environment and the calling process
+    #[default]
+    Auto,
+    /// Helm 4: added hooks are real
+    Helm4,
+    /// Helm 3: added hooks are ordinary objects
+    Helm3,
+    /// Argo CD
+    Argocd,
+    /// kubectl apply, and anything else
+    Plain,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Delivery {
+    /// A hook Job under a stable name
+    Hook,
+    /// The same Job, named after the release's content, so it also works as an ordinary object
+    Job,
+    /// A Deployment that turns Ready when the probe passes
+    Sentinel,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "Value", into = "u64")]
+pub struct Timeout {
+    pub seconds: u64,
+}
+
+impl Default for Timeout {
+    fn default() -> Self {
+        Self { seconds: 120 }
+    }
+}
+
+impl FromStr for Timeout {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        const DAY: u64 = 24 * 60 * 60;
+        let seconds = text.parse().ok().or_else(|| Some(humantime::parse_duration(text).ok()?.as_secs()));
+        match seconds {
+            Some(seconds @ 1..=DAY) => Ok(Self { seconds }),
+            _ => Err(format!("{text:?} is not a time from 1s to 24h, such as 90s or 2m30s")),
+        }
+    }
+}
+
+impl TryFrom<Value> for Timeout {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        value.scalar().unwrap_or_default().parse()
+    }
+}
+
+impl From<Timeout> for u64 {
+    fn from(timeout: Timeout) -> Self {
+        timeout.seconds
+    }
+}
+
+/// `NAMESPACE/NAME`, or `NAME` alone.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct NamespacedName {
+    pub namespace: Option<String>,
+    pub name: String,
+}
+
+impl NamespacedName {
+    pub fn covers(&self, address: &Address) -> bool {
+        self.name == address.service && self.namespace.as_ref().is_none_or(|own| *own == address.namespace)
+    }
+}
+
+impl FromStr for NamespacedName {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (namespace, name) = text.split_once('/').map_or((None, text), |(namespace, name)| (Some(namespace), name));
+        if !is_dns_label(name) || !namespace.is_none_or(is_dns_label) {
+            return Err(format!("{text:?} is not NAMESPACE/NAME, in lower-case letters, digits and '-'"));
+        }
+        Ok(Self { namespace: namespace.map(str::to_owned), name: name.to_owned() })
+    }
+}
+
+impl fmt::Display for NamespacedName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.namespace {
+            Some(namespace) => write!(f, "{namespace}/{}", self.name),
+            None => f.write_str(&self.name),
+        }
+    }
+}
+
+/// `NAMESPACE/NAME:PORT`. The port is 443 unless it is given.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct ServiceRef {
+    pub service: NamespacedName,
+    pub port: u16,
+}
+
+impl FromStr for ServiceRef {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (service, port) = text.split_once(':').unwrap_or((text, "443"));
+        match port.parse() {
+            Ok(port @ 1..) => Ok(Self { service: service.parse()?, port }),
+            _ => Err(format!("{text:?} is not NAMESPACE/NAME:PORT with a port from 1 to 65535")),
+        }
+    }
+}
+
+impl fmt::Display for ServiceRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.service, self.port)
+    }
+}
+
+macro_rules! stored_as_string {
+    ($($name:ty),*) => {$(
+        impl TryFrom<String> for $name {
+            type Error = String;
+
+            fn try_from(text: String) -> Result<Self, String> {
+                text.parse()
+            }
+        }
+
+        impl From<$name> for String {
+            fn from(value: $name) -> Self {
+                value.to_string()
+            }
+        }
+    )*};
+}
+stored_as_string!(NamespacedName, ServiceRef);

@@ -1,0 +1,18 @@
+//! YAML in and out, with the meaning that Helm and kubectl give it. No other module names a YAML
+//! crate.
+
+pub mod edit;
+mod locate;
+mod nesting;
+mod read;
+mod write;
+
+pub(crate) use locate::path;
+pub use locate::{Step, line_of};
+pub use read::{MAX_DEPTH, YamlError, parse};
+pub use write::to_string;
+
+/// Reads a data file that is built into the binary, which a test has therefore read before.
+pub fn embedded<T: serde::de::DeserializeOwned>(text: &'static str) -> T {
+    serde_yaml::from_str(text).expect("a built-in data file is valid")
+}

@@ -1,0 +1,4 @@
+//! Files, and the processes around this one.
+
+pub(crate) mod caller;
+pub(crate) mod files;

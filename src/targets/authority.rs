@@ -1,0 +1,93 @@
+//! Who supplies a configuration's caBundle, as far as the stream shows.
+
+use std::collections::HashSet;
+
+use serde::Serialize;
+
+use crate::contract::spec::ConfigurationKind;
+use crate::k8s::manifest::{Dial, Manifest, Object, View};
+
+pub const INJECT_FROM_CERTIFICATE: &str = "cert-manager.io/inject-ca-from";
+pub const INJECT_FROM_SECRET: &str = "cert-manager.io/inject-ca-from-secret";
+const INJECT_OPENSHIFT_CA: &str = "service.beta.openshift.io/inject-cabundle";
+const RBAC: &str = "rbac.authorization.k8s.io";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum CaSource {
+    Inline,
+    CertManager,
+    Openshift,
+    Hook,
+    /// A workload of the release has the right to update the configuration.
+    Operator,
+    /// An APIService with `insecureSkipTLSVerify`.
+    Unverified,
+    Unknown,
+}
+
+pub struct Evidence {
+    has_writing_hook: bool,
+    /// Kinds that a long-running workload may update.
+    updatable: Vec<ConfigurationKind>,
+}
+
+impl Evidence {
+    pub fn new(manifest: &Manifest) -> Self {
+        let (hooks, ordinary): (Vec<_>, Vec<_>) = manifest.objects().partition(|object| object.is_any_hook());
+        let pods = ordinary.iter().filter_map(|object| object.pod());
+        let accounts: HashSet<_> =
+            pods.map(|pod| pod["spec"]["serviceAccountName"].nonempty().unwrap_or("default")).collect();
+        let bindings = ordinary.iter().filter(|object| {
+            object.is(RBAC, "ClusterRoleBinding")
+                && object.value["subjects"].items().iter().any(|it| accounts.contains(it["name"].text()))
+        });
+        let roles =
+            bindings.flat_map(|binding| manifest.named(RBAC, "ClusterRole", binding.value["roleRef"]["name"].text()));
+        let rules: Vec<_> = roles
+            .flat_map(|role| role.value["rules"].items())
+            .filter(|rule| ["update", "patch", "*"].iter().any(|verb| rule["verbs"].has_item(verb)))
+            .collect();
+        let is_updatable =
+            |kind: &ConfigurationKind| rules.iter().any(|rule| rule["resources"].has_item(kind.plural()));
+        Self {
+            has_writing_hook: hooks.iter().any(|hook| hook.is_installed() && may_write_ca(hook)),
+            updatable: ConfigurationKind::ALL.into_iter().filter(is_updatable).collect(),
+        }
+    }
+
+    /// Whether something in the release may replace a caBundle that the render shows.
+    pub fn may_rewrite(&self, dial: &Dial) -> bool {
+        self.has_writing_hook || self.updatable.contains(&dial.kind)
+    }
+
+    pub fn source_of(&self, dial: &Dial) -> CaSource {
+        let has = |annotation| dial.object.annotation(annotation).is_some();
+        if dial.skips_verification() {
+            CaSource::Unverified
+        } else if has(INJECT_FROM_CERTIFICATE) || has(INJECT_FROM_SECRET) {
+            CaSource::CertManager
+        } else if has(INJECT_OPENSHIFT_CA) {
+            CaSource::Openshift
+        } else if dial.ca_bundle().is_some() {
+            CaSource::Inline
+        } else if self.has_writing_hook {
+            CaSource::Hook
+        } else if self.updatable.contains(&dial.kind) {
+            CaSource::Operator
+        } else {
+            CaSource::Unknown
+        }
+    }
+}
+
+/// Whether this Job or Pod shows a sign of writing certificates or caBundles.
+pub fn may_write_ca(hook: &Object) -> bool {
+    const SIGNS: [&str; 7] =
+        ["cabundle", "ca-bundle", "ca_bundle", "certgen", "webhookconfiguration", "--webhook-name", "openssl"];
+    let has_sign = |text: &str| {
+        let text = text.to_ascii_lowercase();
+        SIGNS.iter().any(|sign| text.contains(sign))
+    };
+    matches!(hook.kind(), "Job" | "Pod") && hook.containers().any(|container| container.any_text(&has_sign))
+}

@@ -1,0 +1,218 @@
+//! Finds what to gate, and what to leave alone.
+
+mod authority;
+pub(crate) mod existing;
+mod probe_spec;
+mod undeclared;
+
+use indexmap::IndexMap;
+
+pub use authority::{CaSource, Evidence, INJECT_FROM_CERTIFICATE, INJECT_FROM_SECRET, may_write_ca};
+pub(crate) use existing::{CRASHES_FLUX, asks_for_log, may_crash_flux};
+pub use existing::{Coverage, ExistingGates};
+pub use probe_spec::{probe_target, spec};
+
+use crate::k8s::manifest::{Address, Backends, Dial, Labels, Manifest, Object, View};
+use crate::settings::{Config, KnownConfiguration};
+use crate::syntax::stream::InputError;
+use crate::syntax::yaml::path;
+
+pub const SKIP_ANNOTATION: &str = "webhook-gate/skip";
+pub const PORTS_ANNOTATION: &str = "webhook-gate/ports";
+pub const PATHS_ANNOTATION: &str = "webhook-gate/paths";
+
+#[derive(Debug, thiserror::Error)]
+pub enum DetectError {
+    #[error(transparent)]
+    Input(#[from] InputError),
+    #[error("the Service {0} has no namespace, and nothing in the stream shows it: pass --namespace")]
+    UnknownNamespace(String),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Origin {
+    #[default]
+    Declared,
+    KnownOperator(String),
+    Annotation,
+    Option,
+}
+
+#[derive(Clone, Debug)]
+pub struct Target<'m> {
+    pub address: Address,
+    pub origin: Origin,
+    /// `None` only where an option names a Service that is not in the stream.
+    pub service: Option<&'m Object<'m>>,
+    pub workloads: Vec<&'m Object<'m>>,
+    /// Without the dormant, whose faults no request can meet.
+    pub dials: Vec<(Dial<'m>, CaSource)>,
+    pub known_configurations: Vec<KnownConfiguration>,
+}
+
+impl Target<'_> {
+    pub fn port_name(&self) -> Option<&str> {
+        self.service?.port(self.address.port)?.name()
+    }
+
+    /// The paths that must have a handler.
+    pub fn paths(&self) -> Vec<String> {
+        let mut paths: Vec<_> = match self.service.and_then(|service| service.annotation(PATHS_ANNOTATION)) {
+            Some(list) => list.split(',').map(str::trim).filter(|path| !path.is_empty()).map(str::to_owned).collect(),
+            None => self.dials.iter().filter_map(|(dial, _)| dial.called_path()).map(str::to_owned).collect(),
+        };
+        paths.sort();
+        paths.dedup();
+        paths
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Subject {
+    Service(Address),
+    Url(String),
+}
+
+impl Subject {
+    pub fn address(&self) -> Option<&Address> {
+        if let Self::Service(address) = self { Some(address) } else { None }
+    }
+}
+
+impl std::fmt::Display for Subject {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Service(address) => address.fmt(f),
+            Self::Url(url) => url.fmt(f),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Skipped {
+    pub subject: Subject,
+    pub reason: &'static str,
+}
+
+#[derive(Debug, Default)]
+pub struct Detection<'m> {
+    /// In order of address.
+    pub targets: Vec<Target<'m>>,
+    pub skipped: Vec<Skipped>,
+}
+
+/// A Service port that something asks to gate.
+#[derive(Default)]
+struct Candidate<'m> {
+    origin: Origin,
+    /// The user named it, so it is gated even from outside the stream.
+    is_demanded: bool,
+    dials: Vec<Dial<'m>>,
+    workload_labels: Option<Labels>,
+    known_configurations: Vec<KnownConfiguration>,
+}
+
+pub fn detect<'m>(manifest: &'m Manifest<'m>, config: &Config) -> Result<Detection<'m>, DetectError> {
+    detect_or_assume(manifest, config, None)
+}
+
+/// As [`detect`], with `fallback` for the release's namespace where nothing shows it.
+pub fn detect_or_assume<'m>(
+    manifest: &'m Manifest<'m>,
+    config: &Config,
+    fallback: Option<&str>,
+) -> Result<Detection<'m>, DetectError> {
+    let mut detection = Detection::default();
+    let mut candidates: IndexMap<Address, Candidate> = IndexMap::new();
+    for dial in manifest.objects().filter(|object| object.is_installed()).flat_map(Object::dials) {
+        if let Some(address) = dial.address() {
+            candidates.entry(address).or_default().dials.extend(Some(dial).filter(|dial| !dial.is_dormant()));
+        } else if let Some(url) = dial.url() {
+            let skipped = Skipped {
+                subject: Subject::Url(url.to_owned()),
+                reason: "it is dialled by URL, not through a Service",
+            };
+            if !detection.skipped.contains(&skipped) {
+                detection.skipped.push(skipped);
+            }
+        } else {
+            let cause = "a service reference needs a name and a namespace, and any port must be from 1 to 65535";
+            return Err(dial.object.error(&dial.path_to(&["service"]), cause).into());
+        }
+    }
+    refuse_unreadable_webhooks(manifest)?;
+    let backends = Backends::new(manifest);
+    undeclared::add(&mut candidates, manifest, &backends, config, fallback)?;
+    candidates.sort_unstable_keys();
+    let authorities = Evidence::new(manifest);
+    for (address, candidate) in candidates {
+        let service =
+            manifest.find("", "Service", &address.namespace, &address.service).filter(|service| service.is_installed());
+        let mut workloads =
+            service.map_or_else(Vec::new, |service| workloads_behind(service, &address, &candidate, &backends));
+        if let Some(reason) = reason_to_skip(&address, &candidate, service, &workloads, config) {
+            detection.skipped.push(Skipped { subject: Subject::Service(address), reason });
+            continue;
+        }
+        workloads.retain(|workload| !workload.is_scaled_to_zero());
+        let dials = candidate.dials.into_iter().map(|dial| (dial.clone(), authorities.source_of(&dial))).collect();
+        let Candidate { origin, known_configurations, .. } = candidate;
+        detection.targets.push(Target { address, origin, service, workloads, dials, known_configurations });
+    }
+    Ok(detection)
+}
+
+/// To pass over these would be to let a release through ungated, in silence.
+fn refuse_unreadable_webhooks(manifest: &Manifest) -> Result<(), InputError> {
+    let configurations = manifest.objects().filter(|object| object.group() == "admissionregistration.k8s.io");
+    for configuration in configurations {
+        let webhooks = &configuration.value["webhooks"];
+        if !webhooks.is_null() && !webhooks.is_array() {
+            return Err(configuration.error(&path!["webhooks"], "`webhooks` must be a list"));
+        }
+    }
+    Ok(())
+}
+
+fn workloads_behind<'m>(
+    service: &Object,
+    address: &Address,
+    candidate: &Candidate,
+    backends: &Backends<'m>,
+) -> Vec<&'m Object<'m>> {
+    let selector = candidate.workload_labels.clone().unwrap_or_else(|| service.spec()["selector"].labels());
+    let mut workloads = backends.matching(&selector, &address.namespace);
+    // A pod without the named target port is selected, but is no endpoint of this port.
+    let serves = |workload: &&Object| service.port(address.port).is_some_and(|port| port.target_in(workload).is_some());
+    if workloads.iter().any(serves) {
+        workloads.retain(serves);
+    }
+    workloads
+}
+
+fn reason_to_skip(
+    address: &Address,
+    candidate: &Candidate,
+    service: Option<&Object>,
+    workloads: &[&Object],
+    config: &Config,
+) -> Option<&'static str> {
+    if config.skip.iter().any(|name| name.covers(address)) {
+        return Some("--skip names it");
+    }
+    let Some(service) = service else {
+        return (!candidate.is_demanded)
+            .then_some("the Service is not in the stream, so it belongs to another release");
+    };
+    if service.value["metadata"]["annotations"][SKIP_ANNOTATION].is_true() {
+        Some("the Service has the webhook-gate/skip annotation")
+    } else if service.spec()["type"] == "ExternalName" {
+        Some("it is an ExternalName Service, which the apiserver cannot proxy")
+    } else if service.spec()["selector"].labels().is_empty() && !candidate.is_demanded {
+        Some("the Service has no selector, and the apiserver proxies only to pods")
+    } else if !workloads.is_empty() && workloads.iter().all(|workload| workload.is_scaled_to_zero()) {
+        Some("its workload is scaled to zero")
+    } else {
+        None
+    }
+}

@@ -1,0 +1,57 @@
+//! What a prober is told about each target.
+
+use indexmap::IndexMap;
+
+use super::{CaSource, Target};
+use crate::contract::spec::{self, Arrival, Configuration, Spec, Workload, WorkloadKind};
+use crate::k8s::manifest::Dial;
+use crate::settings::Config;
+
+pub fn spec(config: &Config, targets: Vec<spec::Target>) -> Spec {
+    Spec {
+        api_version: spec::API_VERSION.to_owned(),
+        timeout_seconds: config.timeout.seconds,
+        strict: config.strict,
+        warn_only: config.warn_only,
+        proxy_only: config.proxy_only,
+        sentinel: false,
+        targets,
+    }
+}
+
+/// What a prober needs to know of `target`, without a canary.
+pub fn probe_target(target: &Target, config: &Config, arrival: impl Fn(&Dial, CaSource) -> Arrival) -> spec::Target {
+    let mut configurations: IndexMap<_, Configuration> = IndexMap::new();
+    for (dial, source) in &target.dials {
+        let name = dial.object.name();
+        let arrival = arrival(dial, *source);
+        let entry = configurations.entry((dial.kind, name)).or_insert(Configuration {
+            kind: dial.kind,
+            name: name.to_owned(),
+            arrival,
+        });
+        if arrival == Arrival::Later {
+            entry.arrival = arrival;
+        }
+    }
+    configurations.sort_unstable_keys();
+    let known = target.known_configurations.iter().map(|it| Configuration {
+        kind: it.kind,
+        name: it.name.clone(),
+        arrival: Arrival::Likely,
+    });
+    let workloads = target.workloads.iter().filter_map(|workload| {
+        Some(Workload { kind: WorkloadKind::from_kind(workload.kind())?, name: workload.name().to_owned() })
+    });
+    spec::Target {
+        namespace: target.address.namespace.clone(),
+        service: target.address.service.clone(),
+        port: target.address.port,
+        port_name: target.port_name().map(str::to_owned),
+        paths: if config.accept_404 { Vec::new() } else { target.paths() },
+        workloads: workloads.collect(),
+        configurations: configurations.into_values().chain(known).collect(),
+        any_certificate: !target.dials.is_empty() && target.dials.iter().all(|(dial, _)| dial.skips_verification()),
+        canary: None,
+    }
+}
