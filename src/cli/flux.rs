@@ -5,28 +5,31 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use serde_json::Value;
 
+use super::Answer;
 use super::options::GateFlags;
-use super::{Answer, files};
 use crate::flux::helm_release::HelmRelease;
-use crate::gates::forms::flux::{self, Controller, Placement};
-use crate::k8s::manifest::{Depth, Manifest, View};
-use crate::settings::{Config, NamespacedName};
+use crate::gates::forms::flux::{self, Placement};
+use crate::k8s::manifest::{Manifest, Reading, View, refuse_sealed};
+use crate::settings::hosts::Controller;
+use crate::settings::{NamespacedName, Settings};
 use crate::syntax::stream::Source;
 use crate::syntax::text;
 use crate::syntax::yaml;
+use crate::system::files;
+use crate::system::replace::replace;
 use crate::targets::CRASHES_FLUX;
-use crate::targets::asks_for_log;
+use crate::targets::{asks_for_log, existing};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   helm template op ./chart -n op -f values.yaml | webhook-gate flux --release op.yaml --write
   helm template op ./chart -n op -f values.yaml | webhook-gate flux --release op.yaml --check")]
-pub struct Arguments {
+pub(super) struct Arguments {
     /// The file that holds the HelmRelease
     #[arg(long, value_name = "FILE")]
     release: PathBuf,
     /// Which HelmRelease, where the file holds several
-    #[arg(long, value_name = "[NS/]NAME")]
+    #[arg(long, value_name = "[NS/]NAME", value_parser = NamespacedName::of_object)]
     name: Option<NamespacedName>,
     /// Change the files instead of printing them
     #[arg(long, conflicts_with = "check")]
@@ -41,7 +44,7 @@ pub struct Arguments {
     #[arg(long, value_name = "FOLDER")]
     standalone: Option<PathBuf>,
     /// The Flux source that holds that folder
-    #[arg(long, value_name = "NS/NAME", default_value = "flux-system/flux-system")]
+    #[arg(long, value_name = "NS/NAME", default_value = "flux-system/flux-system", value_parser = NamespacedName::of_object)]
     source: NamespacedName,
     /// The kind of that source
     #[arg(long, default_value = "GitRepository", value_parser = ["GitRepository", "OCIRepository", "Bucket"])]
@@ -50,25 +53,25 @@ pub struct Arguments {
     gate: GateFlags,
 }
 
-pub fn run(arguments: &Arguments) -> Result<Answer> {
-    let config = arguments.gate.config()?;
+pub(super) fn run(arguments: &Arguments) -> Result<Answer> {
+    let settings = arguments.gate.settings()?;
     let file = files::read(&arguments.release)?;
-    let releases = Manifest::read([&file], Depth::Objects, None)?;
+    let releases = Manifest::load([&file], Reading::Objects, None)?;
     let release = flux::select(&releases, arguments.name.as_ref(), &file.name)?;
     let render = files::read_stdin()?;
     let answer = match &arguments.standalone {
-        Some(folder) => standalone(arguments, folder, &render, release, &config)?,
-        None => patch(arguments, &render, release, &config)?,
+        Some(folder) => standalone(arguments, folder, &render, release, &settings)?,
+        None => patch(arguments, &render, release, &settings)?,
     };
     // No patch mends this, since the gate comes from the chart itself.
-    let chart = Manifest::read([&render], Depth::Gate, None)?;
+    let chart = Manifest::load([&render], Reading::Only(&[existing::NEEDS]), None)?;
     let Some(job) = chart.all().iter().find(|object| asks_for_log(&object.value)) else { return Ok(answer) };
     files::tell(&format!("the chart's own gate, {job}, {CRASHES_FLUX}: run `webhook-gate template` again"));
     Ok((!arguments.check).into())
 }
 
-fn patch(arguments: &Arguments, render: &Source, release: HelmRelease, config: &Config) -> Result<Answer> {
-    let patched = flux::patch(render, release, config, arguments.helm_controller)?;
+fn patch(arguments: &Arguments, render: &Source, release: HelmRelease, settings: &Settings) -> Result<Answer> {
+    let patched = flux::patch(render, release, settings, arguments.helm_controller)?;
     files::tell_all(&patched.notes);
     if arguments.check {
         let (stored, fitting) = (comparable(patched.stored.as_ref()), comparable(patched.fitting.as_ref()));
@@ -85,10 +88,14 @@ fn patch(arguments: &Arguments, render: &Source, release: HelmRelease, config: &
         (None, None) => files::tell("the chart has nothing to gate"),
         _ => {}
     }
+    let source = release.0.document.source;
+    if patched.text != source.text {
+        refuse_sealed(source)?;
+    }
     if !arguments.write {
         files::print(&[&patched.text])?;
-    } else if patched.text != release.0.document.source.text {
-        files::replace(&[(&arguments.release, &patched.text)])?;
+    } else if patched.text != source.text {
+        replace(&[(&arguments.release, &patched.text)])?;
     }
     Ok(Answer::Yes)
 }
@@ -107,7 +114,7 @@ fn standalone(
     folder: &Path,
     render: &Source,
     release: HelmRelease,
-    config: &Config,
+    settings: &Settings,
 ) -> Result<Answer> {
     let parts = folder.components().filter(|part| *part != Component::CurDir);
     let parts: Option<Vec<_>> =
@@ -117,11 +124,11 @@ fn standalone(
         .context("--standalone takes a folder of its own, given from the repository's root")?
         .join("/");
     let placement = Placement { folder: &from_root, source_kind: &arguments.source_kind, source: &arguments.source };
-    let (wanted, notes) = flux::standalone(render, release, config, &placement)?;
-    files::tell_all(&notes);
+    let wanted = flux::standalone(render, release, settings, &placement)?;
+    files::tell_all(&wanted.notes);
     let stored = |path: &Path| std::fs::read_to_string(path).unwrap_or_default().replace("\r\n", "\n");
     let all: Vec<_> =
-        wanted.into_iter().map(|(name, text)| (folder.join(name), stored(&folder.join(name)), text)).collect();
+        wanted.files.into_iter().map(|(name, text)| (folder.join(name), stored(&folder.join(name)), text)).collect();
     if arguments.check {
         return report_drift(&all);
     }
@@ -138,7 +145,7 @@ fn standalone(
         bail!("{} was not written by webhook-gate, so it is left alone: choose an empty folder", path.display());
     }
     std::fs::create_dir_all(folder.join("gate")).with_context(|| format!("cannot create {}", folder.display()))?;
-    files::replace(&all.iter().map(|(path, _, text)| (path.as_path(), text.as_str())).collect::<Vec<_>>())?;
+    replace(&all.iter().map(|(path, _, text)| (path.as_path(), text.as_str())).collect::<Vec<_>>())?;
     Ok(Answer::Yes)
 }
 

@@ -6,21 +6,23 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde_json::{Value, json};
 
+use super::Answer;
 use super::options::TargetFlags;
-use super::{Answer, files};
-use crate::k8s::manifest::{Depth, Manifest, View};
+use crate::gates::plan::needs;
+use crate::k8s::manifest::{Manifest, Reading, View};
 use crate::syntax::text;
+use crate::system::files;
 use crate::targets::{Detection, Origin, Skipped, Subject, Target, detect};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-pub enum Format {
+pub(super) enum Format {
     Text,
     Json,
 }
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  helm template op ./chart -n op | webhook-gate list")]
-pub struct Arguments {
+pub(super) struct Arguments {
     /// Manifests: files or folders [default: stdin]
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
@@ -31,11 +33,11 @@ pub struct Arguments {
     targets: TargetFlags,
 }
 
-pub fn run(arguments: &Arguments) -> Result<Answer> {
-    let config = arguments.targets.config()?;
+pub(super) fn run(arguments: &Arguments) -> Result<Answer> {
+    let settings = arguments.targets.settings()?.targets;
     let sources = files::read_all(&arguments.files)?;
-    let manifest = Manifest::read(&sources, Depth::Gate, config.namespace.as_deref())?;
-    let detection = detect(&manifest, &config)?;
+    let manifest = Manifest::load(&sources, Reading::Only(&needs()), settings.namespace.as_deref())?;
+    let detection = detect(&manifest, &settings)?;
     let targets: Vec<_> = detection.targets.iter().map(target_json).collect();
     files::print(&[&match arguments.format {
         Format::Text => as_text(&detection, &targets),

@@ -1,13 +1,16 @@
 //! The command line: flags, files, the environment and exit codes.
 
-mod findings;
+mod check;
 mod flux;
 mod list;
 mod options;
+mod order;
 mod plugin;
 mod probe;
 mod render;
+mod report;
 mod status;
+mod template;
 mod wait;
 
 use std::process::ExitCode;
@@ -45,11 +48,11 @@ enum Command {
     /// Show what would be gated, what is skipped, and why
     List(list::Arguments),
     /// Find webhook faults in rendered manifests, without a cluster
-    Check(findings::CheckArguments),
+    Check(check::Arguments),
     /// Find and fix missing dependsOn among Flux HelmReleases
-    Order(findings::OrderArguments),
+    Order(order::Arguments),
     /// Print the page of a finding of `check` or `order`, or all pages
-    Explain { id: Option<crate::settings::rule::Rule> },
+    Explain { id: Option<crate::settings::rule::RuleId> },
     /// Add a gate to a Flux HelmRelease, from its rendered chart on stdin
     Flux(flux::Arguments),
     /// Write the gate as a template for your own chart, from its render on stdin
@@ -75,6 +78,8 @@ enum Command {
 enum Answer {
     Yes,
     No,
+    /// A signal ended the prober before it had an answer. A Job replaces a pod that exits so.
+    Stopped,
 }
 
 impl From<bool> for Answer {
@@ -83,6 +88,13 @@ impl From<bool> for Answer {
     }
 }
 
+/// Runs the `webhook-gate` program on this process's arguments, stdin and stdout.
+///
+/// ```no_run
+/// fn main() -> std::process::ExitCode {
+///     webhook_gate::cli::run()
+/// }
+/// ```
 pub fn run() -> ExitCode {
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
@@ -94,12 +106,12 @@ pub fn run() -> ExitCode {
     let answer = match cli.command.unwrap_or(Command::Render(cli.render)) {
         Command::Render(flags) => return render::run(&flags),
         Command::List(arguments) => list::run(&arguments),
-        Command::Check(arguments) => findings::check(&arguments),
-        Command::Order(arguments) => findings::order(&arguments),
+        Command::Check(arguments) => check::run(&arguments),
+        Command::Order(arguments) => order::run(&arguments),
         Command::Explain { id } => say(&id.map_or_else(crate::settings::rule::reference, |rule| rule.page())),
         Command::Completions { shell } => say(&completions(shell)),
         Command::Flux(arguments) => flux::run(&arguments),
-        Command::Template(flags) => render::template(&flags),
+        Command::Template(flags) => template::run(&flags),
         Command::Wait(arguments) => wait::run(&arguments),
         Command::Probe(arguments) => probe::run(&arguments),
         Command::Plugin(command) => plugin::run(&command),
@@ -107,6 +119,7 @@ pub fn run() -> ExitCode {
     match answer {
         Ok(Answer::Yes) => ExitCode::SUCCESS,
         Ok(Answer::No) => ExitCode::FAILURE,
+        Ok(Answer::Stopped) => ExitCode::from(143),
         Err(error) => trouble(&format!("{error:#}")),
     }
 }
@@ -115,7 +128,7 @@ fn say(text: &str) -> anyhow::Result<Answer> {
     files::print(&[text]).map(|()| Answer::Yes)
 }
 
-/// Into a buffer, because the generator panics when a write fails.
+/// Generates into a buffer, because the generator panics when a write fails.
 fn completions(shell: clap_complete::Shell) -> String {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "webhook-gate", &mut script);

@@ -1,18 +1,20 @@
-//! Flags, laid over the config file to give one validated [`Config`].
+//! Flags, laid over the config file to give one validated [`Settings`].
 
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Args;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use k8s_openapi::api::core::v1::{Affinity, Toleration};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
-use super::files;
-use crate::settings::{Config, Delivery, Host, NamespacedName, ServiceRef, Timeout};
+use crate::settings::hosts::HostChoice;
+use crate::settings::{Delivery, NamespacedName, ServiceRef, Settings, Timeout};
+use crate::system::files;
 
 #[derive(Args)]
 #[command(next_help_heading = "Targets")]
-pub struct TargetFlags {
+pub(super) struct TargetFlags {
     /// Read options from a YAML file; flags win over it
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -28,22 +30,22 @@ pub struct TargetFlags {
 }
 
 impl TargetFlags {
-    pub fn config(&self) -> Result<Config> {
-        validated(self.over(Config::default())?)
+    pub(super) fn settings(&self) -> Result<Settings> {
+        validated(self.over(Settings::default())?)
     }
 
-    fn over(&self, base: Config) -> Result<Config> {
-        let mut config = read_config(self.config.as_deref(), base)?;
-        config.namespace = self.namespace.clone().or(config.namespace);
-        config.services.extend(self.services.clone());
-        config.skip.extend(self.skip.clone());
-        Ok(config)
+    fn over(&self, base: Settings) -> Result<Settings> {
+        let mut settings = read_settings(self.config.as_deref(), base)?;
+        settings.targets.namespace = self.namespace.clone().or(settings.targets.namespace);
+        settings.targets.services.extend(self.services.clone());
+        settings.targets.skip.extend(self.skip.clone());
+        Ok(settings)
     }
 }
 
 #[derive(Args)]
 #[command(next_help_heading = "Probe")]
-pub struct ProbeFlags {
+pub(super) struct ProbeFlags {
     /// How long to wait for the webhooks [default: 120s]
     #[arg(long, value_name = "TIME")]
     timeout: Option<Timeout>,
@@ -62,22 +64,25 @@ pub struct ProbeFlags {
 }
 
 impl ProbeFlags {
-    pub fn over(&self, mut config: Config) -> Result<Config> {
-        config.timeout = self.timeout.unwrap_or(config.timeout);
-        config.strict |= self.strict;
-        config.warn_only |= self.warn_only;
-        config.proxy_only |= self.proxy_only;
-        config.accept_404 |= self.accept_404;
-        validated(config)
+    pub(super) fn over(&self, mut settings: Settings) -> Result<Settings> {
+        settings.probe.timeout = self.timeout.unwrap_or(settings.probe.timeout);
+        settings.probe.strict |= self.strict;
+        settings.probe.warn_only |= self.warn_only;
+        settings.probe.proxy_only |= self.proxy_only;
+        settings.probe.accept_404 |= self.accept_404;
+        validated(settings)
     }
 }
 
 #[derive(Args)]
-pub struct GateFlags {
+pub(super) struct GateFlags {
     #[command(flatten)]
     targets: TargetFlags,
     #[command(flatten)]
     probe: ProbeFlags,
+    /// How long new pods may take before the timeout starts [default: 4/3 of the timeout]
+    #[arg(long, value_name = "TIME", help_heading = "Probe")]
+    rollout_timeout: Option<Timeout>,
     #[command(flatten)]
     delivery: DeliveryFlags,
     #[command(flatten)]
@@ -88,12 +93,12 @@ pub struct GateFlags {
 #[command(next_help_heading = "Delivery")]
 struct DeliveryFlags {
     /// What applies the output [default: auto]
-    #[arg(long)]
-    host: Option<Host>,
+    #[arg(long, value_parser = host())]
+    host: Option<HostChoice>,
     /// How the gate runs [default: by host]
     #[arg(long)]
     delivery: Option<Delivery>,
-    /// Keep a failed Job, so that its log can be read
+    /// Keep a failed Job also where Helm has printed its log
     #[arg(long)]
     keep_failed: bool,
     /// Argo CD: run in this sync wave instead of after the sync
@@ -116,10 +121,10 @@ struct PodFlags {
     /// An annotation for every object and the pod (repeatable)
     #[arg(long = "annotation", value_name = "KEY=VALUE", value_parser = pair)]
     annotations: Vec<(String, String)>,
-    /// Resource requests, as in cpu=10m,memory=32Mi
+    /// Resource requests, as in cpu=100m,memory=64Mi
     #[arg(long, value_name = "NAME=AMOUNT", value_parser = pair, value_delimiter = ',')]
     requests: Vec<(String, String)>,
-    /// Resource limits, as in cpu=500m,memory=128Mi
+    /// Resource limits, as in cpu=200m,memory=128Mi
     #[arg(long, value_name = "NAME=AMOUNT", value_parser = pair, value_delimiter = ',')]
     limits: Vec<(String, String)>,
     /// Replaces the workload's node selector (repeatable)
@@ -143,53 +148,62 @@ struct PodFlags {
     /// Add a NetworkPolicy that lets the pod's TCP traffic out
     #[arg(long)]
     network_policy: bool,
+    /// Run the pod on its node's network
+    #[arg(long)]
+    host_network: bool,
 }
 
 impl GateFlags {
-    pub fn config(&self) -> Result<Config> {
-        self.over(Config::default())
+    pub(super) fn settings(&self) -> Result<Settings> {
+        self.over(Settings::default())
     }
 
-    pub fn over(&self, base: Config) -> Result<Config> {
-        let mut config = self.targets.over(base)?;
+    pub(super) fn over(&self, base: Settings) -> Result<Settings> {
+        let mut settings = self.targets.over(base)?;
         let (delivery, pod) = (&self.delivery, &self.pod);
-        config.host = delivery.host.unwrap_or(config.host);
-        config.delivery = delivery.delivery.or(config.delivery);
-        config.keep_failed |= delivery.keep_failed;
-        config.sync_wave = delivery.sync_wave.or(config.sync_wave);
-        config.image = pod.image.clone().or(config.image);
-        config.curl_image = pod.curl_image.clone().or(config.curl_image);
-        config.labels.extend(pod.labels.clone());
-        config.annotations.extend(pod.annotations.clone());
-        let resources = config.resources.get_or_insert_default();
+        settings.delivery.host = delivery.host.unwrap_or(settings.delivery.host);
+        settings.delivery.mode = delivery.delivery.or(settings.delivery.mode);
+        settings.delivery.keep_failed |= delivery.keep_failed;
+        settings.delivery.sync_wave = delivery.sync_wave.or(settings.delivery.sync_wave);
+        settings.probe.image = pod.image.clone().or(settings.probe.image);
+        settings.probe.curl_image = pod.curl_image.clone().or(settings.probe.curl_image);
+        settings.pod.labels.extend(pod.labels.clone());
+        settings.pod.annotations.extend(pod.annotations.clone());
+        let resources = settings.pod.resources.get_or_insert_default();
         for (figures, flags) in [(&mut resources.requests, &pod.requests), (&mut resources.limits, &pod.limits)] {
             for (name, amount) in flags {
                 figures.get_or_insert_default().insert(name.clone(), Quantity(amount.clone()));
             }
         }
         if !pod.node_selector.is_empty() {
-            config.node_selector.get_or_insert_default().extend(pod.node_selector.clone());
+            settings.pod.node_selector.get_or_insert_default().extend(pod.node_selector.clone());
         }
         if !pod.tolerations.is_empty() {
-            config.tolerations.get_or_insert_default().extend(pod.tolerations.clone());
+            settings.pod.tolerations.get_or_insert_default().extend(pod.tolerations.clone());
         }
-        config.affinity = pod.affinity.clone().or(config.affinity);
-        config.priority_class_name = pod.priority_class_name.clone().or(config.priority_class_name);
-        config.image_pull_secrets.extend(pod.image_pull_secrets.clone());
-        config.omit_uid |= pod.omit_uid;
-        config.network_policy |= pod.network_policy;
-        self.probe.over(config)
+        settings.pod.affinity = pod.affinity.clone().or(settings.pod.affinity);
+        settings.pod.priority_class_name = pod.priority_class_name.clone().or(settings.pod.priority_class_name);
+        settings.pod.image_pull_secrets.extend(pod.image_pull_secrets.clone());
+        settings.pod.omit_uid |= pod.omit_uid;
+        settings.pod.network_policy |= pod.network_policy;
+        settings.pod.host_network |= pod.host_network;
+        settings.probe.rollout_timeout = self.rollout_timeout.or(settings.probe.rollout_timeout);
+        self.probe.over(settings)
     }
 }
 
 /// `base` stands in for the file where none is named.
-pub fn read_config(path: Option<&Path>, base: Config) -> Result<Config> {
-    path.map_or(Ok(base), |path| Ok(Config::read(&files::read(path)?)?))
+pub(super) fn read_settings(path: Option<&Path>, base: Settings) -> Result<Settings> {
+    path.map_or(Ok(base), |path| Ok(Settings::read(&files::read(path)?)?))
 }
 
-fn validated(config: Config) -> Result<Config> {
-    config.validate()?;
-    Ok(config)
+fn validated(settings: Settings) -> Result<Settings> {
+    settings.validate()?;
+    Ok(settings)
+}
+
+fn host() -> impl TypedValueParser<Value = HostChoice> {
+    PossibleValuesParser::new(HostChoice::possible_values()).map(|name| HostChoice::named(&name).unwrap_or_default())
 }
 
 fn pair(text: &str) -> Result<(String, String), &'static str> {
@@ -197,7 +211,7 @@ fn pair(text: &str) -> Result<(String, String), &'static str> {
     Ok((key.to_owned(), value.to_owned()))
 }
 
-/// In the syntax of `kubectl taint`.
+/// Reads a toleration in the syntax of `kubectl taint`.
 fn toleration(text: &str) -> Result<Toleration, &'static str> {
     let (taint, effect) = text.split_once(':').unwrap_or((text, ""));
     let (key, value) = taint.split_once('=').unwrap_or((taint, ""));
@@ -215,10 +229,10 @@ fn toleration(text: &str) -> Result<Toleration, &'static str> {
     })
 }
 
-/// Goes through the config file's reader, which refuses unknown keys.
+/// The text goes through the config file's reader, which refuses unknown keys.
 fn affinity(text: &str) -> Result<Affinity, String> {
     let value: serde_json::Value = serde_json::from_str(text).map_err(|error| error.to_string())?;
     let file = serde_json::json!({"apiVersion": crate::contract::spec::API_VERSION, "affinity": value});
     let source = crate::syntax::stream::Source { name: String::new(), text: file.to_string() };
-    Ok(Config::read(&source).map_err(|error| error.cause)?.affinity.unwrap_or_default())
+    Ok(Settings::read(&source).map_err(|error| error.cause)?.pod.affinity.unwrap_or_default())
 }

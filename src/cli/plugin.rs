@@ -5,14 +5,15 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, bail};
 
-use super::{Answer, files};
+use super::Answer;
 use crate::syntax::yaml;
+use crate::system::files;
 
 const NAME: &str = "webhook-gate";
 const MANIFEST: &str = include_str!("../../templates/plugin.yaml");
 
 #[derive(clap::Subcommand)]
-pub enum Command {
+pub(super) enum Command {
     /// Copy this binary into Helm 4's plugin folder; run it again after an upgrade
     Install(Location),
     /// Remove it from there
@@ -20,13 +21,13 @@ pub enum Command {
 }
 
 #[derive(clap::Args)]
-pub struct Location {
+pub(super) struct Location {
     /// The folder of plugins [default: $HELM_PLUGINS, or Helm's own]
     #[arg(long, value_name = "FOLDER")]
     dir: Option<PathBuf>,
 }
 
-pub fn run(command: &Command) -> Result<Answer> {
+pub(super) fn run(command: &Command) -> Result<Answer> {
     let (Command::Install(location) | Command::Uninstall(location)) = command;
     let plugins = location.dir.clone().map_or_else(default_folder, Ok)?;
     let own = plugins.join(NAME);

@@ -10,7 +10,7 @@ use crate::contract::spec::Target;
 use crate::prober::summary::TargetSummary;
 use crate::syntax::text::one_line;
 
-pub struct Status {
+pub(super) struct Status {
     started: Instant,
     /// Empty where stderr is no terminal.
     bars: Vec<ProgressBar>,
@@ -18,7 +18,7 @@ pub struct Status {
 }
 
 impl Status {
-    pub fn new(targets: &[Target]) -> Self {
+    pub(super) fn new(targets: &[Target]) -> Self {
         let screen = MultiProgress::new();
         let bar = |target: &Target| {
             // The console crate leaves the colour out under NO_COLOR.
@@ -32,7 +32,7 @@ impl Status {
         Self { started: Instant::now(), bars, last: RefCell::new(vec![String::new(); targets.len()]) }
     }
 
-    pub fn show(&self, index: usize, target: &TargetSummary) {
+    pub(super) fn show(&self, index: usize, target: &TargetSummary) {
         let status = target.status();
         // Counts, addresses and times change from try to try while the cause stays the same.
         let gist: String = status.chars().filter(|c| !c.is_ascii_digit()).collect();

@@ -7,25 +7,28 @@ use anyhow::{Context, Result, bail};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use tokio::time::Instant;
 
+use super::Answer;
 use super::list::Format;
 use super::options::{ProbeFlags, TargetFlags};
-use super::probe::{block_on, conclude, interruption, watch};
-use super::{Answer, files};
+use super::probe::{block_on, conclude};
+use super::status::Status;
 use crate::cluster::api::Api;
-use crate::cluster::discover::{self, Cluster};
+use crate::cluster::discover::{Found, Search};
 use crate::contract::spec::{Spec, Target};
 use crate::prober::own_canary::OwnCanary;
 use crate::prober::summary::Summary;
-use crate::prober::{Vantage, diagnose};
-use crate::settings::Config;
+use crate::prober::{self, Vantage, diagnose};
+use crate::settings::Settings;
 use crate::syntax::stream::Source;
+use crate::system::files;
+use crate::system::signals::interruption;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   kubectl apply -f op.yaml && webhook-gate wait -f op.yaml && kubectl apply -f cr.yaml
   webhook-gate wait --service cert-manager/cert-manager-webhook:443
   webhook-gate wait --all --read-only")]
-pub struct Arguments {
+pub(super) struct Arguments {
     /// Wait for the webhooks in this file or folder; `-` is stdin (repeatable)
     #[arg(short, long = "filename", value_name = "FILE", conflicts_with = "all")]
     files: Vec<PathBuf>,
@@ -50,39 +53,43 @@ pub struct Arguments {
     probe: ProbeFlags,
 }
 
-pub fn run(arguments: &Arguments) -> Result<Answer> {
-    let config = arguments.probe.over(arguments.targets.config()?)?;
-    if arguments.files.is_empty() && !arguments.all && config.services.is_empty() {
+pub(super) fn run(arguments: &Arguments) -> Result<Answer> {
+    let settings = arguments.probe.over(arguments.targets.settings()?)?;
+    if arguments.files.is_empty() && !arguments.all && settings.targets.services.is_empty() {
         bail!("say what to wait for: -f FILE, --service NS/NAME:PORT or --all");
     }
-    if config.strict && arguments.read_only {
+    if settings.probe.strict && arguments.read_only {
         bail!("--strict cannot pass with --read-only, which leaves the admission stage unproved");
     }
     let sources = if arguments.files.is_empty() { Vec::new() } else { files::read_all(&arguments.files)? };
-    block_on(wait(arguments, &config, &sources))
+    block_on(wait(arguments, &settings, &sources))
 }
 
-async fn wait(arguments: &Arguments, config: &Config, sources: &[Source]) -> Result<Answer> {
-    let deadline = Instant::now() + Duration::from_secs(config.timeout.seconds);
+async fn wait(arguments: &Arguments, settings: &Settings, sources: &[Source]) -> Result<Answer> {
+    let deadline = Instant::now() + Duration::from_secs(settings.probe.timeout.seconds);
     let kubeconfig = kubeconfig(arguments).await.context("cannot load the kubeconfig")?;
-    let namespace = config.namespace.clone().unwrap_or(kubeconfig.default_namespace.clone());
+    let namespace = settings.targets.namespace.clone().unwrap_or(kubeconfig.default_namespace.clone());
     let api = Api::new(kubeconfig).context("cannot use the kubeconfig")?;
-    let mut targets = match sources {
-        [] => Cluster { api: &api, deadline }.targets(config, arguments.all, &namespace).await?,
-        _ => discover::in_files(sources, config, &namespace)?,
+    let search = Search { targets: &settings.targets, probe: &settings.probe, namespace: &namespace };
+    let Found { mut targets, notes } = match sources {
+        [] => search.in_cluster(&api, arguments.all, deadline).await?,
+        _ => search.in_files(sources)?,
     };
+    files::tell_all(&notes);
     let mut canary = None;
     if targets.is_empty() {
         files::tell("nothing to wait for");
-    } else if !arguments.read_only && !config.proxy_only {
+    } else if !arguments.read_only && !settings.probe.proxy_only {
         canary = OwnCanary::prepare(&api, &mut targets, deadline)
             .await
             .inspect_err(|reply| files::tell(&format!("no canary: {reply}")))
             .ok();
     }
     let remaining = deadline.saturating_duration_since(Instant::now());
-    let spec =
-        Spec { timeout_seconds: remaining.as_secs_f32().round() as u64, ..crate::targets::spec(config, targets) };
+    let spec = Spec {
+        timeout_seconds: remaining.as_secs_f32().round() as u64,
+        ..crate::targets::spec(&settings.probe, targets)
+    };
     let Some(mut summary) = watch_with_canary(&api, &spec, canary.as_ref()).await? else {
         files::tell("interrupted");
         return Ok(Answer::No);
@@ -103,13 +110,16 @@ async fn kubeconfig(arguments: &Arguments) -> Result<kube::Config> {
     })
 }
 
-/// `None` after a signal. Either way the canary is gone.
+/// Returns `None` after a signal. Either way the canary is gone.
 async fn watch_with_canary(api: &Api, spec: &Spec, canary: Option<&OwnCanary<'_>>) -> Result<Option<Summary>> {
     let interrupted = interruption()?;
+    let brief = spec.clone().into();
     let probing = async {
+        let status = Status::new(&spec.targets);
+        let listener = |index, target: &_| status.show(index, target);
         let summary = tokio::select! {
             () = interrupted => None,
-            summary = watch(api, spec, Vantage::Outside) => Some(summary),
+            summary = prober::run(api, &brief, Vantage::Outside, &listener) => Some(summary),
         };
         canary.inspect(|canary| canary.release());
         summary
@@ -125,6 +135,10 @@ async fn watch_with_canary(api: &Api, spec: &Spec, canary: Option<&OwnCanary<'_>
 }
 
 async fn add_diagnoses(api: &Api, targets: &[Target], summary: &mut Summary) {
+    let mut namespaces = std::collections::HashSet::new();
+    for result in summary.targets.iter_mut().filter(|result| namespaces.insert(result.namespace.clone())) {
+        result.warnings.extend(diagnose::stuck_gates(api, &result.namespace).await);
+    }
     if summary.ready {
         return;
     }

@@ -5,18 +5,22 @@ use std::time::Duration;
 
 use http::{Method, Request, header};
 use http_body_util::{BodyExt, Limited};
+use k8s_openapi::Resource;
+use kube::api::ListParams;
 use kube::client::Body;
 use serde_json::Value;
 use tokio::sync::Semaphore;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::contract::spec::ConfigurationKind;
+use crate::syntax::json::View;
 use crate::syntax::url::url_segment;
 
-/// Longer than a canary's call, so that the apiserver can tell us how that ended.
+/// This is longer than a canary's call, so that the apiserver can tell us how that ended.
 const REQUEST_LIMIT: Duration = Duration::from_secs(crate::contract::canary::TIMEOUT_SECONDS as u64 + 2);
-/// A list of every CRD can be tens of megabytes.
-const LIST_LIMIT: Duration = Duration::from_secs(30);
+/// One CRD can take a megabyte, so lists come in small pages, each with a generous limit.
+const PAGE_SIZE: u32 = 50;
+const PAGE_LIMIT: Duration = Duration::from_secs(30);
 const MAX_BODY_BYTES: usize = 512 << 20;
 const MAX_IN_FLIGHT: usize = 64;
 
@@ -42,11 +46,6 @@ impl Reply {
             Self::Http { code: 200 | 201, body } => serde_json::from_str(body).ok(),
             _ => None,
         }
-    }
-
-    fn items(self) -> Result<Vec<Value>, Self> {
-        let mut list = self.object().ok_or(self)?;
-        Ok(list.get_mut("items").and_then(Value::as_array_mut).map(std::mem::take).unwrap_or_default())
     }
 
     /// The message of a `Status` body. Any other body comes from a backend.
@@ -75,15 +74,16 @@ impl std::fmt::Display for Reply {
 
 pub struct Api {
     pub client: kube::Client,
-    /// Set from `Retry-After`.
+    /// No request starts before this time, which `Retry-After` sets.
     not_before: Cell<Instant>,
     in_flight: Semaphore,
 }
 
 impl Api {
     pub fn new(mut config: kube::Config) -> Result<Self, kube::Error> {
-        // Shorter than a request, so that a dead apiserver is not taken for a silent backend.
+        // This is shorter than a request, so that a dead apiserver is not taken for a silent backend.
         config.connect_timeout = Some(REQUEST_LIMIT - Duration::from_secs(1));
+        // kube's own policy would repeat a 503, which for a proxy request is the answer that we want.
         config.default_retry = false;
         let client = kube::Client::try_from(config)?;
         Ok(Self { client, not_before: Cell::new(Instant::now()), in_flight: Semaphore::new(MAX_IN_FLIGHT) })
@@ -101,13 +101,26 @@ impl Api {
         self.request(Method::DELETE, path, None, REQUEST_LIMIT).await
     }
 
+    /// Lists a collection page by page. The schemas of CRDs are dropped on the way.
     pub async fn list(&self, path: &str) -> Result<Vec<Value>, Reply> {
-        self.request(Method::GET, path, None, LIST_LIMIT).await.items()
+        let (mut items, mut paging) = (Vec::new(), ListParams::default().limit(PAGE_SIZE));
+        loop {
+            let request =
+                kube::core::Request::new(path).list(&paging).map_err(|it| Reply::Unreachable(it.to_string()))?;
+            let reply = self.request(Method::GET, &request.uri().to_string(), None, PAGE_LIMIT).await;
+            let mut page = reply.object().ok_or(reply)?;
+            items.extend(take_items(&mut page).into_iter().map(without_schemas));
+            match page["metadata"]["continue"].nonempty() {
+                Some(token) => paging = paging.continue_token(token),
+                None => return Ok(items),
+            }
+        }
     }
 
     /// The few objects at `path` that have this label.
     pub async fn select(&self, path: &str, label: &str, value: &str) -> Result<Vec<Value>, Reply> {
-        self.get(&format!("{path}?labelSelector={}", url_segment(&format!("{label}={value}")))).await.items()
+        let reply = self.get(&format!("{path}?labelSelector={}", url_segment(&format!("{label}={value}")))).await;
+        Ok(take_items(&mut reply.object().ok_or(reply)?))
     }
 
     async fn request(&self, method: Method, path: &str, object: Option<&Value>, limit: Duration) -> Reply {
@@ -130,14 +143,56 @@ impl Api {
         let request = Request::builder().method(method).uri(path).header(header::ACCEPT, "application/json");
         let response = self.client.send(request.header(header::CONTENT_TYPE, "application/json").body(body)?).await?;
         let code = response.status().as_u16();
-        if code == 429 {
-            let seconds =
-                response.headers().get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
-            self.not_before.set(Instant::now() + Duration::from_secs(seconds.unwrap_or(1).min(30)));
+        let asked =
+            response.headers().get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
+        if let Some(seconds) = asked.or((code == 429).then_some(1)).filter(|_| matches!(code, 429 | 500..)) {
+            self.not_before.set(Instant::now() + Duration::from_secs(seconds.min(30)));
         }
         let bytes = Limited::new(response.into_body(), MAX_BODY_BYTES).collect().await?.to_bytes();
         Ok(Reply::Http { code, body: String::from_utf8_lossy(&bytes).into_owned() })
     }
+}
+
+/// The outcome of a request that may be worth repeating.
+pub(crate) trait Outcome {
+    fn failure(&self) -> Option<&Reply>;
+}
+
+impl Outcome for Reply {
+    fn failure(&self) -> Option<&Reply> {
+        Some(self)
+    }
+}
+
+impl<T> Outcome for Result<T, Reply> {
+    fn failure(&self) -> Option<&Reply> {
+        self.as_ref().err()
+    }
+}
+
+/// Repeats a request while it fails for a passing reason, until `deadline`.
+pub(crate) async fn persist<T: Outcome, F: Future<Output = T>>(deadline: Instant, request: impl Fn() -> F) -> T {
+    loop {
+        let outcome = request().await;
+        if !outcome.failure().is_some_and(Reply::is_transient) || Instant::now() >= deadline {
+            return outcome;
+        }
+        sleep(Duration::from_millis(500)).await;
+    }
+}
+
+fn take_items(list: &mut Value) -> Vec<Value> {
+    list.get_mut("items").and_then(Value::as_array_mut).map(std::mem::take).unwrap_or_default()
+}
+
+fn without_schemas(mut object: Value) -> Value {
+    let versions = object.pointer_mut("/spec/versions").and_then(Value::as_array_mut);
+    versions
+        .into_iter()
+        .flatten()
+        .filter_map(|version| version.get_mut("schema"))
+        .for_each(|schema| *schema = Value::Null);
+    object
 }
 
 pub(crate) fn root_cause(error: &dyn std::error::Error) -> String {
@@ -147,6 +202,12 @@ pub(crate) fn root_cause(error: &dyn std::error::Error) -> String {
 /// The URL of a namespaced collection. `prefix` is `api/v1` or `apis/GROUP/VERSION`.
 pub fn collection(prefix: &str, namespace: &str, plural: &str) -> String {
     format!("/{prefix}/namespaces/{}/{plural}", url_segment(namespace))
+}
+
+/// The URL of all objects of one kind in a namespace.
+pub(crate) fn all<R: Resource>(namespace: &str) -> String {
+    let prefix = if R::GROUP.is_empty() { "api" } else { "apis" };
+    collection(&format!("{prefix}/{}", R::API_VERSION), namespace, R::URL_PATH_SEGMENT)
 }
 
 /// The URL of all configurations of one kind.

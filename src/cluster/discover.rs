@@ -1,106 +1,163 @@
 //! Finds `wait`'s targets. Live objects go through the same detection as a rendered chart.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
-use anyhow::{Result, bail};
+use k8s_openapi::Resource;
+use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, StatefulSet};
+use k8s_openapi::api::core::v1::Service;
 use serde_json::Value;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
-use crate::cluster::api::{self, Api};
+use super::api::{self, Api, Reply, persist};
+use crate::contract::marks::GATE_LABEL;
 use crate::contract::spec::{Arrival, ConfigurationKind, Target};
-use crate::k8s::manifest::{Address, Depth, Manifest, Object};
-use crate::settings::{Config, NamespacedName, ServiceRef};
+use crate::k8s::manifest::{Address, Manifest, Object, Reading, address_in, entries};
+use crate::settings::{NamespacedName, ProbeSettings, ServiceRef, TargetSettings};
 use crate::syntax::stream::Source;
-use crate::system::files;
-use crate::targets::detect_or_assume;
-use crate::targets::probe_target;
+use crate::targets::{self, DetectError, SCALED_TO_ZERO, probe_target};
 
-/// `fallback` is the namespace for a Service whose own the stream does not show.
-pub fn in_files(sources: &[Source], config: &Config, fallback: &str) -> Result<Vec<Target>> {
-    let manifest = Manifest::read(sources, Depth::Gate, config.namespace.as_deref())?;
-    targets(&manifest, config, fallback, |_| true)
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum DiscoverError {
+    #[error(transparent)]
+    Detect(#[from] DetectError),
+    #[error("cannot list {path}: {reply}")]
+    List { path: String, reply: Reply },
 }
 
-fn targets(
-    manifest: &Manifest,
-    config: &Config,
-    fallback: &str,
-    is_wanted: impl Fn(&Address) -> bool,
-) -> Result<Vec<Target>> {
-    let detection = detect_or_assume(manifest, config, Some(fallback))?;
-    for skip in &detection.skipped {
-        if skip.subject.address().is_none_or(&is_wanted) {
-            files::tell(&format!("not waiting for {}: {}", skip.subject, skip.reason));
-        }
+#[derive(Default)]
+pub(crate) struct Found {
+    pub targets: Vec<Target>,
+    pub notes: Vec<String>,
+}
+
+pub(crate) struct Search<'a> {
+    pub targets: &'a TargetSettings,
+    pub probe: &'a ProbeSettings,
+    /// The namespace of a Service whose own is not given.
+    pub namespace: &'a str,
+}
+
+impl Search<'_> {
+    pub(crate) fn in_files(&self, sources: &[Source]) -> Result<Found, DiscoverError> {
+        let manifest = Manifest::load(sources, Reading::Only(&targets::NEEDS), self.targets.namespace.as_deref());
+        self.among(&manifest.map_err(DetectError::from)?, self.targets, |_| true)
     }
-    let wanted = detection.targets.iter().filter(|target| is_wanted(&target.address));
-    Ok(wanted.map(|target| probe_target(target, config, |_, _| Arrival::Certain)).collect())
-}
 
-pub struct Cluster<'a> {
-    pub api: &'a Api,
-    pub deadline: Instant,
-}
-
-impl Cluster<'_> {
-    /// The Services that `config` names and, with `all`, every Service that the cluster dials.
-    pub async fn targets(&self, config: &Config, all: bool, namespace: &str) -> Result<Vec<Target>> {
+    /// Finds the Services that the settings name and, with `all`, every Service that the cluster dials.
+    pub(crate) async fn in_cluster(&self, api: &Api, all: bool, deadline: Instant) -> Result<Found, DiscoverError> {
         let address = |it: &ServiceRef| Address {
-            namespace: it.service.namespace.clone().unwrap_or(namespace.to_owned()),
+            namespace: it.service.namespace.clone().unwrap_or(self.namespace.to_owned()),
             service: it.service.name.clone(),
             port: it.port,
         };
-        let named: BTreeSet<_> = config.services.iter().map(address).collect();
-        let mut sources = Vec::new();
-        for kind in ConfigurationKind::ALL {
-            sources.extend(
-                self.list(&api::configurations(kind), &format!("{}/v1", kind.group()), kind.kind(), all).await?,
-            );
-        }
+        let named: BTreeSet<_> = self.targets.services.iter().map(address).collect();
         let mut wanted = named.clone();
-        if all {
-            let configurations = Manifest::read(&sources, Depth::Gate, None)?;
-            wanted.extend(configurations.objects().flat_map(Object::dials).filter_map(|dial| dial.address()));
+        let mut live = Live { api, deadline, objects: Vec::new(), notes: Vec::new() };
+        for kind in ConfigurationKind::ALL {
+            let demand = match () {
+                () if all => Demand::Required,
+                () if kind.is_admission() => Demand::IfAllowed,
+                () => Demand::Optional,
+            };
+            let listed =
+                live.list(api::configurations(kind), &format!("{}/v1", kind.group()), kind.kind(), demand).await?;
+            let of_charts = listed.iter().filter(|it| all && it["metadata"]["labels"][GATE_LABEL].is_null());
+            wanted.extend(of_charts.flat_map(|it| entries(it, kind)).filter_map(|(_, client, _)| address_in(client)));
         }
         for namespace in wanted.iter().map(|address| &address.namespace).collect::<BTreeSet<_>>() {
-            sources.extend(self.list(&api::collection("api/v1", namespace, "services"), "v1", "Service", false).await?);
-            for kind in ["Deployment", "StatefulSet", "DaemonSet"] {
-                let path = api::collection("apis/apps/v1", namespace, &format!("{}s", kind.to_lowercase()));
-                sources.extend(self.list(&path, "apps/v1", kind, false).await?);
-            }
+            live.list_all::<Service>(namespace).await?;
+            live.list_all::<Deployment>(namespace).await?;
+            live.list_all::<StatefulSet>(namespace).await?;
+            live.list_all::<DaemonSet>(namespace).await?;
         }
-        let manifest = Manifest::read(&sources, Depth::Gate, None)?;
+        let cluster = Source { name: "the cluster".to_owned(), text: String::new() };
+        let document = cluster.documents().remove(0);
+        let objects =
+            live.objects.into_iter().map(|value| Object { value, document: document.clone(), path: Vec::new() });
+        let manifest = Manifest::new(objects.collect(), None);
         // In a cluster, a dialled Service that is missing is a fault and not another release's.
-        let demanded = wanted
-            .iter()
-            .filter(|it| named.contains(it) || manifest.find("", "Service", &it.namespace, &it.service).is_none());
-        let services = demanded.map(|it| ServiceRef {
+        let is_missing = |it: &Address| manifest.find("", "Service", &it.namespace, &it.service).is_none();
+        let services = wanted.iter().filter(|it| named.contains(it) || is_missing(it)).map(|it| ServiceRef {
             service: NamespacedName { namespace: Some(it.namespace.clone()), name: it.service.clone() },
             port: it.port,
         });
-        targets(&manifest, &Config { services: services.collect(), ..config.clone() }, namespace, |address| {
-            wanted.contains(address)
-        })
+        let settings = TargetSettings { services: services.collect(), ..self.targets.clone() };
+        let found = self.among(&manifest, &settings, |address| wanted.contains(address))?;
+        Ok(Found { notes: [live.notes, found.notes].concat(), ..found })
     }
 
-    /// A list that the caller may not read is empty, unless it `is_needed`.
-    async fn list(&self, path: &str, api_version: &str, kind: &str, is_needed: bool) -> Result<Vec<Source>> {
-        let items = loop {
-            match self.api.list(path).await {
-                Ok(items) => break items,
-                Err(reply) if reply.is_transient() && Instant::now() < self.deadline => {
-                    sleep(Duration::from_millis(500)).await
+    fn among(
+        &self,
+        manifest: &Manifest,
+        settings: &TargetSettings,
+        is_wanted: impl Fn(&Address) -> bool,
+    ) -> Result<Found, DiscoverError> {
+        let detection = targets::detect_or_assume(manifest, settings, Some(self.namespace))?;
+        let wanted = detection.targets.iter().filter(|target| is_wanted(&target.address));
+        let targets = wanted.map(|target| probe_target(target, self.probe, |_, _| Arrival::Certain)).collect();
+        let mut found = Found { targets, notes: Vec::new() };
+        for skip in detection.skipped.iter().filter(|skip| skip.subject.address().is_none_or(&is_wanted)) {
+            match skip.subject.address().filter(|_| self.probe.strict && skip.reason == SCALED_TO_ZERO).cloned() {
+                // A webhook with no pod does not work, so it is probed until one comes or the time is up.
+                Some(Address { namespace, service, port }) => {
+                    found.notes.push(format!("{}: {}, which --strict does not accept", skip.subject, skip.reason));
+                    let live = manifest.find("", "Service", &namespace, &service);
+                    let port_name = live.and_then(|it| it.port(port)?.name()).map(str::to_owned);
+                    found.targets.push(Target { namespace, service, port, port_name, ..Target::default() });
                 }
-                Err(reply) if reply.code() == Some(403) && !is_needed => break Vec::new(),
-                Err(reply) => bail!("cannot list {path}: {reply}"),
+                None => found.notes.push(format!("not waiting for {}: {}", skip.subject, skip.reason)),
             }
+        }
+        Ok(found)
+    }
+}
+
+/// What it means when a list cannot be had.
+#[derive(Clone, Copy, PartialEq)]
+enum Demand {
+    Required,
+    /// A caller without the right does without it.
+    IfAllowed,
+    /// It is asked for once, and any failure is only a note.
+    Optional,
+}
+
+/// The objects that have been listed so far.
+struct Live<'a> {
+    api: &'a Api,
+    deadline: Instant,
+    objects: Vec<Value>,
+    notes: Vec<String>,
+}
+
+impl Live<'_> {
+    async fn list_all<R: Resource>(&mut self, namespace: &str) -> Result<&[Value], DiscoverError> {
+        self.list(api::all::<R>(namespace), R::API_VERSION, R::KIND, Demand::IfAllowed).await
+    }
+
+    /// Adds the objects at `path`, and returns them.
+    async fn list(
+        &mut self,
+        path: String,
+        api_version: &str,
+        kind: &str,
+        demand: Demand,
+    ) -> Result<&[Value], DiscoverError> {
+        let deadline = if demand == Demand::Optional { Instant::now() } else { self.deadline };
+        let items = match (persist(deadline, || self.api.list(&path)).await, demand) {
+            (Ok(items), _) => items,
+            (Err(reply), Demand::IfAllowed | Demand::Optional) if reply.code() == Some(403) => Vec::new(),
+            (Err(reply), Demand::Optional) => {
+                self.notes.push(format!("cannot list {path}, so no {kind} is checked: {reply}"));
+                Vec::new()
+            }
+            (Err(reply), _) => return Err(DiscoverError::List { path, reply }),
         };
-        let source = |mut item: Value| {
-            item["apiVersion"] = api_version.into();
-            item["kind"] = kind.into();
-            Source { name: path.to_owned(), text: item.to_string() }
-        };
-        Ok(items.into_iter().filter(Value::is_object).map(source).collect())
+        let start = self.objects.len();
+        for mut item in items.into_iter().filter(Value::is_object) {
+            (item["apiVersion"], item["kind"]) = (api_version.into(), kind.into());
+            self.objects.push(item);
+        }
+        Ok(&self.objects[start..])
     }
 }

@@ -1,4 +1,16 @@
 //! The paths that version 0.1.0 made public. Nothing else in the crate imports from here.
+//!
+//! A type is re-exported for as long as it fits. One that had to grow is frozen here in its released
+//! shape, and the functions that name it convert to the new type and back.
+
+pub mod config;
+pub mod finding;
+pub mod host;
+pub mod order;
+pub mod plan;
+pub mod probe;
+pub mod report;
+pub mod rule;
 
 #[macro_export]
 macro_rules! path {
@@ -14,39 +26,55 @@ pub mod canary {
 }
 
 pub mod check {
-    pub use crate::lint::check::check;
-}
+    use super::config::Config;
+    use super::finding::{Finding, released};
+    use super::manifest::Manifest;
+    use crate::settings::Settings;
+    use crate::targets::DetectError;
 
-pub mod config {
-    pub use crate::settings::{
-        Backend, Config, ConfigError, DEFAULT_CURL_IMAGE, Delivery, Health, Host, KnownConfiguration, KnownOperator,
-        NamespacedName, ServiceRef, Timeout, is_dns_label,
-    };
+    pub fn check<'m>(
+        manifest: &'m Manifest<'m>,
+        previous: Option<&'m Manifest<'m>>,
+        config: &Config,
+        now: i64,
+    ) -> Result<Vec<Finding<'m>>, DetectError> {
+        let Settings { targets, lint, .. } = config.into();
+        crate::lint::check::check(manifest, previous, &targets, &lint, now).map(released)
+    }
 }
 
 pub mod detect {
+    use super::config::Config;
+    use super::manifest::Manifest;
+    use crate::settings::Settings;
     pub use crate::targets::{
         CaSource, DetectError, Detection, Evidence, INJECT_FROM_CERTIFICATE, INJECT_FROM_SECRET, Origin,
-        PATHS_ANNOTATION, PORTS_ANNOTATION, SKIP_ANNOTATION, Skipped, Subject, Target, detect, detect_or_assume,
-        may_write_ca,
+        PATHS_ANNOTATION, PORTS_ANNOTATION, SKIP_ANNOTATION, Skipped, Subject, Target, may_write_ca,
     };
-}
 
-pub mod finding {
-    pub use crate::lint::finding::{Finding, IGNORE_ANNOTATION, Place, ignores, sift};
+    pub fn detect<'m>(manifest: &'m Manifest<'m>, config: &Config) -> Result<Detection<'m>, DetectError> {
+        detect_or_assume(manifest, config, None)
+    }
+
+    pub fn detect_or_assume<'m>(
+        manifest: &'m Manifest<'m>,
+        config: &Config,
+        fallback: Option<&str>,
+    ) -> Result<Detection<'m>, DetectError> {
+        crate::targets::detect_or_assume(manifest, &Settings::from(config).targets, fallback)
+    }
 }
 
 pub mod gate {
     pub use crate::contract::marks::REVISION_ANNOTATION;
-    pub use crate::gates::objects::objects;
+
+    pub fn objects(gate: &super::plan::Gate, config: &super::config::Config) -> Vec<serde_json::Value> {
+        crate::gates::objects::objects(&gate.with(config))
+    }
 }
 
 pub mod helm_release {
     pub use crate::flux::helm_release::{GROUP, HelmRelease, KIND, PATCH_MARK, switches_against};
-}
-
-pub mod host {
-    pub use crate::gates::forms::{HostError, chart, flux, krm, render};
 }
 
 pub mod json {
@@ -54,45 +82,41 @@ pub mod json {
 }
 
 pub mod manifest {
+    use crate::k8s::manifest::Reading;
     pub use crate::k8s::manifest::{
-        ARGO_HOOK, ARGO_WAVE, Address, Backends, Change, Depth, Dial, GATE_LABEL, Hook, Labels, Manifest, Object,
-        POST_EVENTS, ServicePort, View, edited, parse_document,
+        ARGO_HOOK, ARGO_WAVE, Address, Change, Dial, GATE_LABEL, Hook, Labels, Manifest, Object, POST_EVENTS,
+        ServicePort, View, WorkloadIndex as Backends, edited, parse_document,
     };
-}
+    use crate::syntax::stream::{InputError, Source};
 
-pub mod order {
-    pub use crate::flux::fleet::{FleetError, Inputs, Render};
-    pub use crate::lint::order::Analysis;
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub enum Depth {
+        Gate,
+        Fleet,
+        Objects,
+        Full,
+    }
+
+    impl<'a> Manifest<'a> {
+        pub fn read(
+            sources: impl IntoIterator<Item = &'a Source>,
+            depth: Depth,
+            namespace: Option<&str>,
+        ) -> Result<Self, InputError> {
+            let for_gate = crate::gates::plan::needs();
+            let reading = match depth {
+                Depth::Gate => Reading::Only(&for_gate),
+                Depth::Fleet => Reading::WithHeaders(&crate::flux::rendered::NEEDS),
+                Depth::Objects => Reading::Objects,
+                Depth::Full => Reading::Full,
+            };
+            Self::load(sources, reading, namespace)
+        }
+    }
 }
 
 pub mod pki {
     pub use crate::k8s::pki::{Certificates, Distrust, check_names};
-}
-
-pub mod plan {
-    pub use crate::contract::marks::TARGETS_ANNOTATION;
-    pub use crate::gates::plan::{Gate, Plan, PlanError, Planner, Position};
-    pub use crate::targets::{Coverage, ExistingGates, probe_target, spec};
-
-    pub mod names {
-        pub use crate::contract::names::{digest, gate, short};
-    }
-}
-
-pub mod probe {
-    pub use crate::prober::{Listener, Vantage, diagnose, judge, own_canary, patience, run, summary, verdict};
-
-    pub mod api {
-        pub use crate::cluster::api::{Api, Reply, collection, configurations};
-    }
-}
-
-pub mod report {
-    pub use crate::lint::report::{Entry, Location, github, sarif, text};
-}
-
-pub mod rule {
-    pub use crate::settings::rule::{Rule, Severity, reference};
 }
 
 pub mod spec {
@@ -115,5 +139,9 @@ pub mod text {
 }
 
 pub mod yaml {
-    pub use crate::syntax::yaml::{MAX_DEPTH, Step, YamlError, edit, embedded, line_of, parse, to_string};
+    pub use crate::syntax::yaml::{MAX_DEPTH, Step, YamlError, embedded, line_of, parse, to_string};
+
+    pub mod edit {
+        pub use crate::syntax::yaml::edit::{EditError, append, set, slot};
+    }
 }

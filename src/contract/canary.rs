@@ -7,7 +7,7 @@ use k8s_openapi::api::admissionregistration::v1::{
     MatchCondition, RuleWithOperations, ServiceReference, ValidatingWebhook, ValidatingWebhookConfiguration,
     WebhookClientConfig,
 };
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement, ObjectMeta};
 
 use crate::contract::spec::{Canary, Target};
 
@@ -23,7 +23,9 @@ pub fn reserve(owner: &str, index: usize) -> Canary {
 }
 
 /// One webhook for each target that has a canary, matching requests by `username` alone.
-pub fn configuration(metadata: ObjectMeta, username: &str, targets: &[Target]) -> ValidatingWebhookConfiguration {
+pub fn configuration(mut metadata: ObjectMeta, username: &str, targets: &[Target]) -> ValidatingWebhookConfiguration {
+    // Without this, AKS edits every configuration so that it leaves the system namespaces alone.
+    metadata.annotations.get_or_insert_default().insert("admissions.enforcer/disabled".to_owned(), "true".to_owned());
     let webhooks = targets.iter().filter_map(|target| Some(webhook(target, target.canary.as_ref()?, username)));
     ValidatingWebhookConfiguration { metadata, webhooks: Some(webhooks.collect()) }
 }
@@ -54,8 +56,13 @@ fn webhook(target: &Target, canary: &Canary, username: &str) -> ValidatingWebhoo
             scope: Some("Namespaced".to_owned()),
         }]),
         namespace_selector: Some(LabelSelector {
-            match_labels: Some([("kubernetes.io/metadata.name".into(), target.namespace.clone())].into()),
-            ..Default::default()
+            // AKS adds its own rule to this list. An upgrade removes that only if it sets the list too.
+            match_expressions: Some(vec![LabelSelectorRequirement {
+                key: "kubernetes.io/metadata.name".to_owned(),
+                operator: "In".to_owned(),
+                values: one(&target.namespace),
+            }]),
+            match_labels: None,
         }),
         match_conditions: Some(vec![
             condition("caller", format!("request.userInfo.username == {}", cel_string(username))),
@@ -66,7 +73,7 @@ fn webhook(target: &Target, canary: &Canary, username: &str) -> ValidatingWebhoo
     }
 }
 
-/// Every JSON string is a CEL string with the same value. `$` is escaped for Flux's sake.
+/// Every JSON string is a CEL string with the same value.
 fn cel_string(text: &str) -> String {
-    serde_json::Value::from(text).to_string().replace('$', "\\u0024")
+    crate::syntax::json::without_dollars(&text.into())
 }

@@ -1,5 +1,6 @@
 //! What a cluster stores of a gate. Later versions have to read all of it.
 
+pub(crate) mod brief;
 pub(crate) mod canary;
 pub(crate) mod marks;
 pub(crate) mod names;

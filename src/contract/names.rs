@@ -26,3 +26,8 @@ pub fn gate<'a>(namespace: &str, services: impl Iterator<Item = &'a str>) -> Str
         stem => format!("webhook-gate-{stem}-{suffix}"),
     }
 }
+
+/// The gate that the release `owner` has for Services of other releases, which have gates of their own.
+pub(crate) fn gate_of<'a>(owner: &str, namespace: &str, services: impl Iterator<Item = &'a str>) -> String {
+    gate(&format!("{namespace} {owner}"), services)
+}

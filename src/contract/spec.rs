@@ -11,8 +11,9 @@ pub const TURNED_OFF: &str = "-";
 /// A sentinel opens this port once it has passed; its startup probe dials it.
 pub const READY_PORT: u16 = 8099;
 
-/// An `emptyDir` in the gate's pod. It outlives a restart of the container.
-pub const SCRATCH_DIR: &str = "/tmp";
+/// Every pod has this folder, and it outlives a restart of the container. An `emptyDir` would do
+/// too, but `kubectl drain` refuses to evict a pod that has one.
+pub const SCRATCH_DIR: &str = "/dev/shm";
 
 #[derive(Debug, thiserror::Error)]
 pub enum SpecError {
@@ -67,7 +68,7 @@ impl Spec {
 
     /// JSON without a `$`, which the kubelet and Flux would each expand.
     pub fn to_json(&self) -> String {
-        serde_json::json!(self).to_string().replace('$', "\\u0024")
+        crate::syntax::json::without_dollars(&serde_json::json!(self))
     }
 }
 

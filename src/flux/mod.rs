@@ -3,3 +3,4 @@
 pub(crate) mod fleet;
 pub(crate) mod graph;
 pub(crate) mod helm_release;
+pub(crate) mod rendered;

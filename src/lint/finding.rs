@@ -3,13 +3,13 @@
 use std::collections::HashSet;
 
 use crate::k8s::manifest::Object;
-use crate::settings::rule::{Rule, Severity};
+use crate::settings::rule::{RuleId, Severity};
 use crate::syntax::yaml::Step;
 
-/// On an object: the ids, separated by commas, of the findings about it that are not wanted.
+/// An object lists here, with commas between them, the ids of the findings about it that are not wanted.
 pub const IGNORE_ANNOTATION: &str = "webhook-gate/ignore";
 
-/// Kept symbolic, since finding the line means parsing the document again.
+/// A place is kept as a path, because finding its line means parsing the document again.
 #[derive(Clone, Debug)]
 pub struct Place<'m> {
     pub object: &'m Object<'m>,
@@ -18,18 +18,24 @@ pub struct Place<'m> {
 }
 
 #[derive(Clone, Debug)]
-pub struct Finding<'m> {
-    pub rule: Rule,
+pub(crate) struct Finding<'m> {
+    pub rule: RuleId,
     pub severity: Severity,
     pub message: String,
-    /// `None` where the rule's own says it all.
+    /// This is `None` where the remedy on the rule's page says it all.
     pub remedy: Option<String>,
     pub place: Place<'m>,
     pub related: Vec<Place<'m>>,
 }
 
 impl<'m> Finding<'m> {
-    pub fn new(rule: Rule, severity: Severity, object: &'m Object<'m>, path: Vec<Step<'m>>, message: String) -> Self {
+    pub(crate) fn new(
+        rule: RuleId,
+        severity: Severity,
+        object: &'m Object<'m>,
+        path: Vec<Step<'m>>,
+        message: String,
+    ) -> Self {
         Self {
             rule,
             severity,
@@ -40,27 +46,27 @@ impl<'m> Finding<'m> {
         }
     }
 
-    pub fn see(mut self, object: &'m Object<'m>, path: Vec<Step<'m>>, label: impl Into<String>) -> Self {
+    pub(crate) fn see(mut self, object: &'m Object<'m>, path: Vec<Step<'m>>, label: impl Into<String>) -> Self {
         self.related.push(Place { object, path, label: label.into() });
         self
     }
 
-    pub fn remedy(self, remedy: impl Into<String>) -> Self {
+    pub(crate) fn remedy(self, remedy: impl Into<String>) -> Self {
         Self { remedy: Some(remedy.into()), ..self }
     }
 
-    pub fn is_silenced(&self, ignored: &[Rule]) -> bool {
+    pub(crate) fn is_silenced(&self, ignored: &[RuleId]) -> bool {
         ignored.contains(&self.rule)
             || std::iter::once(&self.place).chain(&self.related).any(|place| ignores(place.object, self.rule))
     }
 }
 
-pub fn ignores(object: &Object, rule: Rule) -> bool {
+pub(crate) fn ignores(object: &Object, rule: RuleId) -> bool {
     object.annotation(IGNORE_ANNOTATION).is_some_and(|ids| ids.split(',').any(|id| id.trim() == rule.id()))
 }
 
-/// Without the silenced and the repeated, the gravest first.
-pub fn sift<'m>(mut findings: Vec<Finding<'m>>, ignored: &[Rule]) -> Vec<Finding<'m>> {
+/// Drops the findings that are silenced or repeated, and puts the gravest first.
+pub(crate) fn sift<'m>(mut findings: Vec<Finding<'m>>, ignored: &[RuleId]) -> Vec<Finding<'m>> {
     let mut seen = HashSet::new();
     findings.retain(|it| {
         !it.is_silenced(ignored) && seen.insert((std::ptr::from_ref(it.place.object), it.message.clone()))

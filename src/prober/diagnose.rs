@@ -1,14 +1,18 @@
 //! After a timeout: what else the cluster shows about a target. What cannot be read is left out.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::{Event, Pod, Service};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 
 use super::judge::dialled_services;
 use crate::cluster::api::{self, Api};
+use crate::contract::marks::GATE_LABEL;
 use crate::contract::spec::{ConfigurationKind, Target};
 use crate::syntax::json::{View, selects};
+use crate::syntax::url::url_segment;
 
 const MAX_EVENTS: usize = 5;
 
@@ -29,22 +33,16 @@ pub struct Surroundings {
 pub async fn configurations(api: &Api) -> Option<Vec<Value>> {
     let paths = ConfigurationKind::ALL.map(api::configurations);
     let lists = futures_util::future::try_join_all(paths.iter().map(|path| api.list(path))).await.ok()?;
-    Some(
-        lists
-            .into_iter()
-            .flatten()
-            .filter(|object| object["metadata"]["labels"][crate::contract::marks::GATE_LABEL].is_null())
-            .collect(),
-    )
+    Some(lists.into_iter().flatten().filter(|object| object["metadata"]["labels"][GATE_LABEL].is_null()).collect())
 }
 
 pub async fn look(api: &Api, namespace: &str, configurations: Option<&[Value]>) -> Surroundings {
-    let list = async |prefix, plural| api.list(&api::collection(prefix, namespace, plural)).await.unwrap_or_default();
+    let list = async |path: String| api.list(&path).await.unwrap_or_default();
     let (services, pods, events, leases) = tokio::join!(
-        list("api/v1", "services"),
-        list("api/v1", "pods"),
-        list("api/v1", "events"),
-        list("apis/coordination.k8s.io/v1", "leases")
+        list(api::all::<Service>(namespace)),
+        list(api::all::<Pod>(namespace)),
+        list(api::all::<Event>(namespace)),
+        list(api::all::<Lease>(namespace))
     );
     let dialled = configurations.map(|all| {
         all.iter()
@@ -54,6 +52,28 @@ pub async fn look(api: &Api, namespace: &str, configurations: Option<&[Value]>) 
             .collect()
     });
     Surroundings { services, pods, events, leases, dialled, now: Timestamp::now().as_second() }
+}
+
+/// Says why a gate in `namespace` has no running pod. Its host sees only that time runs out.
+pub(crate) async fn stuck_gates(api: &Api, namespace: &str) -> Vec<String> {
+    let paths = [
+        format!("{}?fieldSelector=reason%3DFailedCreate", api::all::<Event>(namespace)),
+        format!("{}?labelSelector={}", api::all::<Pod>(namespace), url_segment(GATE_LABEL)),
+    ];
+    let [events, pods] = [api.get(&paths[0]).await, api.get(&paths[1]).await].map(|it| it.object().unwrap_or_default());
+    let has_pod = |owner: &str| pods["items"].items().iter().any(|pod| name(pod).starts_with(owner));
+    let refusals: BTreeMap<_, _> = events["items"]
+        .items()
+        .iter()
+        .map(|event| (event["involvedObject"]["name"].text(), event["message"].text()))
+        .collect();
+    let refused = refusals.into_iter().filter(|(owner, _)| owner.contains("webhook-gate-") && !has_pod(owner));
+    let pending = pods["items"].items().iter().filter(|pod| pod["status"]["phase"] == "Pending");
+    let refused =
+        refused.map(|(owner, message)| format!("the cluster has refused the pod of the gate {owner}: {message}"));
+    refused
+        .chain(pending.map(|pod| format!("the gate's pod {} has not started: {}", name(pod), trouble(pod))))
+        .collect()
 }
 
 pub fn diagnose(target: &Target, around: &Surroundings) -> Vec<String> {

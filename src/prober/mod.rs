@@ -1,14 +1,16 @@
 //! The native prober. `observe` looks, `judge` says what that means, `patience` says whether to
 //! look again, and this file is the loop that joins them to a clock.
 
-pub mod diagnose;
+pub(crate) mod cause;
+pub(crate) mod diagnose;
 mod direct;
-pub mod judge;
+pub(crate) mod in_pod;
+pub(crate) mod judge;
 mod observe;
-pub mod own_canary;
-pub mod patience;
-pub mod summary;
-pub mod verdict;
+pub(crate) mod own_canary;
+pub(crate) mod patience;
+pub(crate) mod summary;
+pub(crate) mod verdict;
 
 use std::time::Duration;
 
@@ -18,25 +20,28 @@ use tokio::time::{Instant, sleep, timeout_at};
 pub use observe::Vantage;
 
 use crate::cluster::api::Api;
-use crate::contract::spec::{Spec, Target};
+use crate::contract::brief::Brief;
+use crate::contract::spec::Target;
 use observe::Observer;
-use patience::{Patience, Progress};
+use patience::{Limits, Progress};
 use summary::{Summary, TargetSummary};
 
 const PAUSE: Duration = Duration::from_millis(200);
 /// How long a round that began before the deadline may run past it.
 const OVERTIME: Duration = Duration::from_secs(12);
 
-/// Hears of a target's state after each round.
+/// A listener hears of a target's state after each round.
 pub type Listener<'a> = &'a dyn Fn(usize, &TargetSummary);
 
 /// Probes every target at once, until each has passed or the time is up.
-pub async fn run(api: &Api, spec: &Spec, vantage: Vantage, listener: Listener<'_>) -> Summary {
+pub(crate) async fn run(api: &Api, brief: &Brief, vantage: Vantage, listener: Listener<'_>) -> Summary {
     let started = Instant::now();
-    let patience = Patience { limit: Duration::from_secs(spec.timeout_seconds), strict: spec.strict };
+    let spec = &brief.spec;
+    let rollout = brief.rollout_seconds.map(Duration::from_secs);
+    let limits = Limits { fault: Duration::from_secs(spec.timeout_seconds), rollout, strict: spec.strict };
     let watches = spec.targets.iter().enumerate().map(|(index, target)| async move {
         let observer = Observer::new(api, target, vantage, spec.proxy_only);
-        watch(&observer, target, patience, started, &|summary| listener(index, summary)).await
+        watch(&observer, target, limits, started, &|summary| listener(index, summary)).await
     });
     let targets = join_all(watches).await;
     Summary { ready: targets.iter().all(|target| target.ready), seconds: started.elapsed().as_secs_f32(), targets }
@@ -45,14 +50,14 @@ pub async fn run(api: &Api, spec: &Spec, vantage: Vantage, listener: Listener<'_
 async fn watch(
     observer: &Observer<'_>,
     target: &Target,
-    patience: Patience,
+    limits: Limits,
     started: Instant,
     listener: &dyn Fn(&TargetSummary),
 ) -> TargetSummary {
-    let mut progress = Progress::new(patience);
-    let summary = |progress: &Progress| TargetSummary::new(target, progress, observer.warnings());
+    let mut progress = Progress::new(limits);
+    let summary = |progress: &Progress| TargetSummary::of(target, progress, observer.warnings());
     loop {
-        let Ok(verdicts) = timeout_at(started + patience.limit + OVERTIME, observer.round(&progress.due())).await
+        let Ok(verdicts) = timeout_at(started + limits.total() + OVERTIME, observer.round(&progress.due())).await
         else {
             progress.cut_short();
             return summary(&progress);

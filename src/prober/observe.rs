@@ -5,8 +5,11 @@ use std::collections::BTreeSet;
 
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
+use k8s_openapi::api::core::v1::Service;
+use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::jiff::Timestamp;
 
+use super::cause::Cause;
 use super::direct;
 use super::judge::{self, Endpoint, Survey};
 use super::verdict::{Level, Stage, Verdict};
@@ -36,18 +39,17 @@ pub(super) struct Observer<'a> {
 }
 
 impl<'a> Observer<'a> {
-    pub fn new(api: &'a Api, target: &'a Target, vantage: Vantage, proxy_only: bool) -> Self {
+    pub(super) fn new(api: &'a Api, target: &'a Target, vantage: Vantage, proxy_only: bool) -> Self {
         Self { api, target, vantage, proxy_only, system_trusts: Cell::new(false), warnings: RefCell::default() }
     }
 
-    pub fn warnings(&self) -> Vec<String> {
+    pub(super) fn warnings(&self) -> Vec<String> {
         self.warnings.borrow().clone()
     }
 
-    pub async fn round(&self, due: &BTreeSet<Stage>) -> Vec<(Stage, Verdict)> {
+    pub(super) async fn round(&self, due: &BTreeSet<Stage>) -> Vec<(Stage, Verdict)> {
         if self.proxy_only {
-            let mut verdicts = Stage::ALL
-                .map(|stage| (stage, Level::Unproved.because("--proxy-only leaves it out", "Drop --proxy-only.")));
+            let mut verdicts = Stage::ALL.map(|stage| (stage, Cause::LeftOut.seen("--proxy-only leaves it out")));
             verdicts[Stage::Reach as usize].1 = self.reach(None).await;
             return verdicts.into();
         }
@@ -79,10 +81,7 @@ impl<'a> Observer<'a> {
 
     async fn rollout(&self) -> Verdict {
         if self.target.workloads.is_empty() {
-            return Level::Unproved.because(
-                "no Deployment, StatefulSet or DaemonSet is known to back it",
-                "Nothing, if something else runs its pods.",
-            );
+            return Cause::NoWorkload.seen("no Deployment, StatefulSet or DaemonSet is known to back it");
         }
         let looks = self.target.workloads.iter().map(|workload| async move {
             let all = api::collection("apis/apps/v1", &self.target.namespace, workload.kind.plural());
@@ -96,13 +95,20 @@ impl<'a> Observer<'a> {
     }
 
     async fn endpoints(&self) -> Result<Vec<Endpoint>, Reply> {
-        let all = api::collection("apis/discovery.k8s.io/v1", &self.target.namespace, "endpointslices");
-        let slices = self.api.select(&all, "kubernetes.io/service-name", &self.target.service).await?;
+        let Target { namespace, service, .. } = self.target;
+        let mut slices =
+            self.api.select(&api::all::<EndpointSlice>(namespace), "kubernetes.io/service-name", service).await?;
+        // The apiserver dials a dual-stack Service's first family, and a pod may listen only on that.
+        if slices.iter().any(|slice| slice["addressType"] != slices[0]["addressType"]) {
+            let live = self.api.get(&format!("{}/{}", api::all::<Service>(namespace), url_segment(service))).await;
+            let family = live.object().map(|it| it["spec"]["ipFamilies"][0].clone()).unwrap_or_default();
+            slices.sort_by_key(|slice| slice["addressType"] != family);
+        }
         Ok(judge::ready_endpoints(self.target, &slices))
     }
 
     async fn proxy(&self, path: &str) -> Reply {
-        let services = api::collection("api/v1", &self.target.namespace, "services");
+        let services = api::all::<Service>(&self.target.namespace);
         self.api.get(&format!("{services}/{}/proxy{}", url_segment(&self.target.proxy_name()), url_path(path))).await
     }
 
@@ -113,24 +119,21 @@ impl<'a> Observer<'a> {
             let reply = self.proxy(path.unwrap_or("/")).await;
             // An aggregated apiserver's 401 reads like the real one's, which refuses every path.
             let is_backends = reply.code() == Some(401) && self.api.get("/version").await.code() == Some(200);
-            if is_backends { Some(Verdict::PROVED) } else { judge::reach(self.target, path, &reply) }
+            if is_backends { Verdict::PROVED } else { judge::reach(self.target, path, &reply) }
         });
-        judge::name_pod(until_fault(tries).await, endpoints.unwrap_or_default())
+        until_fault(tries, endpoints.unwrap_or_default()).await
     }
 
     async fn admission(&self, endpoints: Option<&[Endpoint]>) -> Verdict {
         let Some(canary) = &self.target.canary else {
-            return Level::Unproved.because(
-                "there is no canary",
-                "Run without --read-only, with the right to create a ValidatingWebhookConfiguration.",
-            );
+            return Cause::NoCanary.seen("there is no canary");
         };
         let tries = (0..judge::streak(endpoints)).map(|_| async {
-            let (verdict, system_trusts) = judge::admission(self.target, canary, &self.proxy(&canary.path).await);
-            self.system_trusts.set(system_trusts);
-            Some(verdict)
+            let verdict = judge::admission(self.target, canary, &self.proxy(&canary.path).await);
+            self.system_trusts.set(verdict.cause == Cause::PubliclyTrusted);
+            verdict
         });
-        judge::name_pod(until_fault(tries).await, endpoints.unwrap_or_default())
+        until_fault(tries, endpoints.unwrap_or_default()).await
     }
 
     async fn survey(&self, endpoints: &Result<Vec<Endpoint>, Reply>) -> Survey {
@@ -163,17 +166,19 @@ async fn only_if<T>(is_due: bool, work: impl Future<Output = T>) -> Option<T> {
     if is_due { Some(work.await) } else { None }
 }
 
-/// The gravest verdict of `tries`, which end early at one that holds the gate. `None` settles the
-/// stage as proved. The first try goes alone, since it usually decides.
-async fn until_fault(mut tries: impl Iterator<Item = impl Future<Output = Option<Verdict>>>) -> Verdict {
+/// The gravest verdict of `tries`, which end early where the apiserver shows a fault or nothing.
+/// The first try goes alone, since it usually decides.
+async fn until_fault(
+    mut tries: impl Iterator<Item = impl Future<Output = Verdict>>,
+    endpoints: &[Endpoint],
+) -> Verdict {
     let first = stream::iter(tries.next()).buffered(1);
     let mut verdicts = std::pin::pin!(first.chain(stream::iter(tries).buffer_unordered(REQUESTS_AT_ONCE)));
     let mut worst = Verdict::PROVED;
-    while worst.level <= Level::Unproved
+    while worst.level < Level::Blind
         && let Some(next) = verdicts.next().await
     {
-        let Some(verdict) = next else { return Verdict::PROVED };
-        worst = Verdict::gravest([worst, verdict]);
+        worst = Verdict::gravest([worst, next]);
     }
-    worst
+    Verdict { text: judge::name_pod(worst.text, endpoints), ..worst }
 }

@@ -8,9 +8,9 @@ use std::time::Duration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::{Value, json};
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, timeout};
 
-use crate::cluster::api::{self, Api, Reply};
+use crate::cluster::api::{self, Api, Reply, persist};
 use crate::contract::canary;
 use crate::contract::marks::GATE_LABEL;
 use crate::contract::spec::{ConfigurationKind, Target};
@@ -28,17 +28,6 @@ pub struct OwnCanary<'a> {
 
 fn all() -> String {
     api::configurations(ConfigurationKind::ValidatingWebhookConfiguration)
-}
-
-/// Repeats a request while it fails for a passing reason, until `deadline`.
-async fn persist<F: Future<Output = Reply>>(deadline: Instant, request: impl Fn() -> F) -> Reply {
-    loop {
-        let reply = request().await;
-        if !reply.is_transient() || Instant::now() >= deadline {
-            return reply;
-        }
-        sleep(Duration::from_millis(500)).await;
-    }
 }
 
 impl<'a> OwnCanary<'a> {

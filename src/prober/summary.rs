@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::patience::{Progress, State};
-use super::verdict::Stage;
+use super::verdict::{Level, Stage};
 use crate::contract::spec::Target;
 use crate::syntax::text::{self, one_line};
 
@@ -44,11 +44,20 @@ impl State {
 }
 
 impl TargetSummary {
-    pub fn new(target: &Target, progress: &Progress, warnings: Vec<String>) -> Self {
+    pub(crate) fn of(target: &Target, progress: &Progress, warnings: Vec<String>) -> Self {
+        // One fault shows in several stages, and they all get the remedy of the one that names it.
+        let mut naming = [Stage::Reach, Stage::Replicas].into_iter().filter_map(|stage| progress.verdict(stage));
+        let root = naming.find(|it| it.level == Level::Fault && it.cause.is_about_connecting());
         let stages = Stage::ALL.map(|stage| {
-            let (cause, remedy) =
-                progress.verdict(stage).map(|it| (it.cause.clone(), it.remedy.clone())).unwrap_or_default();
-            (stage, StageSummary { state: progress.state(stage), cause, remedy })
+            let verdict = progress.verdict(stage);
+            let cause = verdict.map(|it| it.text.clone()).unwrap_or_default();
+            let advising = root.filter(|_| verdict.is_some_and(|it| it.cause.is_about_connecting())).or(verdict);
+            let state = match progress.state(stage) {
+                // Another stage has failed, so this one is not awaited any further.
+                State::Waiting if !progress.is_waiting() => State::Unproved,
+                state => state,
+            };
+            (stage, StageSummary { state, cause, remedy: advising.map(|it| it.remedy.to_string()).unwrap_or_default() })
         });
         Self {
             namespace: target.namespace.clone(),

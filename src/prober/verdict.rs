@@ -1,6 +1,10 @@
 //! The stages, and what one look at a stage can conclude.
 
+use std::borrow::Cow;
+
 use serde::Serialize;
+
+use super::cause::Cause;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -20,38 +24,42 @@ impl Stage {
     }
 }
 
-/// From the mildest to the gravest.
+/// The levels are listed from the mildest to the gravest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Level {
     Proved,
     /// The check cannot be made, and waiting would not help.
     Unproved,
-    /// Perhaps on its way, perhaps meant to stay so: awaited for half the limit.
+    /// It may be on its way, or be meant to stay so. It is awaited for half the limit.
     Slow,
-    /// The apiserver does not let us look just now: awaited until the limit.
+    /// The apiserver does not let us look just now. That is awaited for the whole limit.
     Blind,
     /// A fault was seen.
     Fault,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Verdict {
+pub(crate) struct Verdict {
+    pub cause: Cause,
+    /// This is the cause's own level, unless the spec gives a reason for less.
     pub level: Level,
-    pub cause: String,
-    pub remedy: String,
-}
-
-impl Level {
-    pub fn because(self, cause: impl Into<String>, remedy: impl Into<String>) -> Verdict {
-        Verdict { level: self, cause: cause.into(), remedy: remedy.into() }
-    }
+    pub text: String,
+    pub remedy: Cow<'static, str>,
 }
 
 impl Verdict {
-    pub const PROVED: Self = Self { level: Level::Proved, cause: String::new(), remedy: String::new() };
+    pub(crate) const PROVED: Self =
+        Self { cause: Cause::Proved, level: Level::Proved, text: String::new(), remedy: Cow::Borrowed("") };
 
-    /// The first of the gravest. With none, there was nothing to object to.
-    pub fn gravest(verdicts: impl IntoIterator<Item = Self>) -> Self {
-        verdicts.into_iter().fold(Self::PROVED, |worst, next| if next.level > worst.level { next } else { worst })
+    /// Returns the first of the gravest. With no verdict, there was nothing to object to.
+    pub(crate) fn gravest(verdicts: impl IntoIterator<Item = Self>) -> Self {
+        verdicts
+            .into_iter()
+            .reduce(|worst, next| if next.level > worst.level { next } else { worst })
+            .unwrap_or(Self::PROVED)
+    }
+
+    pub(crate) fn at_most(self, level: Level) -> Self {
+        Self { level: self.level.min(level), ..self }
     }
 }

@@ -1,5 +1,7 @@
-//! Every option, as the config file spells it. Flags are laid over the same struct.
+//! Every option, in the groups of the manual. Each stage of the program gets only its own group.
 
+mod catalog;
+pub(crate) mod hosts;
 mod read;
 pub(crate) mod rule;
 mod validate;
@@ -9,33 +11,76 @@ use indexmap::IndexMap;
 use k8s_openapi::api::core::v1::{Affinity, ResourceRequirements, Toleration};
 use serde::{Deserialize, Serialize};
 
+pub use catalog::{DatabaseKind, Health, KnownConfiguration, KnownOperator};
 pub use validate::{ConfigError, is_dns_label};
-pub use values::{Delivery, Host, NamespacedName, ServiceRef, Timeout};
+pub use values::{Delivery, NamespacedName, ServiceRef, Timeout};
 
-use crate::contract::spec::ConfigurationKind;
-use crate::k8s::manifest::Labels;
-use crate::settings::rule::{Rule, Severity};
+use crate::syntax::json::Labels;
+use hosts::HostChoice;
+use rule::{RuleId, Severity};
 
 pub const DEFAULT_CURL_IMAGE: &str = "docker.io/curlimages/curl:8.20.0";
 
+/// The options of [`render`](crate::render()) and [`check`](crate::check()).
+///
+/// Take the default, or [read](Self::read) a config file. `docs/configuration.md` lists its keys.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Settings {
+    #[serde(flatten)]
+    pub(crate) targets: TargetSettings,
+    #[serde(flatten)]
+    pub(crate) probe: ProbeSettings,
+    #[serde(flatten)]
+    pub(crate) delivery: DeliverySettings,
+    #[serde(flatten)]
+    pub(crate) pod: PodSettings,
+    #[serde(flatten)]
+    pub(crate) lint: LintSettings,
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-pub struct Config {
-    pub host: Host,
-    pub delivery: Option<Delivery>,
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct TargetSettings {
     pub namespace: Option<String>,
-    pub timeout: Timeout,
-    pub image: Option<String>,
-    pub curl_image: Option<String>,
-    pub proxy_only: bool,
-    pub strict: bool,
-    pub warn_only: bool,
-    pub accept_404: bool,
-    pub keep_failed: bool,
-    pub sync_wave: Option<i32>,
     pub services: Vec<ServiceRef>,
     pub skip: Vec<NamespacedName>,
     pub known_operators: Vec<KnownOperator>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct ProbeSettings {
+    pub timeout: Timeout,
+    pub rollout_timeout: Option<Timeout>,
+    pub strict: bool,
+    pub warn_only: bool,
+    pub proxy_only: bool,
+    pub accept_404: bool,
+    pub image: Option<String>,
+    pub curl_image: Option<String>,
+}
+
+impl ProbeSettings {
+    /// How long a gate waits for new pods. By default, this and the timeout add up to 280 s, which
+    /// fits inside Helm's five minutes.
+    pub(crate) fn rollout_seconds(&self) -> u64 {
+        self.rollout_timeout.map_or(self.timeout.seconds * 4 / 3, |given| given.seconds)
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct DeliverySettings {
+    pub host: HostChoice,
+    #[serde(rename = "delivery")]
+    pub mode: Option<Delivery>,
+    pub keep_failed: bool,
+    pub sync_wave: Option<i32>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct PodSettings {
     pub labels: IndexMap<String, String>,
     pub annotations: IndexMap<String, String>,
     pub resources: Option<ResourceRequirements>,
@@ -46,59 +91,15 @@ pub struct Config {
     pub image_pull_secrets: Vec<String>,
     pub omit_uid: bool,
     pub network_policy: bool,
-    pub ignore: Vec<Rule>,
+    pub host_network: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct LintSettings {
+    pub ignore: Vec<RuleId>,
     pub fail_on: Option<Severity>,
     pub require_gate: bool,
-    pub backends: Vec<Backend>,
-}
-
-/// An operator whose webhook configuration is not in its stream. Every field given must match.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub struct KnownOperator {
-    pub name: String,
-    #[serde(default)]
-    pub service_labels: Labels,
-    /// A variable that holds the Service's name in a container behind it.
-    pub service_env: Option<String>,
-    /// The last path segment of an image behind the Service, without its tag.
-    pub image: Option<String>,
-    /// The name or number of the Service's port. The default is its first.
-    pub port: Option<serde_json::Value>,
-    /// The pod labels of the workload, where the operator sets the selected ones itself.
-    pub workload_labels: Option<Labels>,
-    #[serde(default)]
-    pub configurations: Vec<KnownConfiguration>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct KnownConfiguration {
-    pub kind: ConfigurationKind,
-    pub name: String,
-}
-
-/// A kind of custom resource that runs a database, for `order`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub struct Backend {
-    pub api_version: String,
-    pub kind: String,
-    /// Added to the resource's name, these name the Services and Secrets that its operator makes.
-    #[serde(default)]
-    pub service_suffixes: Vec<String>,
-    #[serde(default)]
-    pub secret_suffixes: Vec<String>,
-    pub health: Health,
-}
-
-/// CEL expressions, as in a HelmRelease's `healthCheckExprs`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub struct Health {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub in_progress: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub failed: Option<String>,
-    pub current: String,
+    #[serde(rename = "backends")]
+    pub database_kinds: Vec<DatabaseKind>,
 }

@@ -1,20 +1,34 @@
 //! Reads a config file. A mistake in it is an error with its line and, where possible, a suggestion.
 
-use serde_json::Value;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 use serde_path_to_error::Segment;
 
-use super::Config;
+use super::Settings;
 use crate::contract::spec::API_VERSION;
 use crate::k8s::manifest::{View, parse_document};
 use crate::syntax::stream::{Document, InputError, Source};
 use crate::syntax::yaml::{self, Step};
+
+/// In a ConfigMap every value is a string, so these options are written as YAML inside one.
+const STRUCTURED_KEYS: [&str; 4] = ["resources", "nodeSelector", "tolerations", "affinity"];
 
 /// Kubernetes' types drop an unknown key in silence, and do not list the keys that they know.
 const KUBERNETES_KEYS: &str = "requests limits key operator value values effect tolerationSeconds nodeAffinity \
     podAffinity podAntiAffinity nodeSelectorTerms matchExpressions matchLabels labelSelector topologyKey weight \
     requiredDuringSchedulingIgnoredDuringExecution preferredDuringSchedulingIgnoredDuringExecution";
 
-impl Config {
+impl Settings {
+    /// Reads a config file. An unknown key or a bad value is an error that names its line.
+    ///
+    /// ```
+    /// use webhook_gate::{Settings, Source};
+    ///
+    /// let file = Source::new("gate.yaml", b"apiVersion: webhook-gate/v1\ntimout: 90s\n".to_vec())?;
+    /// let error = Settings::read(&file).unwrap_err().to_string();
+    /// assert!(error.contains("line 2") && error.contains(r#"Did you mean "timeout"?"#));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn read(source: &Source) -> Result<Self, InputError> {
         let all = source.documents();
         let mut documents = all.iter().filter(|document| !document.is_empty());
@@ -25,41 +39,91 @@ impl Config {
         Self::from_value(&parse_document(document)?, document, &[])
     }
 
-    /// `value` stands at `base` in `document`.
-    pub fn from_value(value: &Value, document: &Document, base: &[Step]) -> Result<Self, InputError> {
-        let error = |path: &[Step], cause: String| {
-            document.error(yaml::line_of(document.body(), &[base, path].concat()), cause)
-        };
+    /// Reads the options in `value`, which stands at `base` in `document`.
+    pub(crate) fn from_value(value: &Value, document: &Document, base: &[Step]) -> Result<Self, InputError> {
+        let place = Place { document, base: base.to_vec() };
         match value["apiVersion"].nonempty() {
-            Some(API_VERSION) => {}
+            Some(API_VERSION) => Self::from_options(&normalised(value), &place),
+            Some("v1") if value["kind"] == "ConfigMap" => {
+                let place = Place { document, base: [base, &[Step::Key("data")]].concat() };
+                Self::from_options(&normalised(&unpacked(&value["data"])), &place)
+            }
             Some(other) => {
                 let cause = format!("this version reads apiVersion {API_VERSION}, not {other:?}");
-                return Err(error(&[Step::Key("apiVersion")], cause));
+                Err(place.error(&[Step::Key("apiVersion")], cause))
             }
-            None => return Err(error(&[], format!("a config file needs `apiVersion: {API_VERSION}`"))),
+            None => Err(place.error(&[], format!("a config file needs `apiVersion: {API_VERSION}`"))),
         }
-        let options = normalised(value);
-        let config: Self = serde_path_to_error::deserialize(&options).map_err(|failure| {
+    }
+
+    /// The file's keys are flat, so each group picks its own from all of them.
+    fn from_options(options: &Value, place: &Place) -> Result<Self, InputError> {
+        let settings = Self {
+            targets: place.group(options)?,
+            probe: place.group(options)?,
+            delivery: place.group(options)?,
+            pod: place.group(options)?,
+            lint: place.group(options)?,
+        };
+        let kept = json!(settings);
+        let own_keys = || kept.as_object().into_iter().flatten().map(|(key, _)| key.as_str());
+        let mut given_keys = options.as_object().into_iter().flatten().map(|(key, _)| key);
+        if let Some(key) = given_keys.find(|key| kept.get(key).is_none()) {
+            return Err(place.error(&[Step::Key(key)], unknown("key", key, own_keys())));
+        }
+        if let Some(path) = dropped_key(options, &kept)
+            && let Some(Step::Key(key)) = path.last()
+        {
+            return Err(place.error(&path, unknown("key", key, KUBERNETES_KEYS.split(' '))));
+        }
+        settings.validate().map_err(|fault| place.error(&[Step::Key(fault.option)], fault.to_string()))?;
+        Ok(settings)
+    }
+}
+
+/// Where the options stand.
+struct Place<'a> {
+    document: &'a Document<'a>,
+    base: Vec<Step<'a>>,
+}
+
+impl Place<'_> {
+    fn error(&self, path: &[Step], cause: String) -> InputError {
+        self.document.error(yaml::line_of(self.document.body(), &[&self.base, path].concat()), cause)
+    }
+
+    fn group<T: DeserializeOwned>(&self, options: &Value) -> Result<T, InputError> {
+        serde_path_to_error::deserialize(options).map_err(|failure| {
             let steps = failure.path().iter().filter_map(|segment| match segment {
                 Segment::Map { key } => Some(Step::Key(key)),
                 Segment::Seq { index } => Some(Step::Index(*index)),
                 _ => None,
             });
-            error(&steps.collect::<Vec<_>>(), format!("{}: {}", failure.path(), explain(&failure.inner().to_string())))
-        })?;
-        if let Some(path) = dropped_key(&options, &serde_json::json!(config))
-            && let Some(Step::Key(key)) = path.last()
-        {
-            return Err(error(&path, unknown("key", key, KUBERNETES_KEYS.split(' '))));
-        }
-        config.validate().map_err(|fault| error(&[Step::Key(fault.option)], fault.to_string()))?;
-        Ok(config)
+            let cause = format!("{}: {}", failure.path(), explain(&failure.inner().to_string()));
+            self.error(&steps.collect::<Vec<_>>(), cause)
+        })
     }
+}
+
+/// A ConfigMap's `data`, with its lists and mappings read out of their strings.
+fn unpacked(data: &Value) -> Value {
+    let defaults = json!(Settings::default());
+    let entries = data.as_object().into_iter().flatten().map(|(key, value)| {
+        let is_list = defaults[key].is_array();
+        let is_structured = is_list || defaults[key].is_object() || STRUCTURED_KEYS.contains(&key.as_str());
+        let value = match value.as_str().filter(|_| is_structured).map(yaml::parse) {
+            Some(Ok(Value::String(items))) if is_list => items.split(',').map(str::trim).collect(),
+            Some(Ok(parsed)) => parsed,
+            _ => value.clone(),
+        };
+        (key.clone(), value)
+    });
+    Value::Object(entries.collect())
 }
 
 /// The options alone, as YAML 1.1 means them. kustomize wants `kind` and `metadata` beside them.
 fn normalised(value: &Value) -> Value {
-    let defaults = serde_json::json!(Config::default());
+    let defaults = json!(Settings::default());
     let entries = value.as_object().into_iter().flatten();
     let options = entries.filter(|(key, value)| {
         let is_left_empty = value.is_null() && defaults.get(key).is_some();

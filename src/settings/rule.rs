@@ -14,9 +14,10 @@ pub enum Severity {
     Error,
 }
 
+// A new rule goes at the end, because `compat` maps the released ones by their place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ValueEnum)]
 #[serde(rename_all = "kebab-case")]
-pub enum Rule {
+pub(crate) enum RuleId {
     ServiceMissing,
     PortMissing,
     NoBackend,
@@ -39,13 +40,13 @@ pub enum Rule {
     NotAnalysed,
 }
 
-impl Rule {
-    pub fn id(self) -> String {
+impl RuleId {
+    pub(crate) fn id(self) -> String {
         self.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
     }
 
-    /// Markdown, from its heading on.
-    pub fn page(self) -> String {
+    /// The rule's page as Markdown, from its heading on.
+    pub(crate) fn page(self) -> String {
         let heading = format!("### {}", self.id());
         let below =
             PAGES.lines().skip_while(|line| *line != heading).skip(1).take_while(|line| !line.starts_with("##"));
@@ -53,11 +54,11 @@ impl Rule {
     }
 
     /// The page's first paragraph.
-    pub fn summary(self) -> String {
+    pub(crate) fn summary(self) -> String {
         self.page().split("\n\n").nth(1).unwrap_or_default().replace('\n', " ")
     }
 
-    pub fn remedy(self) -> String {
+    pub(crate) fn remedy(self) -> String {
         self.page().split_once(REMEDY).map(|(_, remedy)| remedy.trim().replace('\n', " ")).unwrap_or_default()
     }
 }

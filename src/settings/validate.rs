@@ -1,13 +1,13 @@
 //! Refuses now what the apiserver would refuse halfway through a release.
 
-use super::Config;
+use super::Settings;
 
 const RESERVED_PREFIXES: [&str; 3] = ["helm.sh/hook", "argocd.argoproj.io/hook", "webhook-gate/"];
 
 #[derive(Debug, thiserror::Error)]
 #[error("{option}: {cause}")]
 pub struct ConfigError {
-    /// Its key in the config file.
+    /// The option's key in the config file.
     pub option: &'static str,
     cause: String,
 }
@@ -23,14 +23,15 @@ fn each<'a>(
     invalid.map_or(Ok(()), |value| Err(ConfigError { option, cause: format!("{value:?} {fault}") }))
 }
 
-impl Config {
-    pub fn validate(&self) -> Result<(), ConfigError> {
-        if self.strict && self.proxy_only {
+impl Settings {
+    pub(crate) fn validate(&self) -> Result<(), ConfigError> {
+        let Self { targets, probe, pod, .. } = self;
+        if probe.strict && probe.proxy_only {
             let cause = "it cannot pass with --proxy-only, which leaves every stage but reach unproved".to_owned();
             return Err(ConfigError { option: "strict", cause });
         }
-        each("namespace", &self.namespace, is_dns_label, "is not a namespace name")?;
-        for (option, map) in [("labels", &self.labels), ("annotations", &self.annotations)] {
+        each("namespace", &targets.namespace, is_dns_label, "is not a namespace name")?;
+        for (option, map) in [("labels", &pod.labels), ("annotations", &pod.annotations)] {
             each(option, map.keys(), is_qualified_name, "is not a valid key")?;
             each(
                 option,
@@ -40,8 +41,8 @@ impl Config {
             )?;
         }
         let fault = "is not a valid label value: use up to 63 letters, digits, '-', '_' and '.'";
-        each("labels", self.labels.values(), |value| value.is_empty() || is_label_word(value), fault)?;
-        for (option, image) in [("image", &self.image), ("curlImage", &self.curl_image)] {
+        each("labels", pod.labels.values(), |value| value.is_empty() || is_label_word(value), fault)?;
+        for (option, image) in [("image", &probe.image), ("curlImage", &probe.curl_image)] {
             each(
                 option,
                 image,
@@ -50,9 +51,9 @@ impl Config {
             )?;
         }
         let figures =
-            self.resources.iter().flat_map(|it| [&it.requests, &it.limits]).flatten().flat_map(|it| it.values());
+            pod.resources.iter().flat_map(|it| [&it.requests, &it.limits]).flatten().flat_map(|it| it.values());
         each("resources", figures.map(|figure| &figure.0), is_quantity, "is not a quantity, such as 100m or 64Mi")?;
-        let unbounded = self
+        let unbounded = targets
             .known_operators
             .iter()
             .filter(|it| it.service_labels.is_empty() && it.service_env.is_none() && it.image.is_none());

@@ -9,22 +9,6 @@ use serde_json::Value;
 use super::is_dns_label;
 use crate::k8s::manifest::{Address, View};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "lowercase")]
-pub enum Host {
-    /// Tell from the stream, the environment and the calling process
-    #[default]
-    Auto,
-    /// Helm 4: added hooks are real
-    Helm4,
-    /// Helm 3: added hooks are ordinary objects
-    Helm3,
-    /// Argo CD
-    Argocd,
-    /// kubectl apply, and anything else
-    Plain,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Delivery {
@@ -84,6 +68,20 @@ pub struct NamespacedName {
 }
 
 impl NamespacedName {
+    /// Unlike a Service, most kinds of object may have dots in their name.
+    pub(crate) fn of_object(text: &str) -> Result<Self, String> {
+        let is_allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.');
+        Self::parse(text, |name| !name.is_empty() && name.bytes().all(is_allowed))
+    }
+
+    fn parse(text: &str, is_name: impl Fn(&str) -> bool) -> Result<Self, String> {
+        let (namespace, name) = text.split_once('/').map_or((None, text), |(namespace, name)| (Some(namespace), name));
+        if !is_name(name) || !namespace.is_none_or(is_dns_label) {
+            return Err(format!("{text:?} is not NAMESPACE/NAME, in lower-case letters, digits and '-'"));
+        }
+        Ok(Self { namespace: namespace.map(str::to_owned), name: name.to_owned() })
+    }
+
     pub fn covers(&self, address: &Address) -> bool {
         self.name == address.service && self.namespace.as_ref().is_none_or(|own| *own == address.namespace)
     }
@@ -93,11 +91,7 @@ impl FromStr for NamespacedName {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (namespace, name) = text.split_once('/').map_or((None, text), |(namespace, name)| (Some(namespace), name));
-        if !is_dns_label(name) || !namespace.is_none_or(is_dns_label) {
-            return Err(format!("{text:?} is not NAMESPACE/NAME, in lower-case letters, digits and '-'"));
-        }
-        Ok(Self { namespace: namespace.map(str::to_owned), name: name.to_owned() })
+        Self::parse(text, is_dns_label)
     }
 }
 

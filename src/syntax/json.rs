@@ -18,6 +18,11 @@ pub fn decode_base64(text: &str) -> Vec<u8> {
     STANDARD.decode(text.replace(['\r', '\n'], "")).unwrap_or_default()
 }
 
+/// JSON that holds no `$`, which the kubelet and Flux would each expand.
+pub(crate) fn without_dollars(value: &Value) -> String {
+    value.to_string().replace('$', "\\u0024")
+}
+
 pub trait View {
     /// The string, or "".
     fn text(&self) -> &str;

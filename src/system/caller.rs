@@ -5,18 +5,17 @@ use std::io::Write;
 
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System, UpdateKind};
 
-use crate::settings::Host;
+use crate::settings::hosts::CallerKind;
 
 /// How many wrapper scripts may stand between Helm and us.
 const MAX_WRAPPERS: usize = 4;
 
-pub struct Caller {
-    helm: Option<Pid>,
-}
+/// The nearest ancestor that is Helm or embeds it, if there is one.
+pub(crate) struct Caller(Option<(Pid, CallerKind)>);
 
 impl Caller {
-    pub fn find() -> Self {
-        let Ok(mut system) = System::new() else { return Self { helm: None } };
+    pub(crate) fn find() -> Self {
+        let Ok(mut system) = System::new() else { return Self(None) };
         let wanted = ProcessRefreshKind::nothing().without_tasks().with_cmd(UpdateKind::Always);
         let own = Pid::from_u32(std::process::id());
         let mut next = Some(own);
@@ -24,42 +23,86 @@ impl Caller {
             let Some(pid) = next else { break };
             system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, wanted);
             let Some(process) = system.process(pid) else { break };
-            let words: Vec<_> = process.cmd().iter().map(|word| word.to_string_lossy()).collect();
-            if pid != own && is_helm(words.first().map_or(&process.name().to_string_lossy(), |word| word), &words) {
-                return Self { helm: Some(pid) };
+            let mut words: Vec<_> = process.cmd().iter().map(|word| word.to_string_lossy()).collect();
+            words.extend(words.is_empty().then(|| process.name().to_string_lossy()));
+            match kind_of(&words) {
+                kind if pid != own && kind != CallerKind::Other => return Self(Some((pid, kind))),
+                _ => next = process.parent(),
             }
-            next = process.parent();
         }
-        Self { helm: None }
+        Self(None)
     }
 
-    /// The host, for a stream without Helm 4's annotation.
-    pub fn host(&self) -> Host {
-        if self.helm.is_some() { Host::Helm3 } else { Host::Plain }
+    pub(crate) fn kind(&self) -> CallerKind {
+        match self.0 {
+            Some((_, kind)) => kind,
+            // Only Helm's code sets this variable, so some program that we do not know embeds it.
+            None if variable("HELM_PLUGIN_DIR").is_some_and(|folder| is_post_renderer(&folder)) => {
+                CallerKind::EmbedsHelm
+            }
+            None => CallerKind::Other,
+        }
     }
 
-    pub fn is_helm_plugin(&self) -> bool {
-        self.helm.is_some() && std::env::var_os("HELM_PLUGIN_DIR").is_some()
+    pub(crate) fn is_helm_plugin(&self) -> bool {
+        self.0.is_some() && variable("HELM_PLUGIN_DIR").is_some()
     }
 
     /// Writes to Helm's own stderr, since Helm drops ours. Returns whether the user will see it.
-    pub fn relay(&self, message: &str) -> bool {
-        let Some(helm) = self.helm else { return false };
+    pub(crate) fn relay(&self, message: &str) -> bool {
+        let Some((helm, _)) = self.0 else { return false };
         let path = if cfg!(target_os = "linux") { format!("/proc/{helm}/fd/2") } else { "/dev/tty".to_owned() };
         // In a plain file Helm would write over us, from its own offset.
         let is_stream = std::fs::metadata(&path).is_ok_and(|metadata| !metadata.is_file());
-        is_stream
-            && OpenOptions::new()
-                .append(true)
-                .open(path)
-                .and_then(|mut file| writeln!(file, "webhook-gate: {message}"))
-                .is_ok()
+        let write = |mut file: std::fs::File| writeln!(file, "webhook-gate: {message}");
+        is_stream && OpenOptions::new().append(true).open(path).and_then(write).is_ok()
     }
 }
 
-/// By its program, or by its flag where it has another name. A script's own name does not count.
-fn is_helm(program: &str, words: &[std::borrow::Cow<str>]) -> bool {
-    let name = program.rsplit(['/', '\\']).next().unwrap_or_default().to_lowercase();
-    let has_flag = words.iter().any(|word| word.split('=').next() == Some("--post-renderer"));
-    has_flag || name.contains("helm") && !name.contains("helmfile")
+/// An environment variable. An empty one counts as not set.
+pub(crate) fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// A program that another plugin starts inherits that plugin's folder, which says nothing of us.
+fn is_post_renderer(folder: &str) -> bool {
+    let manifest = std::fs::read_to_string(std::path::Path::new(folder).join("plugin.yaml"));
+    manifest.is_ok_and(|text| text.contains("postrenderer/"))
+}
+
+/// Goes by the program, or by Helm's flag where it has another name. A script's own name does not count.
+fn kind_of(words: &[impl AsRef<str>]) -> CallerKind {
+    let program = words.first().map_or("", AsRef::as_ref).rsplit(['/', '\\']).next().unwrap_or_default().to_lowercase();
+    let parts: Vec<_> = program.split(|c: char| !c.is_ascii_alphabetic()).filter(|part| !part.is_empty()).collect();
+    let has_flag = words.iter().any(|word| word.as_ref().split('=').next() == Some("--post-renderer"));
+    let is_suffix = |part: &&str| ["v", "exe", "linux", "darwin", "amd", "arm"].contains(part);
+    match parts[..] {
+        _ if has_flag => CallerKind::Helm,
+        ["helm", ref rest @ ..] if rest.iter().all(is_suffix) => CallerKind::Helm,
+        _ if parts.contains(&"helm") => CallerKind::EmbedsHelm,
+        _ => CallerKind::Other,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_program_is_helm_by_its_whole_name_or_its_flag() {
+        let cases: [(&[&str], _); 9] = [
+            (&["/usr/bin/helm", "install"], CallerKind::Helm),
+            (&["helm-v3.19.0"], CallerKind::Helm),
+            (&[r"C:\bin\Helm4.exe"], CallerKind::Helm),
+            (&["h", "--post-renderer=gate"], CallerKind::Helm),
+            (&["terraform-provider-helm_v3.1.0_x5"], CallerKind::EmbedsHelm),
+            (&["helm-controller"], CallerKind::EmbedsHelm),
+            (&["./overwhelm", "-c", "helm"], CallerKind::Other),
+            (&["helmfile", "sync"], CallerKind::Other),
+            (&["bash", "helm.sh"], CallerKind::Other),
+        ];
+        for (words, kind) in cases {
+            assert_eq!(kind_of(words), kind, "{words:?}");
+        }
+    }
 }

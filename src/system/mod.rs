@@ -2,3 +2,6 @@
 
 pub(crate) mod caller;
 pub(crate) mod files;
+pub(crate) mod programs;
+pub(crate) mod replace;
+pub(crate) mod signals;

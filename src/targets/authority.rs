@@ -5,12 +5,23 @@ use std::collections::HashSet;
 use serde::Serialize;
 
 use crate::contract::spec::ConfigurationKind;
-use crate::k8s::manifest::{Dial, Manifest, Object, View};
+use crate::k8s::manifest::{Dial, Manifest, Needs, Object, View};
 
 pub const INJECT_FROM_CERTIFICATE: &str = "cert-manager.io/inject-ca-from";
 pub const INJECT_FROM_SECRET: &str = "cert-manager.io/inject-ca-from-secret";
 const INJECT_OPENSHIFT_CA: &str = "service.beta.openshift.io/inject-cabundle";
 const RBAC: &str = "rbac.authorization.k8s.io";
+
+/// [`Evidence`] reads the roles that name a kind of configuration, and their bindings.
+pub(super) const NEEDS: Needs = Needs {
+    kinds: &["ClusterRoleBinding"],
+    kinds_with_word: &[
+        ("ClusterRole", "webhookconfigurations"),
+        ("ClusterRole", "apiservices"),
+        ("ClusterRole", "customresourcedefinitions"),
+    ],
+    ..Needs::NOTHING
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]

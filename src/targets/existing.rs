@@ -6,10 +6,13 @@ use serde_json::Value;
 
 use crate::contract::marks::{HOST_ANNOTATION, LOG_POLICY_ANNOTATION, TARGETS_ANNOTATION};
 use crate::contract::names;
-use crate::k8s::manifest::{Address, GATE_LABEL, Manifest, Object};
+use crate::k8s::manifest::{Address, GATE_LABEL, Manifest, Needs, Object};
 use crate::targets::Target;
 
-/// Ends a sentence about a gate for which [`asks_for_log`] holds.
+/// [`ExistingGates`] reads every object that has one of our labels or annotations.
+pub(crate) const NEEDS: Needs = Needs { words: &["webhook-gate/"], ..Needs::NOTHING };
+
+/// This ends a sentence about a gate for which [`asks_for_log`] holds.
 pub(crate) const CRASHES_FLUX: &str = "has the annotation helm.sh/hook-output-log-policy, which crashes Flux's \
     helm-controller and so stops every release on the cluster";
 
@@ -62,12 +65,12 @@ impl ExistingGates {
     }
 }
 
-/// Free of the annotation's separator, whatever the chart calls its Service.
+/// The address without spaces, which separate the entries of the annotation.
 pub(crate) fn key(address: &Address) -> String {
     address.to_string().replace(' ', "_")
 }
 
-/// Leaves out names, which a chart's own gate takes from the release.
+/// The fingerprint leaves out names, because a chart's own gate takes them from the release.
 pub(crate) fn fingerprint(target: &Target) -> String {
     let mut workloads: Vec<_> = target.workloads.iter().map(|workload| workload.kind()).collect();
     let mut configurations: Vec<_> = target.dials.iter().map(|(dial, _)| dial.kind).collect();

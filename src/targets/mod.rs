@@ -10,16 +10,27 @@ use indexmap::IndexMap;
 pub use authority::{CaSource, Evidence, INJECT_FROM_CERTIFICATE, INJECT_FROM_SECRET, may_write_ca};
 pub(crate) use existing::{CRASHES_FLUX, asks_for_log, may_crash_flux};
 pub use existing::{Coverage, ExistingGates};
-pub use probe_spec::{probe_target, spec};
+pub(crate) use probe_spec::{probe_target, spec};
 
-use crate::k8s::manifest::{Address, Backends, Dial, Labels, Manifest, Object, View};
-use crate::settings::{Config, KnownConfiguration};
+use crate::k8s::manifest::{self, Address, Dial, Labels, Manifest, Needs, Object, View, WorkloadIndex};
+use crate::settings::{KnownConfiguration, TargetSettings};
 use crate::syntax::stream::InputError;
 use crate::syntax::yaml::path;
 
 pub const SKIP_ANNOTATION: &str = "webhook-gate/skip";
 pub const PORTS_ANNOTATION: &str = "webhook-gate/ports";
 pub const PATHS_ANNOTATION: &str = "webhook-gate/paths";
+
+pub(crate) const SCALED_TO_ZERO: &str = "its workload is scaled to zero";
+
+/// What [`detect`] reads.
+pub(crate) const NEEDS: [Needs; 5] = [
+    Needs { kinds: &["Service"], ..Needs::NOTHING },
+    manifest::DIALS,
+    manifest::PODS,
+    authority::NEEDS,
+    undeclared::NEEDS,
+];
 
 #[derive(Debug, thiserror::Error)]
 pub enum DetectError {
@@ -42,10 +53,10 @@ pub enum Origin {
 pub struct Target<'m> {
     pub address: Address,
     pub origin: Origin,
-    /// `None` only where an option names a Service that is not in the stream.
+    /// This is `None` only where an option names a Service that is not in the stream.
     pub service: Option<&'m Object<'m>>,
     pub workloads: Vec<&'m Object<'m>>,
-    /// Without the dormant, whose faults no request can meet.
+    /// The entries that call this Service. A CRD with one version is left out, because it is never converted.
     pub dials: Vec<(Dial<'m>, CaSource)>,
     pub known_configurations: Vec<KnownConfiguration>,
 }
@@ -96,7 +107,7 @@ pub struct Skipped {
 
 #[derive(Debug, Default)]
 pub struct Detection<'m> {
-    /// In order of address.
+    /// They are sorted by address.
     pub targets: Vec<Target<'m>>,
     pub skipped: Vec<Skipped>,
 }
@@ -112,14 +123,14 @@ struct Candidate<'m> {
     known_configurations: Vec<KnownConfiguration>,
 }
 
-pub fn detect<'m>(manifest: &'m Manifest<'m>, config: &Config) -> Result<Detection<'m>, DetectError> {
-    detect_or_assume(manifest, config, None)
+pub(crate) fn detect<'m>(manifest: &'m Manifest<'m>, settings: &TargetSettings) -> Result<Detection<'m>, DetectError> {
+    detect_or_assume(manifest, settings, None)
 }
 
-/// As [`detect`], with `fallback` for the release's namespace where nothing shows it.
-pub fn detect_or_assume<'m>(
+/// Does the same as [`detect`], with `fallback` for the release's namespace where nothing shows it.
+pub(crate) fn detect_or_assume<'m>(
     manifest: &'m Manifest<'m>,
-    config: &Config,
+    settings: &TargetSettings,
     fallback: Option<&str>,
 ) -> Result<Detection<'m>, DetectError> {
     let mut detection = Detection::default();
@@ -141,16 +152,20 @@ pub fn detect_or_assume<'m>(
         }
     }
     refuse_unreadable_webhooks(manifest)?;
-    let backends = Backends::new(manifest);
-    undeclared::add(&mut candidates, manifest, &backends, config, fallback)?;
+    let index = WorkloadIndex::new(manifest);
+    undeclared::add(&mut candidates, manifest, &index, settings, fallback)?;
     candidates.sort_unstable_keys();
     let authorities = Evidence::new(manifest);
+    let mut pairs = 0;
     for (address, candidate) in candidates {
         let service =
             manifest.find("", "Service", &address.namespace, &address.service).filter(|service| service.is_installed());
         let mut workloads =
-            service.map_or_else(Vec::new, |service| workloads_behind(service, &address, &candidate, &backends));
-        if let Some(reason) = reason_to_skip(&address, &candidate, service, &workloads, config) {
+            service.map_or_else(Vec::new, |service| workloads_behind(service, &address, &candidate, &index));
+        if let Some(service) = service {
+            count_pairs(&mut pairs, service, &workloads)?;
+        }
+        if let Some(reason) = reason_to_skip(&address, &candidate, service, &workloads, settings) {
             detection.skipped.push(Skipped { subject: Subject::Service(address), reason });
             continue;
         }
@@ -162,9 +177,25 @@ pub fn detect_or_assume<'m>(
     Ok(detection)
 }
 
+/// A gate names each workload of each Service, so a crowd on one selector costs the square of its size.
+fn count_pairs(pairs: &mut usize, service: &Object, workloads: &[&Object]) -> Result<(), InputError> {
+    const MAX_PAIRS: usize = 25_000;
+    *pairs += workloads.len().saturating_sub(1);
+    if *pairs <= MAX_PAIRS {
+        return Ok(());
+    }
+    let cause = format!(
+        "it selects {} workloads, and with it the Services pass the limit of {MAX_PAIRS} shared workloads: narrow their selectors",
+        workloads.len()
+    );
+    Err(service.error(&path!["spec", "selector"], cause))
+}
+
 /// To pass over these would be to let a release through ungated, in silence.
 fn refuse_unreadable_webhooks(manifest: &Manifest) -> Result<(), InputError> {
-    let configurations = manifest.objects().filter(|object| object.group() == "admissionregistration.k8s.io");
+    let configurations = manifest.objects().filter(|object| {
+        object.group() == "admissionregistration.k8s.io" && manifest::DIALS.kinds.contains(&object.kind())
+    });
     for configuration in configurations {
         let webhooks = &configuration.value["webhooks"];
         if !webhooks.is_null() && !webhooks.is_array() {
@@ -178,10 +209,10 @@ fn workloads_behind<'m>(
     service: &Object,
     address: &Address,
     candidate: &Candidate,
-    backends: &Backends<'m>,
+    index: &WorkloadIndex<'m>,
 ) -> Vec<&'m Object<'m>> {
     let selector = candidate.workload_labels.clone().unwrap_or_else(|| service.spec()["selector"].labels());
-    let mut workloads = backends.matching(&selector, &address.namespace);
+    let mut workloads = index.matching(&selector, &address.namespace);
     // A pod without the named target port is selected, but is no endpoint of this port.
     let serves = |workload: &&Object| service.port(address.port).is_some_and(|port| port.target_in(workload).is_some());
     if workloads.iter().any(serves) {
@@ -195,9 +226,9 @@ fn reason_to_skip(
     candidate: &Candidate,
     service: Option<&Object>,
     workloads: &[&Object],
-    config: &Config,
+    settings: &TargetSettings,
 ) -> Option<&'static str> {
-    if config.skip.iter().any(|name| name.covers(address)) {
+    if settings.skip.iter().any(|name| name.covers(address)) {
         return Some("--skip names it");
     }
     let Some(service) = service else {
@@ -211,7 +242,7 @@ fn reason_to_skip(
     } else if service.spec()["selector"].labels().is_empty() && !candidate.is_demanded {
         Some("the Service has no selector, and the apiserver proxies only to pods")
     } else if !workloads.is_empty() && workloads.iter().all(|workload| workload.is_scaled_to_zero()) {
-        Some("its workload is scaled to zero")
+        Some(SCALED_TO_ZERO)
     } else {
         None
     }

@@ -5,22 +5,26 @@ use indexmap::IndexMap;
 use super::{CaSource, Target};
 use crate::contract::spec::{self, Arrival, Configuration, Spec, Workload, WorkloadKind};
 use crate::k8s::manifest::Dial;
-use crate::settings::Config;
+use crate::settings::ProbeSettings;
 
-pub fn spec(config: &Config, targets: Vec<spec::Target>) -> Spec {
+pub(crate) fn spec(settings: &ProbeSettings, targets: Vec<spec::Target>) -> Spec {
     Spec {
         api_version: spec::API_VERSION.to_owned(),
-        timeout_seconds: config.timeout.seconds,
-        strict: config.strict,
-        warn_only: config.warn_only,
-        proxy_only: config.proxy_only,
+        timeout_seconds: settings.timeout.seconds,
+        strict: settings.strict,
+        warn_only: settings.warn_only,
+        proxy_only: settings.proxy_only,
         sentinel: false,
         targets,
     }
 }
 
 /// What a prober needs to know of `target`, without a canary.
-pub fn probe_target(target: &Target, config: &Config, arrival: impl Fn(&Dial, CaSource) -> Arrival) -> spec::Target {
+pub(crate) fn probe_target(
+    target: &Target,
+    settings: &ProbeSettings,
+    arrival: impl Fn(&Dial, CaSource) -> Arrival,
+) -> spec::Target {
     let mut configurations: IndexMap<_, Configuration> = IndexMap::new();
     for (dial, source) in &target.dials {
         let name = dial.object.name();
@@ -48,7 +52,7 @@ pub fn probe_target(target: &Target, config: &Config, arrival: impl Fn(&Dial, Ca
         service: target.address.service.clone(),
         port: target.address.port,
         port_name: target.port_name().map(str::to_owned),
-        paths: if config.accept_404 { Vec::new() } else { target.paths() },
+        paths: if settings.accept_404 { Vec::new() } else { target.paths() },
         workloads: workloads.collect(),
         configurations: configurations.into_values().chain(known).collect(),
         any_certificate: !target.dials.is_empty() && target.dials.iter().all(|(dial, _)| dial.skips_verification()),

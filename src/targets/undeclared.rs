@@ -5,10 +5,13 @@ use std::sync::LazyLock;
 
 use indexmap::IndexMap;
 
-use super::{Candidate, DetectError, Origin, PORTS_ANNOTATION};
-use crate::k8s::manifest::{Address, Backends, Manifest, Object, View};
-use crate::settings::{Config, KnownOperator};
+use super::{Candidate, DetectError, Origin, PORTS_ANNOTATION, count_pairs};
+use crate::k8s::manifest::{Address, Manifest, Needs, Object, View, WorkloadIndex};
+use crate::settings::{KnownOperator, TargetSettings};
 use crate::syntax::yaml::{self, path};
+
+/// The subjects of a binding can show the release's namespace.
+pub(super) const NEEDS: Needs = Needs { kinds: &["ClusterRoleBinding"], ..Needs::NOTHING };
 
 static BUILT_IN: LazyLock<Vec<KnownOperator>> =
     LazyLock::new(|| yaml::embedded(include_str!("../../templates/known-operators.yaml")));
@@ -16,8 +19,8 @@ static BUILT_IN: LazyLock<Vec<KnownOperator>> =
 pub(super) fn add<'m>(
     candidates: &mut IndexMap<Address, Candidate<'m>>,
     manifest: &'m Manifest<'m>,
-    backends: &Backends<'m>,
-    config: &Config,
+    index: &WorkloadIndex<'m>,
+    settings: &TargetSettings,
     fallback: Option<&str>,
 ) -> Result<(), DetectError> {
     let release_namespace = release_namespace(candidates, manifest).or(fallback.map(str::to_owned));
@@ -25,15 +28,17 @@ pub(super) fn add<'m>(
         Some(namespace) => Ok(Address { namespace: namespace.to_owned(), service: service.to_owned(), port }),
         None => Err(DetectError::UnknownNamespace(service.to_owned())),
     };
+    let mut pairs = 0;
     for service in manifest.of_kind("", "Service") {
         for port in annotated_ports(service)? {
             let candidate = Candidate { origin: Origin::Annotation, is_demanded: true, ..Default::default() };
             candidates.entry(address(service.namespace(), service.name(), port)?).or_insert(candidate);
         }
-        let is_skipped = config.skip.iter().any(|skip| skip.name == service.name());
+        let is_skipped = settings.skip.iter().any(|skip| skip.name == service.name());
         let namespace = service.namespace().or(release_namespace.as_deref());
-        let behind = backends.matching(&service.spec()["selector"].labels(), namespace.unwrap_or_default());
-        let mut operators = config.known_operators.iter().chain(BUILT_IN.iter());
+        let behind = index.matching(&service.spec()["selector"].labels(), namespace.unwrap_or_default());
+        count_pairs(&mut pairs, service, &behind)?;
+        let mut operators = settings.known_operators.iter().chain(BUILT_IN.iter());
         if let Some((operator, port)) =
             operators.find_map(|operator| Some((operator, webhook_port(operator, service, &behind)?)))
             && !(is_skipped && namespace.is_none())
@@ -46,7 +51,7 @@ pub(super) fn add<'m>(
             });
         }
     }
-    for wanted in &config.services {
+    for wanted in &settings.services {
         let name = &wanted.service.name;
         let in_stream = || manifest.named("", "Service", name).first()?.namespace();
         let address = address(wanted.service.namespace.as_deref().or_else(in_stream), name, wanted.port)?;

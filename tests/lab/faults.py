@@ -20,7 +20,7 @@ import tempfile
 import threading
 import time
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -36,7 +36,7 @@ class Scenario:
     name: str
     cause: str = ""  # set where the fault is permanent: a pattern that the failure must name
     env: dict[str, str] = field(default_factory=dict)
-    cert: str = "good"  # good | wrong-name | expired | self-signed | p521
+    cert: str = "good"  # good | wrong-name | expired | self-signed | p521 | sha1
     ca: str = "inline"  # inline | wrong | injected-late | post-install-hook
     replicas: int = 1
     port: int = 9443
@@ -139,6 +139,7 @@ def certificates(s: Scenario, work: Path) -> dict[str, str]:
             work / "ca.key",
             "-copy_extensions",
             "copy",
+            "-sha1" if s.cert == "sha1" else "-sha256",
             "-days",
             -1 if s.cert == "expired" else 9,
             "-out",
@@ -260,11 +261,11 @@ def write_chart(objects: Iterable[dict], work: Path) -> Path:
     return chart
 
 
-def admission_works(s: Scenario) -> bool:
+def admission_works(s: Scenario, requests: int = 0) -> bool:
     """Two rounds, because a pod on its way out can still answer the first."""
     probes = [
         {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": f"p{n}", "labels": {"for": s.ns}}}
-        for n in range(1 if s.cause or s.freeze else 10)
+        for n in range(requests or (1 if s.cause or s.freeze else 10))
     ]
     for pause in (0, 3):
         time.sleep(pause)
@@ -281,6 +282,12 @@ def admission_works(s: Scenario) -> bool:
         ).returncode:
             return False
     return True
+
+
+def remove(s: Scenario) -> None:
+    """A sentinel that never passes would go on probing beside the later scenarios."""
+    sh("kubectl", "delete", "validatingwebhookconfigurations,mutatingwebhookconfigurations", s.ns, check=False)
+    sh("kubectl", "delete", "namespace", s.ns, "--wait=false", check=False)
 
 
 def post_renderer_flags(helm: str, command: list[str], work: Path) -> list[str]:
@@ -341,6 +348,7 @@ def play(s: Scenario, helm: str, flags: list[str], waits: list[str], work: Path)
     broken = not admission_works(s)
     if mend:
         mend.join()
+    remove(s)
     if done.returncode == 0:
         return ("FALSE-PASS" if broken else "right"), seconds
     if not s.cause:
@@ -351,10 +359,11 @@ def play(s: Scenario, helm: str, flags: list[str], waits: list[str], work: Path)
     return ("right" if helm == "3" or re.search(s.cause, done.stdout + done.stderr) else "right, unexplained"), seconds
 
 
-def main(scenarios: list[Scenario]) -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+def main(scenarios: Sequence[Scenario], play: Callable[..., tuple[str, float]] = play, about: str | None = __doc__) -> int:
+    parser = argparse.ArgumentParser(description=about, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--helm", choices=["3", "4"], default="4")
     parser.add_argument("--wait-for-jobs", dest="jobs", action="append_const", const="--wait-for-jobs", default=[])
+    parser.add_argument("--at-once", type=int, default=4, help="how many scenarios run side by side")
     parser.add_argument("--only", type=lambda names: names.split(","))
     parser.add_argument("--image", metavar="NAME=BINARY", help="load BINARY as the entrypoint of image NAME")
     parser.add_argument("post_renderer", nargs="*")
@@ -374,7 +383,7 @@ def main(scenarios: list[Scenario]) -> int:
             print(f"{s.name:16} {verdict:20} {seconds:5.1f} s", flush=True)
             return verdict
 
-        with ThreadPoolExecutor(4) as pool:
+        with ThreadPoolExecutor(options.at_once) as pool:
             verdicts = list(pool.map(judge, [s for s in chosen if not s.freeze]))
         verdicts += [judge(s) for s in chosen if s.freeze]  # freezing stops every Service: run alone
     right = sum(verdict.startswith("right") for verdict in verdicts)

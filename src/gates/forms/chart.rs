@@ -8,31 +8,32 @@ use std::collections::BTreeSet;
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
-use super::{HostError, yaml_stream};
+use super::{FormError, Output, yaml_stream};
 use crate::contract::names;
 use crate::contract::spec::TURNED_OFF;
-use crate::gates::objects::objects as objects_of;
+use crate::gates::objects::objects;
 use crate::gates::plan::{Gate, Planner};
-use crate::k8s::manifest::{Depth, Manifest, Object};
-use crate::settings::{Config, Delivery, Host};
+use crate::k8s::manifest::{Manifest, Object, Reading};
+use crate::settings::{Delivery, PodSettings, Settings};
 use crate::syntax::stream::Source;
-use crate::targets::{self, Target};
+use crate::targets::{Target, detect};
 
 const PRELUDE: &str = include_str!("../../../templates/chart-prelude.tpl");
 
-/// `render` is what `helm template` prints for the chart. Returns the template and notes.
-pub fn template(render: &Source, config: &Config) -> Result<(String, Vec<String>), HostError> {
-    let mut objects = Manifest::read([render], Depth::Objects, None)?.into_objects();
-    objects.retain(|object| object.gate().is_none());
-    let manifest = Manifest::new(objects, config.namespace.as_deref());
-    let detection = targets::detect(&manifest, config)?;
-    if config.delivery.is_some_and(|delivery| delivery != Delivery::Hook) {
-        return Err(HostError::Refused("a chart's own gate is always a hook: drop --delivery".to_owned()));
+/// `render` is what `helm template` prints for the chart.
+pub(crate) fn template(render: &Source, settings: &Settings) -> Result<Output, FormError> {
+    let mut parsed = Manifest::load([render], Reading::Objects, None)?.into_objects();
+    parsed.retain(|object| object.gate().is_none());
+    let manifest = Manifest::new(parsed, settings.targets.namespace.as_deref());
+    let detection = detect(&manifest, &settings.targets)?;
+    if settings.delivery.mode.is_some_and(|delivery| delivery != Delivery::Hook) {
+        return Err(FormError::TemplateIsAlwaysHook);
     }
-    let host = if config.host == Host::Argocd { Host::Argocd } else { Host::Helm4 };
-    let plan = Planner { manifest: &manifest, config, host, content: 0 }.plan(&detection)?;
+    let host = settings.delivery.host.for_template();
+    let plan =
+        Planner { manifest: &manifest, settings, host, content: 0, job_lifetime_seconds: None }.plan(&detection)?;
     if plan.gates.is_empty() {
-        return Err(HostError::NothingToGate);
+        return Err(FormError::NothingToGate);
     }
     let mut writer = Writer {
         manifest: &manifest,
@@ -45,13 +46,13 @@ pub fn template(render: &Source, config: &Config) -> Result<(String, Vec<String>
     for gate in &plan.gates {
         let targets: Vec<_> =
             detection.targets.iter().filter(|target| target.address.namespace == gate.namespace).collect();
-        body += &writer.gate(gate.clone(), &targets, config)?;
+        body += &writer.gate(gate.clone(), &targets)?;
     }
     let files: Vec<_> = writer.files.iter().map(|file| literal(file)).collect();
     let wanted: Vec<_> = writer.wanted.iter().map(|(locator, id)| format!("\n  {} {locator}", literal(id))).collect();
     let prelude =
         PRELUDE.replace('\r', "").replacen(" WANTED", &wanted.concat(), 1).replacen("FILES", &files.join(" "), 1);
-    Ok((prelude + &body, plan.notes))
+    Ok(Output { text: prelude + &body, notes: plan.notes })
 }
 
 /// Every JSON string is a Go string with the same value.
@@ -122,17 +123,12 @@ impl<'m> Writer<'m> {
         }
     }
 
-    fn gate(&mut self, mut gate: Gate<'m>, targets: &[&Target<'m>], config: &Config) -> Result<String, HostError> {
+    fn gate(&mut self, mut gate: Gate<'m>, targets: &[&Target<'m>]) -> Result<String, FormError> {
         self.variables.clear();
         let mut dialled_services = Vec::new();
-        for (target, probed) in targets.iter().zip(&mut gate.spec.targets) {
-            let service = target.service.and_then(|service| self.find(service)).ok_or_else(|| {
-                let remedy = "run this on the chart that has it, or --skip it";
-                HostError::Refused(format!(
-                    "{} does not come from this chart's own templates: {remedy}",
-                    target.address
-                ))
-            })?;
+        for (target, probed) in targets.iter().zip(&mut gate.brief.spec.targets) {
+            let service = target.service.and_then(|service| self.find(service));
+            let service = service.ok_or_else(|| FormError::ServiceNotInChart(target.address.clone()))?;
             let diallers: Option<BTreeSet<_>> = target.dials.iter().map(|(dial, _)| self.find(dial.object)).collect();
             // `and` gives its last argument, or the first that is empty.
             let dialled = match diallers.filter(|diallers| !diallers.is_empty()) {
@@ -145,18 +141,18 @@ impl<'m> Writer<'m> {
             self.mark_parts(target, probed);
         }
         gate.namespace = self.mark("namespace", "$first.metadata.namespace | default $.Release.Namespace | toString");
-        gate.spec.targets.iter_mut().for_each(|target| target.namespace = gate.namespace.clone());
+        gate.brief.spec.targets.iter_mut().for_each(|target| target.namespace = gate.namespace.clone());
         gate.fingerprints =
-            gate.spec.targets.iter().map(ToString::to_string).zip(gate.fingerprints.into_values()).collect();
+            gate.brief.spec.targets.iter().map(ToString::to_string).zip(gate.fingerprints.into_values()).collect();
         let digest =
             format!("print {} \"/\" $first.metadata.name | sha256sum | trunc 10", self.variables[&gate.namespace]);
         let suffix = if gate.delivery == Delivery::Sentinel { " \"-s\"" } else { "" };
         self.declare(&gate.name, "name", &format!("print \"webhook-gate-\" ({digest}){suffix}"));
-        let mut objects = objects_of(&gate, config);
+        let mut objects = objects(&gate);
         if let (Some(runner), Some(workload)) =
             (objects.last_mut(), targets.iter().flat_map(|target| &target.workloads).next())
         {
-            self.follow_scheduling(&mut runner["spec"]["template"]["spec"], workload, config);
+            self.follow_scheduling(&mut runner["spec"]["template"]["spec"], workload, &gate.pod);
         }
         let declarations = std::mem::take(&mut self.declarations);
         let body = self.as_template(objects);
@@ -192,13 +188,13 @@ impl<'m> Writer<'m> {
         }
     }
 
-    fn follow_scheduling(&mut self, pod: &mut Value, workload: &'m Object<'m>, config: &Config) {
+    fn follow_scheduling(&mut self, pod: &mut Value, workload: &'m Object<'m>, given: &PodSettings) {
         let Some(found) = self.find(workload) else { return };
         let inherited = [
-            ("tolerations", config.tolerations.is_none()),
-            ("nodeSelector", config.node_selector.is_none()),
-            ("priorityClassName", config.priority_class_name.is_none()),
-            ("imagePullSecrets", config.image_pull_secrets.is_empty()),
+            ("tolerations", given.tolerations.is_none()),
+            ("nodeSelector", given.node_selector.is_none()),
+            ("priorityClassName", given.priority_class_name.is_none()),
+            ("imagePullSecrets", given.image_pull_secrets.is_empty()),
         ];
         for (field, _) in inherited.into_iter().filter(|(_, is_inherited)| *is_inherited) {
             pod[field] = self

@@ -4,12 +4,15 @@ use std::collections::{BTreeSet, HashMap};
 
 use serde_json::Value;
 
-use super::{HostError, gate_objects, plan};
+use super::{FormError, Output, gate_objects};
 use crate::contract::names;
-use crate::k8s::manifest::{Change, Depth, Manifest, Object, edited, parse_document};
-use crate::settings::{Config, Host};
+use crate::gates::plan::Planner;
+use crate::k8s::manifest::{Change, Manifest, Object, Reading, edited, parse_document};
+use crate::settings::Settings;
+use crate::settings::hosts::Profile;
 use crate::syntax::stream::{InputError, Source};
 use crate::syntax::yaml::path;
+use crate::targets::detect;
 
 /// The list itself, if `source` is one.
 pub fn resource_list(source: &Source) -> Result<Option<Object<'_>>, InputError> {
@@ -24,24 +27,25 @@ pub fn resource_list(source: &Source) -> Result<Option<Object<'_>>, InputError> 
     Ok(list.is("config.kubernetes.io", "ResourceList").then_some(list))
 }
 
-/// The options in `functionConfig`.
-pub fn function_config(list: &Object) -> Result<Config, InputError> {
+/// Reads the options in `functionConfig`.
+pub(crate) fn function_settings(list: &Object) -> Result<Settings, InputError> {
     match &list.value["functionConfig"] {
-        Value::Null => Ok(Config::default()),
-        value => Config::from_value(value, &list.document, &path!["functionConfig"]),
+        Value::Null => Ok(Settings::default()),
+        value => Settings::from_value(value, &list.document, &path!["functionConfig"]),
     }
 }
 
-/// The list with the gate among its items, and notes.
-pub fn transform(list: &Object, config: &Config) -> Result<(String, Vec<String>), HostError> {
+/// Adds the gate to the list's items.
+pub(crate) fn transform(list: &Object, settings: &Settings, host: Profile) -> Result<Output, FormError> {
     let source = list.document.source;
-    let mut objects = Manifest::read([source], Depth::Objects, None)?.into_objects();
+    let mut objects = Manifest::load([source], Reading::Objects, None)?.into_objects();
     follow_renames(&mut objects)?;
-    let manifest = Manifest::new(objects, config.namespace.as_deref());
-    let host = if config.host == Host::Auto { Host::Plain } else { config.host };
-    let plan = plan(&manifest, config, host, names::digest(&list.value["items"].to_string()))?;
-    let text = edited(source, &[(list, Change::Append(path!["items"], gate_objects(&plan, config)))])?;
-    Ok((text, plan.notes))
+    let manifest = &Manifest::new(objects, settings.targets.namespace.as_deref());
+    let content = names::digest(&list.value["items"].to_string());
+    let planner = Planner { manifest, settings, host, content, job_lifetime_seconds: None };
+    let plan = planner.plan(&detect(manifest, &settings.targets)?)?;
+    let text = edited(source, &[(list, Change::Append(path!["items"], gate_objects(&plan)))])?;
+    Ok(Output { text, notes: plan.notes })
 }
 
 /// `namePrefix:` and `namespace:` have moved the Services already, but kustomize mends the
@@ -95,6 +99,6 @@ fn follow_renames(objects: &mut [Object]) -> Result<(), InputError> {
 struct Renamed {
     name: String,
     namespace: Option<String>,
-    /// All that it has had. To kustomize, none is "default".
+    /// Every namespace that the Service has had. kustomize writes "default" where it had none.
     namespaces: BTreeSet<String>,
 }

@@ -1,43 +1,42 @@
-//! Hands a gate to each kind of host, in the form that it takes.
+//! Writes a gate in the form that a host takes: a stream, a `ResourceList`, a Flux patch or a template.
 
-pub mod chart;
-pub mod flux;
-pub mod krm;
-pub mod render;
+pub(crate) mod chart;
+mod error;
+pub(crate) mod flux;
+pub(crate) mod krm;
+pub(crate) mod stream;
 
 use serde_json::Value;
 
-use crate::gates::objects::objects as objects_of;
-use crate::gates::plan::{Plan, PlanError, Planner};
-use crate::k8s::manifest::Manifest;
-use crate::settings::{Config, Host};
-use crate::syntax::stream::InputError;
-use crate::targets::{self, DetectError};
+pub(crate) use error::FormError;
 
-#[derive(Debug, thiserror::Error)]
-pub enum HostError {
-    #[error(transparent)]
-    Input(#[from] InputError),
-    #[error(transparent)]
-    Detect(#[from] DetectError),
-    #[error(transparent)]
-    Plan(#[from] PlanError),
-    #[error("the chart has nothing to gate: `webhook-gate list` shows what was skipped")]
-    NothingToGate,
-    #[error("{0}")]
-    Refused(String),
+use super::objects::objects;
+use super::plan::Plan;
+
+/// Manifests with a gate in them, and what the user should hear about it.
+#[derive(Clone, Debug)]
+pub struct Output {
+    pub(crate) text: String,
+    pub(crate) notes: Vec<String>,
 }
 
-fn plan<'m>(manifest: &'m Manifest<'m>, config: &Config, host: Host, content: u64) -> Result<Plan<'m>, HostError> {
-    let detection = targets::detect(manifest, config)?;
-    Ok(Planner { manifest, config, host, content }.plan(&detection)?)
+impl Output {
+    /// The input, byte for byte, with the gates added.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// One line for each webhook that was not gated, and for each thing that weakens a gate.
+    pub fn notes(&self) -> &[String] {
+        &self.notes
+    }
 }
 
-fn gate_objects(plan: &Plan, config: &Config) -> Vec<Value> {
-    plan.gates.iter().flat_map(|gate| objects_of(gate, config)).collect()
+fn gate_objects(plan: &Plan) -> Vec<Value> {
+    plan.gates.iter().flat_map(objects).collect()
 }
 
-/// A YAML stream in which every document starts with `---`.
+/// Writes a YAML stream in which every document starts with `---`.
 fn yaml_stream(objects: &[Value]) -> String {
     objects.iter().map(|object| format!("---\n{}", crate::syntax::yaml::to_string(object))).collect()
 }

@@ -1,16 +1,18 @@
 //! Runs `templates/probe.sh`. The script is fixed: what it checks comes in as arguments.
 
-use k8s_openapi::api::core::v1::{Container, EnvVar, ExecAction, Probe};
+use k8s_openapi::api::core::v1::{Container, EnvVar};
 use serde_json::json;
 
-use crate::contract::spec::{SCRATCH_DIR, Spec, Target};
+use crate::contract::brief::Brief;
+use crate::contract::spec::Target;
 use crate::syntax::json::View;
 use crate::syntax::url::url_path;
 use crate::syntax::url::url_segment;
 
 const SCRIPT: &str = include_str!("../../../templates/probe.sh");
 
-pub(super) fn container(image: &str, spec: &Spec) -> Container {
+pub(super) fn container(image: &str, brief: &Brief) -> Container {
+    let spec = &brief.spec;
     let switches = [
         ("STRICT", spec.strict),
         ("WARN_ONLY", spec.warn_only),
@@ -18,8 +20,9 @@ pub(super) fn container(image: &str, spec: &Spec) -> Container {
         ("SENTINEL", spec.sentinel),
     ];
     let switches = switches.into_iter().filter(|(_, is_on)| *is_on).map(|(name, _)| (name, "1".to_owned()));
-    let variables = [("LIMIT", spec.timeout_seconds.to_string())].into_iter().chain(switches);
-    let is_ready = ["test", "-f", &format!("{SCRATCH_DIR}/passed")].map(str::to_owned);
+    let limits =
+        [("LIMIT", spec.timeout_seconds), ("ROLLOUT_LIMIT", brief.rollout_seconds.unwrap_or(spec.timeout_seconds))];
+    let variables = limits.into_iter().map(|(name, seconds)| (name, seconds.to_string())).chain(switches);
     Container {
         image: Some(image.to_owned()),
         command: Some(["sh", "-c", &without_comments(SCRIPT), "probe"].map(str::to_owned).into()),
@@ -29,7 +32,6 @@ pub(super) fn container(image: &str, spec: &Spec) -> Container {
                 .map(|(name, value)| EnvVar { name: name.to_owned(), value: Some(value), value_from: None })
                 .collect(),
         ),
-        startup_probe: Some(Probe { exec: Some(ExecAction { command: Some(is_ready.into()) }), ..Default::default() }),
         ..Default::default()
     }
 }
@@ -40,7 +42,7 @@ fn without_comments(script: &str) -> String {
     code.flat_map(|line| [line, "\n"]).collect()
 }
 
-/// One argument for each check. Its words are URL-encoded, so none holds a space, a quote or a `$`.
+/// Makes one argument for each check. Its words are URL-encoded, so none holds a space, a quote or a `$`.
 fn checks(target: &Target, proxy_only: bool) -> Vec<String> {
     let subject = format!("{} {} {}", url_segment(&target.namespace), url_segment(&target.service), target.port);
     // A stage with nothing to look at is still listed, so that the script can call it unproved.

@@ -1,19 +1,47 @@
 //! Decides each gate: what it probes, what it is called, and how and when it runs.
 
+mod egress;
+mod gate;
+mod guards;
+mod owner;
 mod sequence;
 
 use indexmap::IndexMap;
-use serde_json::Value;
 
+pub(crate) use gate::{Gate, Prober, Runner};
 pub use sequence::Position;
 
-use crate::contract::canary;
-use crate::contract::names;
-use crate::contract::spec::{self, Arrival, Spec};
-use crate::k8s::admission::{self, Catalog, Match};
-use crate::k8s::manifest::{Dial, GATE_LABEL, Labels, Manifest, Object, View};
-use crate::settings::{Config, Delivery, Host};
-use crate::targets::{CaSource, Coverage, Detection, ExistingGates, Target, existing, probe_target, spec};
+use crate::contract::spec::{self, Arrival};
+use crate::contract::{canary, names};
+use crate::k8s::admission::{self, Catalog};
+use crate::k8s::manifest::{self, Dial, Manifest, Needs, Reading, View};
+use crate::settings::hosts::{ChartHooks, HookDialect, Profile};
+use crate::settings::{Delivery, Settings};
+use crate::syntax::json::selects;
+use crate::syntax::stream::{InputError, Source};
+use crate::targets::{self, CaSource, Coverage, Detection, ExistingGates, Target, existing};
+use egress::EgressPolicies;
+use guards::Guards;
+use owner::Owner;
+
+/// What the planner reads, beside what finding the targets does.
+const NEEDS: [Needs; 5] = [manifest::HOOKS, admission::CATALOG, existing::NEEDS, egress::NEEDS, guards::NEEDS];
+
+/// All that decides a gate.
+pub(crate) fn needs() -> Vec<Needs> {
+    [targets::NEEDS, NEEDS].concat()
+}
+
+/// Parses as much of `source` as decides its gates.
+pub(crate) fn read<'s>(source: &'s Source, settings: &Settings) -> Result<Manifest<'s>, InputError> {
+    let (needs, namespace) = (needs(), settings.targets.namespace.as_deref());
+    let manifest = Manifest::load([source], Reading::Only(&needs), namespace)?;
+    match settings.targets.services.is_empty() {
+        true => Ok(manifest),
+        // The Service may be another release's, and then any object can be the gate's `Owner`.
+        false => Manifest::load([source], Reading::WithHeaders(&needs), namespace),
+    }
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum PlanError {
@@ -23,186 +51,130 @@ pub enum PlanError {
     SelectedByService(String),
 }
 
-/// One gate, for the targets of one namespace.
-#[derive(Clone, Debug)]
-pub struct Gate<'m> {
-    pub name: String,
-    pub namespace: String,
-    pub host: Host,
-    pub delivery: Delivery,
-    pub spec: Spec,
-    pub position: Position,
-    /// Follows the release's content, so that a change probes again.
-    pub revision: String,
-    /// Each target's address and fingerprint, by which a later pass knows this gate.
-    pub fingerprints: IndexMap<String, String>,
-    /// How long its finished Job stays. `None` leaves that to the host.
-    pub job_lifetime_seconds: Option<i32>,
-    pub pod_labels: Labels,
-    /// The pod specs behind the targets, from which scheduling is inherited.
-    pub workload_pods: Vec<&'m Value>,
-    /// A configuration whose fail-closed webhook intercepts the creation of the gate's own objects.
-    pub intercepted_by: Option<&'m Object<'m>>,
-}
-
-impl Gate<'_> {
-    /// The labels of each of its objects.
-    pub fn labels(&self, config: &Config) -> Labels {
-        config.labels.clone().into_iter().chain([(GATE_LABEL.to_owned(), self.name.clone())]).collect()
-    }
-}
-
 #[derive(Debug, Default)]
-pub struct Plan<'m> {
+pub(crate) struct Plan<'m> {
     pub gates: Vec<Gate<'m>>,
     /// What the user should hear.
     pub notes: Vec<String>,
 }
 
-pub struct Planner<'a, 'm> {
+pub(crate) struct Planner<'a, 'm> {
     pub manifest: &'m Manifest<'m>,
-    pub config: &'a Config,
-    /// Not `Auto`.
-    pub host: Host,
+    pub settings: &'a Settings,
+    pub host: Profile,
     /// A digest of the release.
     pub content: u64,
+    /// See [`Gate::job_lifetime_seconds`].
+    pub job_lifetime_seconds: Option<i32>,
 }
 
 impl<'m> Planner<'_, 'm> {
-    pub fn plan(&self, detection: &Detection<'m>) -> Result<Plan<'m>, PlanError> {
+    pub(crate) fn plan(&self, detection: &Detection<'m>) -> Result<Plan<'m>, PlanError> {
         let skips = detection.skipped.iter().map(|skip| format!("not gating {}: {}", skip.subject, skip.reason));
         let mut plan = Plan { gates: Vec::new(), notes: skips.collect() };
-        let existing = ExistingGates::new(self.manifest);
-        let mut by_namespace: IndexMap<&str, Vec<&Target>> = IndexMap::new();
-        for target in &detection.targets {
-            match existing.coverage(target) {
-                Coverage::Missing => by_namespace.entry(&target.address.namespace).or_default().push(target),
-                Coverage::Stale => plan
-                    .notes
-                    .push(format!("{} already has a gate, made for another version of the chart", target.address)),
-                Coverage::Current => {}
-            }
-        }
+        let by_namespace = self.ungated(detection, &mut plan.notes);
         if by_namespace.is_empty() {
             return Ok(plan);
         }
         self.refuse_selection()?;
-        let delivery = self.delivery();
-        if (self.host, delivery) == (Host::Helm3, Delivery::Hook) {
-            plan.notes.push(
-                "Helm 3 does not run an added hook, so this gate will not hold the release: use --delivery sentinel"
-                    .to_owned(),
-            );
+        let host = self.host;
+        let delivery = self.settings.delivery.mode.unwrap_or(host.delivery);
+        if delivery == Delivery::Hook && !host.runs_added_hooks && host.chart_hooks == ChartHooks::AfterObjects {
+            plan.notes.push(format!(
+                "{} does not run an added hook, so this gate will not hold the release: use --delivery sentinel",
+                host.title
+            ));
         }
         let catalog = Catalog::new(self.manifest.objects());
-        let hooks = sequence::PostHooks::new(self.manifest, &catalog, self.host);
+        let hooks = sequence::PostHooks::new(self.manifest, &catalog, host.hook_dialect);
+        let (guards, policies) = (Guards::new(self.manifest, &catalog), EgressPolicies::new(self.manifest));
         for (namespace, targets) in by_namespace {
-            let name = names::gate(namespace, targets.iter().map(|target| target.address.service.as_str()));
-            let mut gate = self.gate(name, delivery, &targets);
-            gate.position = hooks.position(&gate.name, &targets, self.runs_as_hook(delivery));
-            gate.intercepted_by = interceptor(&gate, self.config, &targets, &catalog);
+            let services = targets.iter().map(|target| target.address.service.as_str());
+            let owner = Owner::of(&targets, self.manifest);
+            let name = match &owner {
+                Some(owner) => names::gate_of(&owner.identity, namespace, services),
+                None => names::gate(namespace, services),
+            };
+            let mut fitted = |name, delivery| {
+                let mut gate = self.gate(name, delivery, &targets);
+                // Helm refuses an ordinary object that another release owns, but lets releases share a hook.
+                gate.support_is_hook |= gate.runs_as_hook() && owner.as_ref().is_some_and(|owner| !owner.is_unique);
+                guards.exempt(&mut gate);
+                gate.pod.network_policy |= policies.shut_in(&gate);
+                plan.notes.extend(guards.evade(&mut gate));
+                gate
+            };
+            let mut gate = fitted(name, delivery);
+            gate.position = hooks.position(&gate.name, &targets, gate.runs_as_hook());
             // Helm does not retry a hook that it could not create. A sentinel is created before
             // the configuration, and holds `--wait` until the hook can be.
-            if gate.intercepted_by.is_some() && self.host == Host::Helm4 && delivery != Delivery::Sentinel {
-                plan.gates.push(self.gate(format!("{}-s", gate.name), Delivery::Sentinel, &targets));
+            if gate.runs_as_hook() && host.hook_dialect == HookDialect::Events && guards.intercept_hooks_of(&gate) {
+                plan.gates.push(fitted(format!("{}-s", gate.name), Delivery::Sentinel));
                 plan.notes.push(format!(
                     "a webhook in {namespace} intercepts the gate's own hook, so the release needs --wait"
                 ));
             }
             plan.gates.push(gate);
         }
+        plan.notes.dedup();
         Ok(plan)
     }
 
-    fn delivery(&self) -> Delivery {
-        self.config.delivery.unwrap_or(match self.host {
-            Host::Helm4 | Host::Argocd => Delivery::Hook,
-            Host::Helm3 => Delivery::Sentinel,
-            Host::Plain | Host::Auto => Delivery::Job,
-        })
-    }
-
-    /// Whether the gate takes its turn among the chart's post hooks, rather than before them all.
-    fn runs_as_hook(&self, delivery: Delivery) -> bool {
-        let sorts_hooks = self.host == Host::Helm4 || self.host == Host::Argocd && self.config.sync_wave.is_none();
-        sorts_hooks && delivery != Delivery::Sentinel
+    /// The targets that have no gate yet, by namespace.
+    fn ungated<'d>(
+        &self,
+        detection: &'d Detection<'m>,
+        notes: &mut Vec<String>,
+    ) -> IndexMap<&'d str, Vec<&'d Target<'m>>> {
+        let existing = ExistingGates::new(self.manifest);
+        let mut by_namespace: IndexMap<&str, Vec<&Target>> = IndexMap::new();
+        for target in &detection.targets {
+            match existing.coverage(target) {
+                Coverage::Missing => by_namespace.entry(&target.address.namespace).or_default().push(target),
+                Coverage::Stale => {
+                    notes.push(format!("{} already has a gate, made for another version of the chart", target.address));
+                }
+                Coverage::Current => {}
+            }
+        }
+        by_namespace
     }
 
     fn gate(&self, name: String, delivery: Delivery, targets: &[&Target<'m>]) -> Gate<'m> {
-        let config = self.config;
+        let probe = &self.settings.probe;
+        let namespace = targets[0].address.namespace.clone();
+        let mut gate = Gate::new(name, namespace, self.host, delivery, targets::spec(probe, Vec::new()), self.settings);
         let probed = targets.iter().enumerate().map(|(index, target)| spec::Target {
-            canary: (!config.proxy_only).then(|| canary::reserve(&name, index)),
-            ..probe_target(target, config, |dial, source| self.arrival(delivery, dial, source))
+            canary: (!probe.proxy_only).then(|| canary::reserve(&gate.name, index)),
+            ..targets::probe_target(target, probe, |dial, source| arrival(&gate, dial, source))
         });
-        let spec = Spec { sentinel: delivery == Delivery::Sentinel, ..spec(config, probed.collect()) };
+        gate.brief.spec.targets = probed.collect();
         let workloads = targets.iter().flat_map(|target| &target.workloads);
         Gate {
-            namespace: targets[0].address.namespace.clone(),
-            host: self.host,
-            delivery,
-            spec,
-            position: Position::last(&name),
             revision: names::short(self.content),
-            fingerprints: targets
-                .iter()
-                .map(|target| (existing::key(&target.address), existing::fingerprint(target)))
-                .collect(),
-            pod_labels: pod_labels(&name, config),
+            fingerprints: targets.iter().map(|it| (existing::key(&it.address), existing::fingerprint(it))).collect(),
             workload_pods: workloads.filter_map(|workload| Some(&workload.pod()?["spec"])).collect(),
-            intercepted_by: None,
-            job_lifetime_seconds: None,
-            name,
-        }
-    }
-
-    fn arrival(&self, delivery: Delivery, dial: &Dial, source: CaSource) -> Arrival {
-        let hook_may_write = dial.object.comes_late() || source == CaSource::Hook;
-        match source {
-            _ if self.runs_as_hook(delivery) => Arrival::Certain,
-            // kubectl starts the chart's hook Jobs along with everything else.
-            _ if hook_may_write && self.host != Host::Plain => Arrival::Later,
-            CaSource::Unknown => Arrival::Later,
-            _ => Arrival::Certain,
+            job_lifetime_seconds: self.job_lifetime_seconds,
+            ..gate
         }
     }
 
     fn refuse_selection(&self) -> Result<(), PlanError> {
-        let labels = pod_labels("", self.config);
-        for service in self.manifest.of_kind("", "Service") {
-            if crate::syntax::json::selects(&service.spec()["selector"].labels(), &labels) {
-                return Err(PlanError::SelectedByService(service.name().to_owned()));
-            }
-        }
-        Ok(())
+        let labels = gate::pod_labels("", &self.settings.pod);
+        let mut services = self.manifest.of_kind("", "Service");
+        let selecting = services.find(|service| selects(&service.spec()["selector"].labels(), &labels));
+        selecting.map_or(Ok(()), |service| Err(PlanError::SelectedByService(service.name().to_owned())))
     }
 }
 
-fn pod_labels(name: &str, config: &Config) -> Labels {
-    // A sidecar would keep the Job from ending, and its injector may be the webhook that we await.
-    let own = [
-        (GATE_LABEL, name),
-        ("sidecar.istio.io/inject", "false"),
-        ("istio.io/dataplane-mode", "none"),
-        ("kuma.io/sidecar-injection", "disabled"),
-    ];
-    own.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).chain(config.labels.clone()).collect()
-}
-
-fn interceptor<'m>(gate: &Gate, config: &Config, targets: &[&Target<'m>], catalog: &Catalog) -> Option<&'m Object<'m>> {
-    const RBAC: &str = "rbac.authorization.k8s.io/v1";
-    let runner = if gate.delivery == Delivery::Sentinel { ("apps/v1", "Deployment") } else { ("batch/v1", "Job") };
-    let kinds =
-        [runner, ("v1", "ServiceAccount"), (RBAC, "ClusterRole"), (RBAC, "RoleBinding"), (RBAC, "ClusterRoleBinding")];
-    let labels = gate.labels(config);
-    let objects = kinds.map(|(api_version, kind)| {
-        serde_json::json!({"apiVersion": api_version, "kind": kind, "metadata": {"labels": labels}})
-    });
-    let mut requests: Vec<_> = objects.iter().map(|object| catalog.creation(object, Some(&gate.namespace))).collect();
-    // A namespace that the stream does not show most likely has no labels of its own.
-    requests.iter_mut().for_each(|request| _ = request.namespace_labels.get_or_insert_default());
-    let dials = targets.iter().flat_map(|target| &target.dials).map(|(dial, _)| dial);
-    let blocking = dials.filter(|dial| {
-        dial.fails_closed() && requests.iter().any(|request| admission::intercepts(dial.entry, request) == Match::Yes)
-    });
-    blocking.map(|dial| dial.object).min_by_key(|object| object.document.span.start)
+/// How sure it is that the caBundle of `dial` arrives while `gate` runs.
+fn arrival(gate: &Gate, dial: &Dial, source: CaSource) -> Arrival {
+    let hook_may_write = dial.object.comes_late() || source == CaSource::Hook;
+    match gate.host.chart_hooks {
+        _ if gate.runs_as_hook() => Arrival::Certain,
+        ChartHooks::Apart => Arrival::Certain,
+        ChartHooks::AfterObjects if hook_may_write => Arrival::Later,
+        _ if source == CaSource::Unknown => Arrival::Later,
+        _ => Arrival::Certain,
+    }
 }

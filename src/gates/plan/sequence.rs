@@ -5,10 +5,10 @@
 
 use crate::k8s::admission::{self, Catalog, Match};
 use crate::k8s::manifest::{Manifest, Object, View};
-use crate::settings::Host;
+use crate::settings::hosts::HookDialect;
 use crate::targets::{CaSource, Target, may_write_ca};
 
-/// Past the weights that charts use, since some hosts hide the chart's hooks from us.
+/// This is past the weights that charts use, since some hosts hide the chart's hooks from us.
 const LAST_WEIGHT: i64 = 1000;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,24 +31,28 @@ pub(super) struct PostHooks<'a, 'm> {
 }
 
 impl<'a, 'm> PostHooks<'a, 'm> {
-    pub fn new(manifest: &'m Manifest<'m>, catalog: &'a Catalog<'m>, host: Host) -> Self {
+    pub(super) fn new(manifest: &'m Manifest<'m>, catalog: &'a Catalog<'m>, dialect: HookDialect) -> Self {
         let place = |hook: &'m Object<'m>| {
-            Some((Position { weight: hook.post_weight(host == Host::Argocd)?, name: hook.name().to_owned() }, hook))
+            Some((
+                Position { weight: hook.post_weight(dialect == HookDialect::Waves)?, name: hook.name().to_owned() },
+                hook,
+            ))
         };
         let mut hooks: Vec<_> = manifest.objects().filter_map(place).collect();
         hooks.sort_by(|a, b| a.0.cmp(&b.0));
         Self { hooks, manifest, catalog }
     }
 
-    /// With `is_hook` false nothing orders the gate here, but a later tool may.
-    pub fn position(&self, name: &str, targets: &[&Target], is_hook: bool) -> Position {
+    /// A gate that is no hook under this host gets the last place, in case a later tool runs it as one.
+    pub(super) fn position(&self, name: &str, targets: &[&Target], is_hook: bool) -> Position {
         let dials = || targets.iter().flat_map(|target| &target.dials);
         let ca_is_open =
             dials().any(|(_, source)| matches!(source, CaSource::Hook | CaSource::Operator | CaSource::Unknown));
         let last_needed = self.hooks.iter().rposition(|(_, hook)| is_needed(hook, targets));
         let last_job = self.hooks.iter().rposition(|(_, hook)| ca_is_open && matches!(hook.kind(), "Job" | "Pod"));
-        // In a chart that works, no unrecognised writer comes after a hook that would be refused.
-        // A lesser interception proves nothing, so it does not pull the gate ahead of any Job.
+        // The webhook refuses such a hook until the caBundle is written. So any Job that writes it runs
+        // earlier, and the gate can go here. A hook that is only perhaps refused shows nothing of the
+        // kind, so it does not pull the gate ahead of any Job.
         let first_intercepted = (0..self.hooks.len()).filter(|&index| Some(index) > last_needed).find(|&index| {
             dials().any(|(dial, _)| match self.intercepts(dial.entry, self.hooks[index].1) {
                 Match::No => false,
@@ -79,7 +83,7 @@ impl<'a, 'm> PostHooks<'a, 'm> {
             .into_iter()
             .chain(self.catalog.pod_creation(hook, namespace));
         match requests.map(|request| admission::intercepts(entry, &request)).max().unwrap_or(Match::No) {
-            // An operator's own kinds are seldom exempt from its webhook, and no writer needs them.
+            // An operator's own kinds are seldom exempt from its webhook, and no Job needs one to write a CA.
             Match::May if hook.group().contains('.') && !hook.group().ends_with(".k8s.io") => Match::Yes,
             answer => answer,
         }

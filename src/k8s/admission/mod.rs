@@ -8,6 +8,7 @@ use kube_core::{Selector, SelectorExt};
 use serde_json::Value;
 
 pub use index::RuleIndex;
+pub(crate) use resources::CATALOG;
 pub use resources::{Catalog, Resource};
 
 use crate::k8s::manifest::{Labels, View};
@@ -105,6 +106,11 @@ fn namespace_matches(selector: &Value, request: &Request) -> Match {
         Match::No if resource.namespaced.is_none() => Match::May,
         answer => answer,
     }
+}
+
+/// Whether a label selector, as a NetworkPolicy has one, matches `labels`. An empty one matches all.
+pub(crate) fn selector_matches(selector: &Value, labels: &Labels) -> bool {
+    selects(selector, labels, |_| true) != Match::No
 }
 
 /// Takes the selector one requirement at a time, since only some keys may be known.

@@ -5,7 +5,10 @@ use std::collections::HashMap;
 use serde_json::Value;
 
 use super::{NAMESPACE_NAME, Request};
-use crate::k8s::manifest::{Labels, Object, View};
+use crate::k8s::manifest::{Labels, Needs, Object, View};
+
+/// What a [`Catalog`] reads in order to judge the creation of hooks and of built-in kinds.
+pub(crate) const CATALOG: Needs = Needs { kinds: &["Namespace"], definitions_of_hooks: true, ..Needs::NOTHING };
 
 #[derive(Clone, Debug)]
 pub struct Resource {
@@ -88,7 +91,7 @@ impl<'m> Catalog<'m> {
             resource.namespaced = Some(spec["scope"] != "Cluster");
             resource.versions =
                 Some(spec["versions"].items().iter().map(|item| item["name"].text().to_owned()).collect());
-        } else if group.is_empty() || BUILT_IN_GROUPS.split(' ').any(|known| known == group) {
+        } else if is_built_in(group) {
             resource.namespaced = Some(!BUILT_IN_CLUSTER_KINDS.split(' ').any(|known| known == kind));
             let versions = if group == "autoscaling" { vec!["v1", "v2"] } else { vec![version] };
             resource.versions = Some(versions.into_iter().map(str::to_owned).collect());
@@ -97,11 +100,19 @@ impl<'m> Catalog<'m> {
     }
 }
 
+fn is_built_in(group: &str) -> bool {
+    group.is_empty() || BUILT_IN_GROUPS.split(' ').any(|known| known == group)
+}
+
 fn guess_plural(kind: &str) -> String {
     kube_core::ApiResource::from_gvk(&kube_core::GroupVersionKind::gvk("", "", kind)).plural
 }
 
 impl Object<'_> {
+    pub(crate) fn is_built_in(&self) -> bool {
+        is_built_in(self.group())
+    }
+
     /// The group and kind that this object defines, if it is a CRD.
     pub fn defined_kind(&self) -> Option<(&str, &str)> {
         let spec = self.spec();

@@ -2,10 +2,17 @@
 
 use serde_json::Value;
 
-use super::{Object, View};
+use super::{DEFINITION, Needs, Object, View};
 use crate::contract::spec::ConfigurationKind;
 use crate::syntax::yaml::Step;
 use crate::syntax::yaml::path;
+
+/// What [`Object::dials`] reads.
+pub(crate) const DIALS: Needs = Needs {
+    kinds: &["ValidatingWebhookConfiguration", "MutatingWebhookConfiguration", "APIService"],
+    kinds_with_word: &[(DEFINITION, "clientConfig")],
+    ..Needs::NOTHING
+};
 
 /// One webhook entry, CRD conversion or APIService.
 #[derive(Clone, Debug)]
@@ -43,25 +50,40 @@ impl Object<'_> {
         let Some(kind) = ConfigurationKind::from_kind(self.kind()).filter(|kind| kind.group() == self.group()) else {
             return Vec::new();
         };
-        let dial = |entry, client, client_path| Dial { object: self, kind, entry, client, client_path };
-        let spec = self.spec();
-        let mut dials = match kind {
-            ConfigurationKind::APIService => vec![dial(spec, spec, path!["spec"])],
-            ConfigurationKind::CustomResourceDefinition if spec["conversion"]["strategy"] == "Webhook" => {
-                let client = &spec["conversion"]["webhook"]["clientConfig"];
-                vec![dial(spec, client, path!["spec", "conversion", "webhook", "clientConfig"])]
-            }
-            ConfigurationKind::CustomResourceDefinition => Vec::new(),
-            _ => {
-                let entries = self.value["webhooks"].items().iter().enumerate();
-                entries
-                    .map(|(index, entry)| dial(entry, &entry["clientConfig"], path!["webhooks", index, "clientConfig"]))
-                    .collect()
-            }
-        };
-        dials.retain(|dial| !dial.client["service"].is_null() || dial.url().is_some());
-        dials
+        let dial = |(entry, client, client_path)| Dial { object: self, kind, entry, client, client_path };
+        entries(&self.value, kind).into_iter().map(dial).collect()
     }
+}
+
+/// The `entry`, `client` and `client_path` of each [`Dial`] of a configuration, rendered or live.
+pub(crate) fn entries(configuration: &Value, kind: ConfigurationKind) -> Vec<(&Value, &Value, Vec<Step<'static>>)> {
+    let spec = &configuration["spec"];
+    let mut entries = match kind {
+        ConfigurationKind::APIService => vec![(spec, spec, path!["spec"])],
+        ConfigurationKind::CustomResourceDefinition if spec["conversion"]["strategy"] == "Webhook" => {
+            let client = &spec["conversion"]["webhook"]["clientConfig"];
+            vec![(spec, client, path!["spec", "conversion", "webhook", "clientConfig"])]
+        }
+        ConfigurationKind::CustomResourceDefinition => Vec::new(),
+        _ => {
+            let webhooks = configuration["webhooks"].items().iter().enumerate();
+            webhooks
+                .map(|(index, entry)| (entry, &entry["clientConfig"], path!["webhooks", index, "clientConfig"]))
+                .collect()
+        }
+    };
+    entries.retain(|(_, client, _)| !client["service"].is_null() || client["url"].nonempty().is_some());
+    entries
+}
+
+/// The Service port that a client configuration names.
+pub(crate) fn address_in(client: &Value) -> Option<Address> {
+    let service = &client["service"];
+    Some(Address {
+        namespace: service["namespace"].nonempty()?.to_owned(),
+        service: service["name"].nonempty()?.to_owned(),
+        port: if service["port"].is_null() { 443 } else { service["port"].port()? },
+    })
 }
 
 impl<'m> Dial<'m> {
@@ -69,17 +91,13 @@ impl<'m> Dial<'m> {
         self.client["url"].nonempty()
     }
 
-    /// `None` for a URL, and for a Service reference that the apiserver would refuse.
+    /// A URL has no address, and neither has a Service reference that the apiserver would refuse.
     pub fn address(&self) -> Option<Address> {
-        let service = &self.client["service"];
-        Some(Address {
-            namespace: service["namespace"].nonempty()?.to_owned(),
-            service: service["name"].nonempty()?.to_owned(),
-            port: if service["port"].is_null() { 443 } else { service["port"].port()? },
-        })
+        address_in(self.client)
     }
 
-    /// A conversion with one version to convert. Scaffolding leaves these, often with no caBundle.
+    /// Whether this is the conversion of a CRD that has one version, and so is never called.
+    /// Scaffolding leaves these behind, often with no caBundle.
     pub fn is_dormant(&self) -> bool {
         self.kind == ConfigurationKind::CustomResourceDefinition && self.entry["versions"].items().len() == 1
     }

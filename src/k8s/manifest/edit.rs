@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Depth, Manifest, Object};
+use super::{Manifest, Object, Reading, parse_document};
 use crate::syntax::stream::{InputError, Source};
 use crate::syntax::yaml::Step;
 use crate::syntax::yaml::edit::{self, EditError};
@@ -31,9 +31,21 @@ pub fn edited(source: &Source, changes: &[(&Object, Change)]) -> Result<String, 
         done = document.span.end;
     }
     text += &source.text[done..];
-    // A last guard: what is written must still read.
-    Manifest::read([&Source { name: source.name.clone(), text: text.clone() }], Depth::Objects, None)?;
+    // Nothing is given out that cannot be read again.
+    Manifest::load([&Source { name: source.name.clone(), text: text.clone() }], Reading::Objects, None)?;
     Ok(text)
+}
+
+/// SOPS signs all the documents of a file together, so any change makes every one of them unreadable.
+pub(crate) fn refuse_sealed(source: &Source) -> Result<(), InputError> {
+    for document in source.documents().iter().filter(|document| document.body().contains("sops")) {
+        if parse_document(document)?["sops"].get("mac").is_some() {
+            let cause = "the file is encrypted with SOPS, and a change would break its MAC. It is left alone: \
+                         decrypt it, run this again, and encrypt it";
+            return Err(document.error(crate::syntax::yaml::line_of(document.body(), &[Step::Key("sops")]), cause));
+        }
+    }
+    Ok(())
 }
 
 fn apply(body: &str, base: &[Step], change: &Change) -> Result<String, EditError> {

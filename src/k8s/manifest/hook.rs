@@ -1,12 +1,19 @@
 //! Helm's and Argo CD's hook annotations.
 
-use super::Object;
+use super::{DEFINITION, Needs, Object};
 
 /// The events on which a gate runs.
 pub const POST_EVENTS: [&str; 3] = ["post-install", "post-upgrade", "post-rollback"];
 
 pub const ARGO_HOOK: &str = "argocd.argoproj.io/hook";
 pub const ARGO_WAVE: &str = "argocd.argoproj.io/sync-wave";
+
+/// Every object that is a hook.
+pub(crate) const HOOKS: Needs = Needs {
+    words: &["helm.sh/hook", ARGO_HOOK],
+    kinds_with_word: &[(DEFINITION, "helm.sh/hook"), (DEFINITION, ARGO_HOOK)],
+    ..Needs::NOTHING
+};
 
 #[derive(Clone, Debug)]
 pub struct Hook {
@@ -19,7 +26,7 @@ impl Hook {
         self.events.iter().any(|own| own == event)
     }
 
-    /// Runs on an event that it shares with a gate.
+    /// Whether it runs on an event on which a gate runs too.
     pub fn is_post(&self) -> bool {
         POST_EVENTS.iter().any(|event| self.runs_on(event))
     }
@@ -51,12 +58,12 @@ impl Object<'_> {
         is_post.then(|| wave.or(helm_weight).unwrap_or(0))
     }
 
-    /// Exists once the release is installed, unlike a test or a deletion hook.
+    /// Whether it exists once the release is installed, unlike a test or a deletion hook.
     pub fn is_installed(&self) -> bool {
         self.hook().is_none_or(|hook| hook.is_post() || hook.runs_on("pre-install") || hook.runs_on("pre-upgrade"))
     }
 
-    /// Is first created after the release's ordinary objects.
+    /// Whether it is first created after the release's ordinary objects.
     pub fn comes_late(&self) -> bool {
         self.hook().is_some_and(|hook| hook.is_post() && !hook.runs_on("pre-install"))
     }

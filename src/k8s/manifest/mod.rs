@@ -4,6 +4,7 @@
 mod dial;
 mod edit;
 mod hook;
+mod needs;
 mod read;
 mod service;
 
@@ -15,13 +16,26 @@ pub use crate::contract::marks::GATE_LABEL;
 use crate::syntax::json;
 pub use crate::syntax::json::{Labels, View};
 pub use dial::{Address, Dial};
+pub(crate) use dial::{DIALS, address_in, entries};
+pub(crate) use edit::refuse_sealed;
 pub use edit::{Change, edited};
+pub(crate) use hook::HOOKS;
 pub use hook::{ARGO_HOOK, ARGO_WAVE, Hook, POST_EVENTS};
-pub use read::{Depth, parse_document};
-pub use service::{Backends, ServicePort};
+pub(crate) use needs::{Needs, Reading};
+pub use read::parse_document;
+pub(crate) use read::{Budget, has_annotation};
+pub use service::{ServicePort, WorkloadIndex};
 
 use crate::syntax::stream::{Document, InputError};
 use crate::syntax::yaml::{self, Step};
+
+pub(crate) const DEFINITION: &str = "CustomResourceDefinition";
+
+/// What [`Object::pod`] reads.
+pub(crate) const PODS: Needs = Needs {
+    kinds: &["Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "ReplicationController", "Pod", "Job", "CronJob"],
+    ..Needs::NOTHING
+};
 
 #[derive(Debug)]
 pub struct Object<'a> {
@@ -90,7 +104,9 @@ impl Object<'_> {
         match (self.group(), self.kind()) {
             ("", "Pod") => Some(&self.value),
             ("batch", "CronJob") => Some(&self.spec()["jobTemplate"]["spec"]["template"]),
-            ("apps", _) | ("batch", "Job") | ("", "ReplicationController") => Some(&self.spec()["template"]),
+            ("apps", "Deployment" | "StatefulSet" | "DaemonSet" | "ReplicaSet")
+            | ("batch", "Job")
+            | ("", "ReplicationController") => Some(&self.spec()["template"]),
             _ => None,
         }
     }
@@ -147,7 +163,7 @@ impl<'a> Manifest<'a> {
         self.objects
     }
 
-    /// Everything, including a gate from an earlier pass.
+    /// Returns every object, including a gate from an earlier pass.
     pub fn all(&self) -> &[Object<'a>] {
         &self.objects
     }

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use serde_json::Value;
 
 use super::{Labels, Manifest, Object, View};
+use crate::syntax::json::selects;
 
 #[derive(Clone, Copy, Debug)]
 pub struct ServicePort<'m>(&'m Value);
@@ -58,31 +59,36 @@ impl Object<'_> {
     }
 }
 
-/// The long-running workloads by pod label, so that many Services resolve in linear time.
-pub struct Backends<'m> {
-    manifest: &'m Manifest<'m>,
-    by_label: HashMap<(String, String), Vec<&'m Object<'m>>>,
+/// The long-running workloads by namespace and pod label, so that many Services resolve in linear time.
+pub struct WorkloadIndex<'m> {
+    workloads: Vec<(&'m Object<'m>, Labels)>,
+    /// The namespace is `None` where the stream does not show it. The values are places in `workloads`.
+    by_label: HashMap<(Option<String>, (String, String)), Vec<usize>>,
 }
 
-impl<'m> Backends<'m> {
+impl<'m> WorkloadIndex<'m> {
     pub fn new(manifest: &'m Manifest<'m>) -> Self {
-        let mut by_label: HashMap<_, Vec<_>> = HashMap::new();
-        for workload in manifest.objects().filter(|object| object.group() != "batch" && object.is_installed()) {
-            for label in workload.pod_labels() {
-                by_label.entry(label).or_default().push(workload);
+        let mut index = Self { workloads: Vec::new(), by_label: HashMap::new() };
+        for workload in manifest.objects().filter(|it| it.pod().is_some() && it.group() != "batch" && it.is_installed())
+        {
+            let (namespace, labels) = (manifest.namespace_of(workload).map(str::to_owned), workload.pod_labels());
+            for label in labels.clone() {
+                index.by_label.entry((namespace.clone(), label)).or_default().push(index.workloads.len());
             }
+            index.workloads.push((workload, labels));
         }
-        Self { manifest, by_label }
+        index
     }
 
-    /// The workloads in `namespace` whose pods have all of `selector`. An empty one selects none.
+    /// The workloads in `namespace` whose pods have all of `selector`. An empty selector matches none.
     pub fn matching(&self, selector: &Labels, namespace: &str) -> Vec<&'m Object<'m>> {
-        let with_label = |label| self.by_label.get(&label).map_or(&[][..], Vec::as_slice);
-        let fewest = selector.clone().into_iter().map(with_label).min_by_key(|list| list.len());
-        let selected = fewest.unwrap_or_default().iter().copied().filter(|workload| {
-            self.manifest.may_be_in(workload, namespace)
-                && crate::syntax::json::selects(selector, &workload.pod_labels())
-        });
-        selected.collect()
+        let with_rarest_label = |namespace: Option<String>| {
+            let with_label = |label| self.by_label.get(&(namespace.clone(), label)).map_or(&[][..], Vec::as_slice);
+            selector.clone().into_iter().map(with_label).min_by_key(|list| list.len()).unwrap_or_default()
+        };
+        let mut places = [Some(namespace.to_owned()), None].map(with_rarest_label).concat();
+        places.sort_unstable();
+        let candidates = places.into_iter().map(|place| &self.workloads[place]);
+        candidates.filter(|(_, labels)| selects(selector, labels)).map(|(workload, _)| *workload).collect()
     }
 }

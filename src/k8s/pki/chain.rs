@@ -16,11 +16,14 @@ pub(super) fn verify(
     if !allows_servers(leaf) {
         return Err(Distrust::WrongUsage);
     }
+    let hint = Distrust::UnknownAuthority { issuer: format!("\"{}\"", leaf.issuer()) };
+    if flaw(leaf).is_some() {
+        return Err(hint);
+    }
     // A certificate that is itself in the bundle needs no signer, and need not be a CA.
     if roots.iter().any(|root| root.as_raw() == leaf.as_raw()) {
         return Ok(());
     }
-    let hint = Distrust::UnknownAuthority { issuer: format!("\"{}\"", leaf.issuer()) };
     let mut search = Search { intermediates, roots, names: dns_names(leaf), now, checks: 0, hint };
     if search.reaches_root(leaf, 0) { Ok(()) } else { Err(search.hint) }
 }
@@ -49,6 +52,7 @@ impl Search<'_> {
 
     fn signs(&mut self, parent: &X509Certificate, child: &X509Certificate, below: u32) -> bool {
         if parent.subject().as_raw() != child.issuer().as_raw()
+            || flaw(parent).is_some()
             || !may_sign(parent, below)
             || !permits(parent, &self.names)
         {
@@ -65,6 +69,20 @@ impl Search<'_> {
             self.hint = reason;
             false
         })
+    }
+}
+
+/// What makes Go refuse a certificate, whoever has signed it.
+pub(super) fn flaw(certificate: &X509Certificate) -> Option<&'static str> {
+    // These are the last numbers of the extensions under 2.5.29 that Go reads.
+    const KNOWN: [&str; 12] = ["14", "15", "17", "19", "30", "31", "32", "33", "35", "36", "37", "54"];
+    let is_known = |oid: String| oid.strip_prefix("2.5.29.").is_some_and(|last| KNOWN.contains(&last));
+    if certificate.raw_serial().first().is_some_and(|byte| byte & 0x80 != 0) {
+        Some("has a negative serial number")
+    } else if certificate.extensions().iter().any(|it| it.critical && !is_known(it.oid.to_id_string())) {
+        Some("has a critical extension that Go does not know")
+    } else {
+        None
     }
 }
 

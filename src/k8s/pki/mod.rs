@@ -72,7 +72,20 @@ impl Certificates {
         chain::verify(leaf, intermediates, &bundle.parsed(), now)
     }
 
-    /// All three checks, in Go's order.
+    /// Why Go refuses this chain although its CA may be in `bundle`.
+    pub(crate) fn flaw(&self, bundle: &Self) -> Option<String> {
+        let (served, roots) = (self.parsed(), bundle.parsed());
+        let signers =
+            roots.iter().filter(|root| served.iter().any(|it| it.issuer().as_raw() == root.subject().as_raw()));
+        let is_weak =
+            |it: &&X509Certificate| signature::is_weak(it) && !roots.iter().any(|root| root.as_raw() == it.as_raw());
+        let weak = served.iter().find(is_weak).map(|it| (it, "is signed with SHA-1 or MD5"));
+        let (certificate, flaw) =
+            weak.or_else(|| served.iter().chain(signers).find_map(|it| Some((it, chain::flaw(it)?))))?;
+        Some(format!("the certificate \"{}\" {flaw}", certificate.subject()))
+    }
+
+    /// Makes all three checks, in Go's order.
     pub fn verify(&self, bundle: &Self, host: &str, now: i64) -> Result<(), Distrust> {
         self.check_dates(now)?;
         self.check_name(host)?;

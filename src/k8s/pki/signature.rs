@@ -5,6 +5,12 @@ use x509_parser::prelude::X509Certificate;
 
 use super::Distrust;
 
+/// Go refuses a signature with MD5 or SHA-1.
+pub(super) fn is_weak(certificate: &X509Certificate) -> bool {
+    let algorithm = certificate.signature_algorithm.algorithm.to_id_string();
+    ["1.2.840.113549.1.1.4", "1.2.840.113549.1.1.5", "1.2.840.10045.4.1"].contains(&&*algorithm)
+}
+
 pub(super) fn is_signed_by(child: &X509Certificate, parent: &X509Certificate) -> Result<bool, Distrust> {
     // Each family is tried whole: only the member that fits the key can verify.
     let family: &[&'static dyn VerificationAlgorithm] = match &*child.signature_algorithm.algorithm.to_id_string() {
@@ -24,8 +30,7 @@ pub(super) fn is_signed_by(child: &X509Certificate, parent: &X509Certificate) ->
             &[&aws::RSA_PSS_2048_8192_SHA256, &aws::RSA_PSS_2048_8192_SHA384, &aws::RSA_PSS_2048_8192_SHA512]
         }
         "1.3.101.112" => &[&aws::ED25519],
-        // Go refuses MD5 and SHA-1.
-        "1.2.840.113549.1.1.4" | "1.2.840.113549.1.1.5" | "1.2.840.10045.4.1" => &[],
+        _ if is_weak(child) => &[],
         _ => return Err(Distrust::UnknownAlgorithm),
     };
     let key = &parent.public_key().subject_public_key.data;

@@ -27,16 +27,16 @@ pub(super) struct Serving<'m> {
 }
 
 impl Serving<'_> {
-    pub fn covers(&self, host: &str) -> bool {
+    pub(super) fn covers(&self, host: &str) -> bool {
         pki::check_names(self.names.clone(), host).is_ok()
     }
 
-    pub fn chain(&self) -> Option<&Certificates> {
+    pub(super) fn chain(&self) -> Option<&Certificates> {
         if let Issuer::Rendered(chain) = &self.issuer { Some(chain) } else { None }
     }
 
     /// A configuration of `target` takes its CA from this very Certificate.
-    pub fn is_named_by(&self, target: &Target) -> bool {
+    pub(super) fn is_named_by(&self, target: &Target) -> bool {
         self.issuer == Issuer::CertManager && injected_from(target).any(|name| name == self.object.name())
     }
 }
@@ -54,7 +54,7 @@ pub(super) struct Index<'m> {
 }
 
 impl<'m> Index<'m> {
-    pub fn new(manifest: &'m Manifest<'m>) -> Self {
+    pub(super) fn new(manifest: &'m Manifest<'m>) -> Self {
         let mut by_secret: HashMap<_, Vec<_>> = HashMap::new();
         for serving in manifest
             .objects()
@@ -66,7 +66,7 @@ impl<'m> Index<'m> {
     }
 
     /// The certificates that the target's pods mount. Failing that, the one that its CA comes from.
-    pub fn of(&self, target: &Target) -> Vec<Serving<'m>> {
+    pub(super) fn of(&self, target: &Target) -> Vec<Serving<'m>> {
         let namespace = &target.address.namespace;
         let mounted = mounted_secrets(target).into_iter().filter_map(|secret| self.by_secret.get(secret)).flatten();
         let found: Vec<_> =
@@ -80,7 +80,7 @@ impl<'m> Index<'m> {
     }
 
     /// Whether the pods mount a Secret that is filled later, and so may hold the real certificate.
-    pub fn has_blind_spot(&self, target: &Target) -> bool {
+    pub(super) fn has_blind_spot(&self, target: &Target) -> bool {
         mounted_secrets(target).into_iter().filter(|name| !self.by_secret.contains_key(*name)).any(|name| {
             let secret = self.manifest.find("", "Secret", &target.address.namespace, name);
             secret.is_none_or(|secret| secret.data().values().all(String::is_empty))

@@ -4,64 +4,64 @@ use std::collections::{BTreeSet, HashMap};
 
 use serde_json::{Value, json};
 
-use crate::flux::fleet::Release;
+use crate::flux::fleet::Unit;
 use crate::k8s::manifest::{Object, View};
-use crate::settings::Backend;
+use crate::settings::DatabaseKind;
 use crate::syntax::yaml;
 
-pub fn built_in_backends() -> Vec<Backend> {
+pub(super) fn built_in_kinds() -> Vec<DatabaseKind> {
     yaml::embedded(include_str!("../../../templates/backends.yaml"))
 }
 
-pub struct Database<'m> {
+pub(super) struct Database<'m> {
     pub release: usize,
     pub object: &'m Object<'m>,
-    pub backend: Backend,
+    pub kind: DatabaseKind,
 }
 
 impl Database<'_> {
     /// Its entry for a HelmRelease's `healthCheckExprs`.
-    pub fn health_check(&self) -> Value {
-        let mut entry = json!({"apiVersion": self.backend.api_version, "kind": self.backend.kind});
-        for (key, expression) in json!(self.backend.health).labels().into_iter().rev() {
+    pub(super) fn health_check(&self) -> Value {
+        let mut entry = json!({"apiVersion": self.kind.api_version, "kind": self.kind.kind});
+        for (key, expression) in json!(self.kind.health).labels().into_iter().rev() {
             entry[key] = expression.into();
         }
         entry
     }
 
-    pub fn is_checked_by(&self, entry: &Value) -> bool {
+    pub(super) fn is_checked_by(&self, entry: &Value) -> bool {
         let group = entry["apiVersion"].text().split('/').next();
         group == Some(self.object.group()) && entry["kind"].nonempty().is_none_or(|kind| kind == self.object.kind())
     }
 }
 
 #[derive(Default)]
-pub struct Databases<'m> {
+pub(super) struct Databases<'m> {
     pub all: Vec<Database<'m>>,
     suffixes: BTreeSet<String>,
-    /// By namespace and name.
+    /// These give the place in `all` for a namespace and a name.
     services: HashMap<(String, String), usize>,
     secrets: HashMap<(String, String), usize>,
 }
 
 impl<'m> Databases<'m> {
-    /// Of two backends for one kind, the first counts.
-    pub fn new(releases: &[Release<'m>], backends: &[Backend]) -> Self {
+    /// Of two entries for one kind, the first counts.
+    pub(super) fn new(releases: &[Unit<'m>], kinds: &[DatabaseKind]) -> Self {
         let mut databases = Self::default();
         for (index, release) in releases.iter().enumerate() {
             for object in release.objects() {
-                let is_its = |backend: &&Backend| {
-                    object.is(backend.api_version.split('/').next().unwrap_or_default(), &backend.kind)
+                let is_its = |kind: &&DatabaseKind| {
+                    object.is(kind.api_version.split('/').next().unwrap_or_default(), &kind.kind)
                 };
-                let Some(backend) = backends.iter().find(is_its) else { continue };
+                let Some(kind) = kinds.iter().find(is_its) else { continue };
                 let position = databases.all.len();
                 let entry = |suffix| {
                     ((release.namespace_of(object).to_owned(), format!("{}{suffix}", object.name())), position)
                 };
-                databases.services.extend(backend.service_suffixes.iter().map(entry));
-                databases.suffixes.extend(backend.service_suffixes.clone());
-                databases.secrets.extend(backend.secret_suffixes.iter().map(entry));
-                databases.all.push(Database { release: index, object, backend: backend.clone() });
+                databases.services.extend(kind.service_suffixes.iter().map(entry));
+                databases.suffixes.extend(kind.service_suffixes.clone());
+                databases.secrets.extend(kind.secret_suffixes.iter().map(entry));
+                databases.all.push(Database { release: index, object, kind: kind.clone() });
             }
         }
         databases
@@ -75,8 +75,8 @@ impl<'m> Databases<'m> {
             .any(|suffix| memchr::memmem::find_iter(text.as_bytes(), suffix).any(|at| ends_word(at + suffix.len())))
     }
 
-    /// By a Secret that `workload` reads, or by a host name in its settings.
-    pub fn used_by(&self, workload: &'m Object<'m>, release: &Release<'m>) -> Vec<&Database<'m>> {
+    /// A workload uses a database if it reads its Secret, or has its host name in a setting.
+    pub(super) fn used_by(&self, workload: &'m Object<'m>, release: &Unit<'m>) -> Vec<&Database<'m>> {
         // A CronJob holds no release back.
         let Some(pod) = workload.pod().filter(|_| workload.kind() != "CronJob" && !self.all.is_empty()) else {
             return Vec::new();
@@ -127,12 +127,12 @@ fn collect_references<'v>(value: &'v Value, references: &mut Vec<(&'static str, 
 }
 
 /// How to move a live database into a release of its own, without deleting it on the way.
-pub fn split_steps(database: &Database, release: &Release, plural: &str) -> String {
+pub(super) fn split_steps(database: &Database, release: &Unit, plural: &str) -> String {
     let word = |text: &str| shlex::try_quote(text).map(String::from).unwrap_or_default();
     let object = database.object;
-    let new = format!("{}-db", release.key.1);
+    let new = format!("{}-db", release.id.name);
     let helm_namespace = release.render.and_then(|render| render.namespace.as_deref()).unwrap_or_default();
-    let flux = format!("helmrelease --namespace={} -- {}", word(&release.key.0), word(&release.key.1));
+    let flux = format!("helmrelease --namespace={} -- {}", word(&release.id.namespace), word(&release.id.name));
     let annotate = [
         format!("kubectl annotate --overwrite --namespace={}", word(release.namespace_of(object))),
         word(&format!("{plural}.{}/{}", object.group(), object.name())),

@@ -7,13 +7,13 @@ use serde_json::Value;
 
 use super::database::split_steps;
 use super::{Analysis, Edge, Gap, position};
-use crate::flux::fleet::Release;
-use crate::k8s::manifest::{Address, View};
+use crate::flux::fleet::{Unit, UnitId};
+use crate::k8s::manifest::Address;
 use crate::lint::finding::Finding;
 use crate::settings::Delivery;
-use crate::settings::rule::{Rule, Severity};
+use crate::settings::rule::{RuleId, Severity};
 use crate::syntax::yaml::path;
-use crate::targets::ExistingGates;
+use crate::targets::{CRASHES_FLUX, ExistingGates, asks_for_log, may_crash_flux};
 
 /// How many objects or releases a finding names. A policy engine intercepts hundreds.
 const MAX_NAMED: usize = 3;
@@ -30,8 +30,8 @@ pub(super) fn all<'m>(analysis: &Analysis<'m>) -> Vec<Finding<'m>> {
     findings
 }
 
-fn about<'m>(release: &Release<'m>, rule: Rule, severity: Severity, message: String) -> Finding<'m> {
-    Finding::new(rule, severity, release.flux.0, path!["metadata", "name"], message)
+fn about<'m>(release: &Unit<'m>, rule: RuleId, severity: Severity, message: String) -> Finding<'m> {
+    Finding::new(rule, severity, release.declaration, path!["metadata", "name"], message)
 }
 
 fn some_of(items: Vec<String>, separator: &str) -> String {
@@ -50,7 +50,7 @@ fn missing_dependency<'m>(analysis: &Analysis<'m>, edge: Edge, gap: &Gap) -> Opt
         analysis.unmet(edge).filter(|reason| seen.insert(std::ptr::from_ref(reason.object))).collect();
     let first = reasons.first()?;
     let why = some_of(reasons.iter().map(|reason| format!("{} {}", reason.object, reason.text)).collect(), "; ");
-    let entry = format!("`{{name: {}, namespace: {}}}`", provider.key.1, provider.key.0);
+    let entry = format!("`{{name: {}, namespace: {}}}`", provider.id.name, provider.id.namespace);
     let (remedy, obstacle) = match gap {
         Gap::Proposed => (format!("Add {entry} to spec.dependsOn, or run with --fix."), String::new()),
         Gap::Covered => ("The edges that --fix adds for other findings cover this one.".to_owned(), String::new()),
@@ -64,25 +64,25 @@ fn missing_dependency<'m>(analysis: &Analysis<'m>, edge: Edge, gap: &Gap) -> Opt
     };
     let message = format!("{consumer} does not wait for {provider}: {why}{obstacle}");
     Some(
-        about(consumer, Rule::MissingDependency, first.severity, message)
+        about(consumer, RuleId::MissingDependency, first.severity, message)
             .see(first.object, Vec::new(), first.object.to_string())
             .remedy(remedy),
     )
 }
 
-fn dangling_dependency<'m>(analysis: &Analysis<'m>, release: &Release<'m>) -> Vec<Finding<'m>> {
+fn dangling_dependency<'m>(analysis: &Analysis<'m>, release: &Unit<'m>) -> Vec<Finding<'m>> {
     let dangling = release.depends_on().enumerate().filter(|(_, key)| position(&analysis.releases, key).is_none());
-    let findings = dangling.map(|(index, (namespace, name))| {
+    let findings = dangling.map(|(index, UnitId { namespace, name, .. })| {
         let namesake =
-            analysis.releases.iter().find(|other| other.key.1 == name).map(|other| format!(" (there is {other})"));
+            analysis.releases.iter().find(|other| other.id.name == name).map(|other| format!(" (there is {other})"));
         let message = format!(
             "{release} depends on {namespace}/{name}, which does not exist{}, so it waits forever",
             namesake.unwrap_or_default()
         );
         Finding::new(
-            Rule::DanglingDependency,
+            RuleId::DanglingDependency,
             Severity::Error,
-            release.flux.0,
+            release.declaration,
             path!["spec", "dependsOn", index],
             message,
         )
@@ -93,9 +93,9 @@ fn dangling_dependency<'m>(analysis: &Analysis<'m>, release: &Release<'m>) -> Ve
 fn dependency_cycle<'m>(analysis: &Analysis<'m>, cycle: &[usize]) -> Finding<'m> {
     let message = format!("these releases wait for each other forever: {}", chain(analysis, cycle));
     Finding::new(
-        Rule::DependencyCycle,
+        RuleId::DependencyCycle,
         Severity::Error,
-        analysis.releases[cycle[0]].flux.0,
+        analysis.releases[cycle[0]].declaration,
         path!["spec", "dependsOn"],
         message,
     )
@@ -120,32 +120,32 @@ fn provider_not_gated<'m>(analysis: &Analysis<'m>) -> Vec<Finding<'m>> {
             gate_fault(provider, &addresses)?,
             some_of(consumers, ", ")
         );
-        Some(about(provider, Rule::ProviderNotGated, Severity::Warning, message))
+        Some(about(provider, RuleId::ProviderNotGated, Severity::Warning, message))
     });
     findings.collect()
 }
 
-fn gate_fault(provider: &Release, addresses: &BTreeSet<&Address>) -> Option<String> {
-    let patched_in = provider.flux.patched_in();
+fn gate_fault(provider: &Unit, addresses: &BTreeSet<&Address>) -> Option<String> {
+    let patched_in = provider.release().patched_in();
     let in_render = provider.render?.all().iter().filter(|object| object.gate().is_some()).map(|object| &object.value);
     let objects: Vec<&Value> = patched_in.iter().chain(in_render).collect();
     let gates = ExistingGates::among(objects.iter().copied());
     if let Some(address) = addresses.iter().find(|address| !gates.has(address)) {
         return Some(format!("has no gate for {address}"));
     }
-    if objects.iter().any(|object| crate::targets::asks_for_log(object) && !patched_in.is_empty()) {
-        return Some(format!("has a gate that {}", crate::targets::CRASHES_FLUX));
+    if patched_in.iter().any(asks_for_log) || provider.render?.all().iter().any(may_crash_flux) {
+        return Some(format!("has a gate that {CRASHES_FLUX}"));
     }
-    let runner = objects.iter().rfind(|object| matches!(object["kind"].text(), "Job" | "Deployment"))?;
+    let runner = objects.iter().rfind(|object| object["spec"]["template"].is_object())?;
     let delivery =
         match runner["spec"]["template"]["metadata"]["annotations"][crate::contract::marks::REVISION_ANNOTATION] {
-            _ if runner["kind"] == "Deployment" => Delivery::Sentinel,
+            _ if runner["kind"] != "Job" => Delivery::Sentinel,
             Value::Null => Delivery::Hook,
             _ => Delivery::Job,
         };
     // A hook gate still runs without waiting, but Ready then says nothing of the release's other objects.
     let mut switches = crate::flux::helm_release::switches_against(delivery).iter().chain(&["disableWait"]);
-    switches.find_map(|switch| Some(format!("sets spec.{}.{switch}", provider.flux.switch(switch)?)))
+    switches.find_map(|switch| Some(format!("sets spec.{}.{switch}", provider.release().switch(switch)?)))
 }
 
 fn backend_in_same_release<'m>(analysis: &Analysis<'m>) -> Vec<Finding<'m>> {
@@ -163,7 +163,7 @@ fn backend_in_same_release<'m>(analysis: &Analysis<'m>) -> Vec<Finding<'m>> {
             database.object
         );
         let plural = analysis.catalog.creation(&database.object.value, None).resource.plural;
-        let finding = about(release, Rule::BackendInSameRelease, Severity::Warning, message)
+        let finding = about(release, RuleId::BackendInSameRelease, Severity::Warning, message)
             .remedy(split_steps(database, release, &plural));
         findings.push(finding.see(database.object, Vec::new(), "the database").see(first, Vec::new(), "uses it"));
     }
@@ -174,15 +174,15 @@ fn missing_health_check<'m>(analysis: &Analysis<'m>) -> Vec<Finding<'m>> {
     let mut seen = BTreeSet::new();
     let findings = analysis.unwatched().filter(|database| seen.insert(database.release)).map(|database| {
         let release = &analysis.releases[database.release];
-        let cause = match release.flux.switch("disableWait") {
+        let cause = match release.release().switch("disableWait") {
             Some(action) => format!("spec.{action}.disableWait is true"),
-            None if release.flux.0.spec()["waitStrategy"]["name"] == "legacy" => {
+            None if release.declaration.spec()["waitStrategy"]["name"] == "legacy" => {
                 "the legacy wait strategy evaluates no healthCheckExprs".to_owned()
             }
             None => "it has no healthCheckExprs for that kind".to_owned(),
         };
         let message = format!("others depend on {release}, but Flux counts {} ready at once: {cause}", database.object);
-        about(release, Rule::MissingHealthCheck, Severity::Error, message).see(
+        about(release, RuleId::MissingHealthCheck, Severity::Error, message).see(
             database.object,
             Vec::new(),
             "the database",
@@ -191,9 +191,9 @@ fn missing_health_check<'m>(analysis: &Analysis<'m>) -> Vec<Finding<'m>> {
     findings.collect()
 }
 
-fn not_analysed<'m>(release: &Release<'m>) -> Finding<'m> {
+fn not_analysed<'m>(release: &Unit<'m>) -> Finding<'m> {
     let message = format!(
         "{release} is not analysed: it has no render, or an empty one, so what it needs and provides is unknown"
     );
-    about(release, Rule::NotAnalysed, Severity::Warning, message)
+    about(release, RuleId::NotAnalysed, Severity::Warning, message)
 }

@@ -9,15 +9,15 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 
-use crate::flux::fleet::{self, Inputs, Release};
+use crate::flux::fleet::{Fleet, Unit, UnitId};
 use crate::flux::graph::Graph;
 use crate::k8s::admission::Catalog;
 use crate::k8s::manifest::{Change, Object, View};
 use crate::lint::finding::{Finding, ignores};
-use crate::settings::Config;
-use crate::settings::rule::{Rule, Severity};
+use crate::settings::LintSettings;
+use crate::settings::rule::{RuleId, Severity};
 use crate::syntax::yaml::path;
-use database::{Database, Databases, built_in_backends};
+use database::{Database, Databases, built_in_kinds};
 use needs::Needs;
 
 /// A first start includes an image pull and `initdb`, for which Flux's 5m is tight.
@@ -38,31 +38,40 @@ enum Gap {
 }
 
 pub struct Analysis<'m> {
-    releases: Vec<Release<'m>>,
+    releases: Vec<Unit<'m>>,
     catalog: Catalog<'m>,
     databases: Databases<'m>,
     needs: Needs<'m>,
     /// The `dependsOn` entries that name a release of the fleet.
     written: Vec<Edge>,
-    /// Those, and what a release inherits from the one that creates it.
+    /// The written edges, and those that a release inherits from the one that creates it.
     actual: Graph,
-    /// Those, and the proposed edges.
+    /// The actual edges, and the proposed ones.
     mended: Graph,
     gaps: Vec<(Edge, Gap)>,
-    config: &'m Config,
+    ignored: Vec<RuleId>,
 }
 
 impl<'m> Analysis<'m> {
-    pub fn new(inputs: &'m Inputs<'m>, config: &'m Config) -> Self {
-        let releases = inputs.releases();
-        let catalog = Catalog::new(inputs.loose_objects().chain(releases.iter().flat_map(Release::objects)));
-        let databases = Databases::new(&releases, &[config.backends.clone(), built_in_backends()].concat());
+    pub(crate) fn of(fleet: Fleet<'m>, settings: &LintSettings) -> Self {
+        let Fleet { units: releases, loose_objects } = fleet;
+        let catalog = Catalog::new(loose_objects.into_iter().chain(releases.iter().flat_map(Unit::objects)));
+        let databases = Databases::new(&releases, &[settings.database_kinds.clone(), built_in_kinds()].concat());
         let needs = needs::find(&releases, &catalog, &databases);
         let (written, inherited) = edges(&releases);
         let graph = || Graph::new(releases.len(), written.iter().chain(&inherited).copied());
         let (actual, mended) = (graph(), graph());
-        let mut analysis =
-            Self { releases, catalog, databases, needs, written, actual, mended, gaps: Vec::new(), config };
+        let mut analysis = Self {
+            releases,
+            catalog,
+            databases,
+            needs,
+            written,
+            actual,
+            mended,
+            gaps: Vec::new(),
+            ignored: settings.ignore.clone(),
+        };
         analysis.close_gaps();
         analysis
     }
@@ -84,12 +93,12 @@ impl<'m> Analysis<'m> {
         })
     }
 
-    fn is_wanted(&self, rule: Rule, release: usize) -> bool {
-        !self.config.ignore.contains(&rule) && !ignores(self.releases[release].flux.0, rule)
+    fn is_wanted(&self, rule: RuleId, release: usize) -> bool {
+        !self.ignored.contains(&rule) && !ignores(self.releases[release].declaration, rule)
     }
 
     fn close_gaps(&mut self) {
-        let wanted = self.needs.keys().filter(|(consumer, _)| self.is_wanted(Rule::MissingDependency, *consumer));
+        let wanted = self.needs.keys().filter(|(consumer, _)| self.is_wanted(RuleId::MissingDependency, *consumer));
         let mut open: Vec<_> = wanted.filter_map(|&edge| Some((edge, self.unmet(edge).next()?.severity))).collect();
         // Where two needs contradict each other, the graver gets its edge.
         open.sort_by_key(|(_, severity)| std::cmp::Reverse(*severity));
@@ -127,20 +136,20 @@ impl<'m> Analysis<'m> {
         self.gaps.sort_by_key(|(edge, _)| *edge);
     }
 
-    pub fn findings(&self) -> Vec<Finding<'m>> {
-        crate::lint::finding::sift(findings::all(self), &self.config.ignore)
+    pub(crate) fn all_findings(&self) -> Vec<Finding<'m>> {
+        crate::lint::finding::sift(findings::all(self), &self.ignored)
     }
 
     /// Databases that another release waits for, or should, while Flux does not watch their health.
     fn unwatched(&self) -> impl Iterator<Item = &Database<'m>> {
         self.databases.all.iter().filter(|database| {
-            let release = &self.releases[database.release].flux;
+            let release = &self.releases[database.release].release();
             let spec = release.0.spec();
             let is_watched = spec["healthCheckExprs"].items().iter().any(|entry| database.is_checked_by(entry))
                 && spec["waitStrategy"]["name"] != "legacy"
                 && release.switch("disableWait").is_none();
             !is_watched
-                && !ignores(database.object, Rule::MissingHealthCheck)
+                && !ignores(database.object, RuleId::MissingHealthCheck)
                 && self.mended.is_awaited(database.release)
         })
     }
@@ -149,17 +158,17 @@ impl<'m> Analysis<'m> {
     pub fn changes(&self) -> Vec<(&'m Object<'m>, Change)> {
         let mut changes = Vec::new();
         for ((consumer, provider), _) in self.gaps.iter().filter(|(_, gap)| *gap == Gap::Proposed) {
-            let (consumer, (namespace, name)) = (&self.releases[*consumer], &self.releases[*provider].key);
-            let entry = if *namespace == consumer.key.0 {
+            let (consumer, UnitId { namespace, name, .. }) = (&self.releases[*consumer], &self.releases[*provider].id);
+            let entry = if *namespace == consumer.id.namespace {
                 json!({"name": name})
             } else {
                 json!({"name": name, "namespace": namespace})
             };
-            changes.push((consumer.flux.0, Change::Append(path!["spec", "dependsOn"], vec![entry])));
+            changes.push((consumer.declaration, Change::Append(path!["spec", "dependsOn"], vec![entry])));
         }
         let mut done = BTreeSet::new();
-        for database in self.unwatched().filter(|it| self.is_wanted(Rule::MissingHealthCheck, it.release)) {
-            let release = self.releases[database.release].flux.0;
+        for database in self.unwatched().filter(|it| self.is_wanted(RuleId::MissingHealthCheck, it.release)) {
+            let release = self.releases[database.release].declaration;
             let spec = release.spec();
             // Flux refuses two entries for one kind.
             let is_listed = spec["healthCheckExprs"].items().iter().any(|entry| database.is_checked_by(entry));
@@ -179,7 +188,7 @@ impl<'m> Analysis<'m> {
 
     /// Whether `object` is a HelmRelease that was read from a render, where an edit does not last.
     pub fn is_generated(&self, object: &Object) -> bool {
-        self.releases.iter().any(|release| release.is_generated && std::ptr::addr_eq(release.flux.0, object))
+        self.releases.iter().any(|release| release.is_generated && std::ptr::addr_eq(release.declaration, object))
     }
 
     /// The order of installation, once the proposed edges are in.
@@ -196,17 +205,17 @@ impl<'m> Analysis<'m> {
     }
 }
 
-fn ancestors(releases: &[Release], release: usize) -> impl Iterator<Item = usize> {
+fn ancestors(releases: &[Unit], release: usize) -> impl Iterator<Item = usize> {
     std::iter::successors(releases[release].parent, |&parent| releases[parent].parent).take(releases.len())
 }
 
-fn position(releases: &[Release], key: &fleet::Key) -> Option<usize> {
-    releases.binary_search_by(|release| release.key.cmp(key)).ok()
+fn position(releases: &[Unit], id: &UnitId) -> Option<usize> {
+    releases.binary_search_by(|release| release.id.cmp(id)).ok()
 }
 
 /// The written edges, and the inherited: a release exists only once its parent's edges are met.
-fn edges(releases: &[Release]) -> (Vec<Edge>, Vec<Edge>) {
-    let awaited = |release: usize| releases[release].depends_on().filter_map(|key| position(releases, &key));
+fn edges(releases: &[Unit]) -> (Vec<Edge>, Vec<Edge>) {
+    let awaited = |release: usize| releases[release].depends_on().filter_map(|id| position(releases, &id));
     let written = (0..releases.len()).flat_map(|from| awaited(from).map(move |to| (from, to)));
     let inherited =
         (0..releases.len()).flat_map(|from| ancestors(releases, from).flat_map(awaited).map(move |to| (from, to)));

@@ -7,15 +7,15 @@ use rayon::prelude::*;
 
 use super::database::Databases;
 use crate::contract::spec::ConfigurationKind;
-use crate::flux::fleet::Release;
+use crate::flux::fleet::Unit;
 use crate::flux::helm_release;
 use crate::k8s::admission::{self, Catalog, Match, Request, RuleIndex};
 use crate::k8s::manifest::{Address, Dial, Object, View};
 use crate::lint::finding::ignores;
-use crate::settings::rule::{Rule, Severity};
+use crate::settings::rule::{RuleId, Severity};
 
 #[derive(Debug)]
-pub struct Reason<'m> {
+pub(super) struct Reason<'m> {
     pub object: &'m Object<'m>,
     /// Follows the object's name in a sentence.
     pub text: String,
@@ -26,7 +26,7 @@ pub struct Reason<'m> {
 }
 
 /// By consumer and provider.
-pub type Needs<'m> = IndexMap<(usize, usize), Vec<Reason<'m>>>;
+pub(super) type Needs<'m> = IndexMap<(usize, usize), Vec<Reason<'m>>>;
 
 struct Providers<'m> {
     kinds: HashMap<(&'m str, &'m str), Vec<usize>>,
@@ -36,7 +36,7 @@ struct Providers<'m> {
 }
 
 impl<'m> Providers<'m> {
-    fn new(releases: &[Release<'m>]) -> Self {
+    fn new(releases: &[Unit<'m>]) -> Self {
         let all = || {
             releases
                 .iter()
@@ -131,10 +131,10 @@ fn reason<'m>(object: &'m Object<'m>, text: String, severity: Severity, dial: Op
 }
 
 /// Each pair's reasons come gravest first.
-pub fn find<'m>(releases: &[Release<'m>], catalog: &Catalog<'m>, databases: &Databases<'m>) -> Needs<'m> {
+pub(super) fn find<'m>(releases: &[Unit<'m>], catalog: &Catalog<'m>, databases: &Databases<'m>) -> Needs<'m> {
     let providers = Providers::new(releases);
-    let of_release = |(consumer, release): (usize, &Release<'m>)| {
-        let objects = release.objects().filter(|object| !ignores(object, Rule::MissingDependency));
+    let of_release = |(consumer, release): (usize, &Unit<'m>)| {
+        let objects = release.objects().filter(|object| !ignores(object, RuleId::MissingDependency));
         let reasons = objects.flat_map(|object| {
             let namespace = Some(release.namespace_of(object));
             let pods = catalog.pod_creation(object, namespace).filter(|_| object.kind() != "Pod");

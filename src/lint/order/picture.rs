@@ -21,13 +21,9 @@ impl Analysis<'_> {
             lines.push(format!("  r{from} -.->|\"{label}\"| r{to}"));
         }
         for (index, release) in self.releases.iter().enumerate() {
-            for (number, (namespace, name)) in
-                release.depends_on().filter(|key| position(&self.releases, key).is_none()).enumerate()
-            {
-                lines.push(format!(
-                    "  r{index} -.->|\"dangling\"| d{index}_{number}[\"{}\"]",
-                    escaped(&format!("{namespace}/{name}"))
-                ));
+            for (number, id) in release.depends_on().filter(|key| position(&self.releases, key).is_none()).enumerate() {
+                lines
+                    .push(format!("  r{index} -.->|\"dangling\"| d{index}_{number}[\"{}\"]", escaped(&id.to_string())));
             }
         }
         lines.join("\n") + "\n"

@@ -5,26 +5,53 @@ mod snippet;
 
 use serde::Serialize;
 
-pub use sarif::sarif;
-pub use snippet::text;
+pub(crate) use sarif::sarif;
+pub(crate) use snippet::text;
 
 use crate::lint::finding::{Finding, Place};
-use crate::settings::rule::{Rule, Severity};
+use crate::settings::rule::{RuleId, Severity};
 use crate::syntax::text::one_line;
 
-/// A finding with its lines looked up. This is also its JSON.
+/// A fault in a render, with its place. It serialises as an entry of `check --format json`.
 #[derive(Debug, Serialize)]
 pub struct Entry {
-    pub id: Rule,
-    pub severity: Severity,
-    pub message: String,
+    pub(crate) id: RuleId,
+    pub(crate) severity: Severity,
+    pub(crate) message: String,
     #[serde(flatten)]
-    pub location: Location,
-    pub remedy: String,
-    pub related: Vec<Location>,
+    pub(crate) location: Location,
+    pub(crate) remedy: String,
+    pub(crate) related: Vec<Location>,
 }
 
-#[derive(Debug, Serialize)]
+impl Entry {
+    /// The rule's id, as `webhook-gate explain` takes it.
+    pub fn id(&self) -> String {
+        self.id.id()
+    }
+
+    /// Whether the fault is sure to break the release. Anything less is a warning or a note.
+    pub fn is_error(&self) -> bool {
+        self.severity == Severity::Error
+    }
+
+    /// What is wrong, in one line.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
+    /// The line of the source that it points at, counted from 1.
+    pub fn line(&self) -> usize {
+        self.location.line
+    }
+
+    /// What to do about it.
+    pub fn remedy(&self) -> &str {
+        &self.remedy
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
 pub struct Location {
     pub file: String,
     pub line: usize,
@@ -37,8 +64,8 @@ pub struct Location {
     shown: Option<String>,
 }
 
-impl From<&Finding<'_>> for Entry {
-    fn from(finding: &Finding) -> Self {
+impl Entry {
+    pub(crate) fn of(finding: &Finding) -> Self {
         Self {
             id: finding.rule,
             severity: finding.severity,
@@ -65,7 +92,7 @@ impl From<&Place<'_>> for Location {
     }
 }
 
-pub fn github(entries: &[Entry]) -> String {
+pub(crate) fn github(entries: &[Entry]) -> String {
     let data = |text: &str| text.replace('%', "%25").replace('\r', "%0D").replace('\n', "%0A");
     let property = |text: &str| data(text).replace(':', "%3A").replace(',', "%2C");
     let annotation = |entry: &Entry| {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{Entry, Location};
 use crate::syntax::url::url_segment;
 
-pub fn sarif(entries: &[Entry]) -> Value {
+pub(crate) fn sarif(entries: &[Entry]) -> Value {
     let ids: BTreeSet<_> = entries.iter().map(|entry| entry.id).collect();
     let rules = ids.iter().map(|rule| {
         json!({"id": rule.id(), "shortDescription": {"text": rule.summary()}, "help": {"text": rule.remedy(), "markdown": rule.page()}})

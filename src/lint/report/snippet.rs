@@ -8,7 +8,7 @@ use super::{Entry, Location};
 use crate::settings::rule::Severity;
 use crate::syntax::text::{one_line, printable};
 
-pub fn text(entries: &[Entry], is_coloured: bool) -> String {
+pub(crate) fn text(entries: &[Entry], is_coloured: bool) -> String {
     let renderer = if is_coloured { Renderer::styled() } else { Renderer::plain() };
     let mut report: String = entries.par_iter().map(|entry| render(entry, &renderer) + "\n\n").collect();
     let counts = [(Severity::Error, "error"), (Severity::Warning, "warning"), (Severity::Note, "note")].map(

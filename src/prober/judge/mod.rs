@@ -1,24 +1,29 @@
 //! Verdicts, as pure functions of what was observed. `templates/probe.sh` follows the same rules.
 
+mod classify;
 mod proxy;
 mod rollout;
 mod survey;
+#[cfg(test)]
+mod tests;
 
-pub use proxy::{admission, name_pod, reach, streak};
-pub use rollout::rollout;
-pub use survey::{Endpoint, Survey, Visit, dialled_services, expiry_warnings, ready_endpoints, replicas, trust};
+pub use proxy::streak;
+pub(crate) use proxy::{admission, name_pod, reach};
+pub(crate) use rollout::rollout;
+pub use survey::{Endpoint, Survey, Visit, dialled_services, expiry_warnings, ready_endpoints};
+pub(crate) use survey::{replicas, trust};
 
 use super::Vantage;
+use super::cause::Cause;
 use super::verdict::{Level, Verdict};
 use crate::cluster::api::Reply;
-
-const CHECK_PODS: &str =
-    "See whether the webhook's pods run and listen on the Service's targetPort: kubectl describe and logs.";
-const CHECK_ACCESS: &str = "Check the prober's RBAC, and that it can reach the apiserver (in a pod: --network-policy).";
 
 /// The apiserver did not show us `what`.
 fn unseen(what: &str, reply: &Reply, vantage: Vantage) -> Verdict {
     let is_final = vantage == Vantage::Outside && reply.code() == Some(403);
-    let level = if is_final { Level::Unproved } else { Level::Blind };
-    level.because(format!("cannot read {what}: {reply}"), CHECK_ACCESS)
+    Cause::Unseen.seen(format!("cannot read {what}: {reply}")).at_most(if is_final {
+        Level::Unproved
+    } else {
+        Level::Blind
+    })
 }

@@ -1,19 +1,17 @@
 //! Have the workload's new pods replaced the old?
 
-use super::{CHECK_PODS, unseen};
+use super::unseen;
 use crate::cluster::api::Reply;
 use crate::contract::spec::{Workload, WorkloadKind};
 use crate::prober::Vantage;
-use crate::prober::verdict::{Level, Verdict};
+use crate::prober::cause::Cause;
+use crate::prober::verdict::Verdict;
 
-pub fn rollout(workload: &Workload, reply: &Reply, vantage: Vantage) -> Verdict {
+pub(crate) fn rollout(workload: &Workload, reply: &Reply, vantage: Vantage) -> Verdict {
     let name = format!("{}/{}", workload.kind.plural(), workload.name);
     let Some(object) = reply.object() else {
         return match reply.code() {
-            Some(404) => Level::Fault.because(
-                format!("{name} does not exist"),
-                "Check that it is applied, and that nothing renames it after the gate is made.",
-            ),
+            Some(404) => Cause::WorkloadMissing.seen(format!("{name} does not exist")),
             _ => unseen(&name, reply, vantage),
         };
     };
@@ -34,15 +32,14 @@ pub fn rollout(workload: &Workload, reply: &Reply, vantage: Vantage) -> Verdict 
     let held_back = spec["updateStrategy"]["rollingUpdate"]["partition"].as_i64().unwrap_or(0);
     let counts = format!("{name} has {updated} new pods of {total}, and {ready} ready of {wanted} wanted");
     if count("observedGeneration") < object["metadata"]["generation"].as_i64().unwrap_or(0) {
-        Level::Fault
-            .because(format!("the controller has not seen the change to {name}"), "Check the controller manager.")
+        Cause::Rolling.seen(format!("the controller has not seen the change to {name}"))
     } else if updated < total && (spec["paused"] == true || spec["updateStrategy"]["type"] == "OnDelete") {
-        Level::Unproved.because(format!("{name} does not replace its pods by itself"), "Replace its pods.")
+        Cause::Paused.seen(format!("{name} does not replace its pods by itself"))
     } else if updated + held_back < total || ready == 0 && wanted > 0 {
-        Level::Fault.because(counts, CHECK_PODS)
+        Cause::Rolling.seen(counts)
     } else if ready < wanted {
         // A replica that finds no node must not fail a webhook that works.
-        Level::Slow.because(counts, CHECK_PODS)
+        Cause::ShortOfReplicas.seen(counts)
     } else {
         Verdict::PROVED
     }

@@ -2,16 +2,17 @@
 
 use serde_json::Value;
 
-use super::{CHECK_PODS, proxy, unseen};
+use super::{proxy, unseen};
 use crate::cluster::api::Reply;
 use crate::contract::spec::{Arrival, Configuration, ConfigurationKind, Target};
+use crate::k8s::manifest::{address_in, entries};
 use crate::k8s::pki::{Certificates, Distrust};
 use crate::prober::Vantage;
+use crate::prober::cause::Cause;
 use crate::prober::verdict::{Level, Verdict};
 use crate::syntax::json::View;
 
 const EXPIRY_WARNING_SECONDS: i64 = 7 * 24 * 60 * 60;
-const OPEN_THE_WAY: &str = "Let the gate's pod reach the webhook's pods, or, for `wait`, allow a port-forward.";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Endpoint {
@@ -51,6 +52,7 @@ impl Survey {
     }
 }
 
+/// The ready pods behind the target. A pod that is in two slices gets the address from the first.
 pub fn ready_endpoints(target: &Target, slices: &[Value]) -> Vec<Endpoint> {
     let mut found: Vec<Endpoint> = Vec::new();
     for slice in slices {
@@ -72,24 +74,16 @@ pub fn ready_endpoints(target: &Target, slices: &[Value]) -> Vec<Endpoint> {
     found
 }
 
-/// Each entry of a live configuration: its name, and the mapping with its `service` and `caBundle`.
-fn clients(object: &Value) -> impl Iterator<Item = (&str, &Value)> {
-    let (name, spec) = (object["metadata"]["name"].text(), &object["spec"]);
-    let webhooks = object["webhooks"].items().iter().map(|webhook| (webhook["name"].text(), &webhook["clientConfig"]));
-    webhooks
-        .chain([(name, spec), (name, &spec["conversion"]["webhook"]["clientConfig"])])
-        .filter(|(_, client)| client["service"].is_object())
-}
-
-/// The namespace and name of each Service that a live configuration dials.
+/// The namespace and name of each Service that a live configuration of any kind dials.
 pub fn dialled_services(object: &Value) -> impl Iterator<Item = (&str, &str)> {
-    clients(object).map(|(_, client)| (client["service"]["namespace"].text(), client["service"]["name"].text()))
+    // The items of a list have no kind. The two kinds of admission configuration read alike.
+    let all = ConfigurationKind::ALL.into_iter().skip(1).flat_map(|kind| entries(object, kind));
+    all.filter_map(|(_, client, _)| client["service"]["namespace"].as_str().zip(client["service"]["name"].as_str()))
 }
 
-pub fn trust(target: &Target, survey: &Survey) -> Verdict {
+pub(crate) fn trust(target: &Target, survey: &Survey) -> Verdict {
     if survey.configurations.is_empty() {
-        return Level::Unproved
-            .because("no configuration is known to dial it", "Name its configurations under knownOperators.");
+        return Cause::NoConfiguration.seen("no configuration is known to dial it");
     }
     trust_in(target, survey, survey.chains().next().map(|(_, chain)| chain))
 }
@@ -100,34 +94,31 @@ fn trust_in(target: &Target, survey: &Survey, chain: Option<&Certificates>) -> V
         let object = match live {
             Ok(object) => object,
             Err(reply) if reply.code() == Some(404) => {
-                return missing(configuration, format!("{name} does not exist"), "See the operator's log.");
+                return missing(configuration, Cause::ConfigurationMissing, format!("{name} does not exist"));
             }
             Err(reply) => return unseen(&name, reply, survey.vantage),
         };
-        let dials_target = |(_, client): &(&str, &Value)| {
-            let service = &client["service"];
-            service["namespace"] == *target.namespace
-                && service["name"] == *target.service
-                && service["port"].port().unwrap_or(443) == target.port
+        let dials_target = |client: &Value| {
+            address_in(client).is_some_and(|it| {
+                (&it.namespace, &it.service, it.port) == (&target.namespace, &target.service, target.port)
+            })
         };
-        let mut verdicts: Vec<_> = clients(object)
-            .filter(dials_target)
-            .map(|(entry, client)| {
-                entry_trust(&format!("the caBundle of {entry} in {name}"), client, configuration, target, survey, chain)
+        let dialling = entries(object, configuration.kind).into_iter().filter(|(_, client, _)| dials_target(client));
+        let mut verdicts: Vec<_> = dialling
+            .map(|(entry, client, _)| {
+                let subject =
+                    format!("the caBundle of {} in {name}", entry["name"].nonempty().unwrap_or(&configuration.name));
+                entry_trust(&subject, client, configuration, target, survey, chain)
             })
             .collect();
         if verdicts.is_empty() {
-            verdicts.push(
-                Level::Unproved.because(format!("{name} no longer dials it"), "Check whether the operator rewrote it."),
-            );
+            verdicts.push(Cause::NotDialled.seen(format!("{name} no longer dials it")));
         }
         let available =
             object["status"]["conditions"].items().iter().find(|condition| condition["type"] == "Available");
-        if configuration.kind == ConfigurationKind::APIService
-            && available.is_none_or(|condition| condition["status"] != "True")
-        {
+        if configuration.kind == ConfigurationKind::APIService && available.is_none_or(|it| it["status"] != "True") {
             let why = available.map_or("", |condition| condition["message"].text());
-            verdicts.push(missing(configuration, format!("{name} is not Available: {why}"), CHECK_PODS));
+            verdicts.push(missing(configuration, Cause::Unavailable, format!("{name} is not Available: {why}")));
         }
         Verdict::gravest(verdicts)
     }))
@@ -146,69 +137,69 @@ fn entry_trust(
     }
     let bundle = Certificates::from_pem(&crate::syntax::json::decode_base64(client["caBundle"].text()));
     if bundle.is_empty() {
-        return missing(
-            configuration,
-            format!("{subject} is empty"),
-            "Check whatever injects it: cert-manager's cainjector, a hook, or the operator.",
-        );
+        return missing(configuration, Cause::EmptyBundle, format!("{subject} is empty"));
     }
     let Some(chain) = chain else { return no_certificate(survey) };
     let Err(distrust) = chain.verify(&bundle, &target.dns_name(), survey.now) else { return Verdict::PROVED };
-    let (level, remedy) = match distrust {
-        Distrust::UnknownAlgorithm | Distrust::Unreadable => {
-            (Level::Unproved, "Issue the certificate with RSA, ECDSA or Ed25519.")
+    let refusal =
+        |reason: &dyn std::fmt::Display| format!("{subject} does not verify the served certificate: {reason}");
+    match (&distrust, chain.flaw(&bundle)) {
+        (Distrust::UnknownAlgorithm | Distrust::Unreadable, _) => Cause::UnknownAlgorithm.seen(refusal(&distrust)),
+        (Distrust::UnknownAuthority { .. }, Some(flaw)) => Cause::BadCertificate.seen(refusal(&flaw)),
+        (Distrust::UnknownAuthority { .. }, None) => {
+            // Something that runs after the gate may still replace the caBundle.
+            let level = if configuration.arrival == Arrival::Certain { Level::Fault } else { Level::Slow };
+            Cause::WrongCa.seen(refusal(&distrust)).at_most(level)
         }
-        Distrust::UnknownAuthority { .. } => (
-            if configuration.arrival == Arrival::Certain { Level::Fault } else { Level::Slow },
-            "Put the issuing CA in the caBundle, or restart a webhook that serves an old certificate.",
-        ),
-        _ => (Level::Fault, "Issue a new certificate, and restart the webhook if it does not reload it."),
-    };
-    level.because(format!("{subject} does not verify the served certificate: {distrust}"), remedy)
+        (Distrust::Expired { .. } | Distrust::NotYetValid { .. }, _) => Cause::Expired.seen(refusal(&distrust)),
+        (Distrust::WrongName { .. }, _) => Cause::WrongName.seen(refusal(&distrust)),
+        (Distrust::WrongUsage, _) => Cause::BadCertificate.seen(refusal(&distrust)),
+    }
 }
 
-fn missing(configuration: &Configuration, cause: String, remedy: &str) -> Verdict {
+fn missing(configuration: &Configuration, cause: Cause, text: String) -> Verdict {
     match configuration.arrival {
-        Arrival::Certain => Level::Fault.because(cause, remedy),
-        Arrival::Likely => Level::Slow.because(cause, remedy),
-        Arrival::Later => Level::Unproved.because(format!("{cause}; a later hook may write it"), remedy),
+        Arrival::Certain => cause.seen(text),
+        Arrival::Likely => cause.seen(text).at_most(Level::Slow),
+        Arrival::Later => cause.seen(format!("{text}; a later hook may write it")).at_most(Level::Unproved),
     }
 }
 
 /// No replica showed a certificate. A refusal by all proves nothing, since some network policies
-/// refuse rather than drop; if it is real, the reach stage fails.
+/// refuse rather than drop. If it is real, the reach stage fails.
 fn no_certificate(survey: &Survey) -> Verdict {
     match survey.visits.as_deref() {
-        Err(reply) => unseen("the Service's endpoints", reply, survey.vantage),
-        Ok([]) => Level::Slow.because("the Service has no ready endpoint", CHECK_PODS),
+        // The caBundle has been seen by now, so this look got as far as one that finds the pods blocked.
+        Err(reply) => Verdict { cause: Cause::PodsBlocked, ..unseen("the Service's endpoints", reply, survey.vantage) },
+        Ok([]) => Cause::NoEndpoint.seen("the Service has no ready endpoint"),
         Ok([(endpoint, visit), ..]) => {
             let why = if let Visit::Blocked(why) = visit { why } else { "the connection was refused" };
-            Level::Unproved.because(format!("cannot reach pod {} from here: {why}", endpoint.pod), OPEN_THE_WAY)
+            Cause::PodsBlocked.seen(format!("cannot reach pod {} from here: {why}", endpoint.pod))
         }
     }
 }
 
-pub fn replicas(target: &Target, survey: &Survey) -> Verdict {
+pub(crate) fn replicas(target: &Target, survey: &Survey) -> Verdict {
     if survey.chains().next().is_none() {
         return no_certificate(survey);
     }
-    Verdict::gravest(survey.visits.iter().flatten().map(|(endpoint, visit)| {
-        let mut verdict = match visit {
+    let without_certificate = trust_in(target, survey, None).level;
+    Verdict::gravest(survey.visits.iter().flatten().filter_map(|(endpoint, visit)| {
+        let verdict = match visit {
             Visit::Refused => {
-                Level::Fault.because(format!("it is ready, but does not listen on port {}", endpoint.port), CHECK_PODS)
+                Cause::ReplicaNotListening.seen(format!("it is ready, but does not listen on port {}", endpoint.port))
             }
-            Visit::Blocked(why) => Level::Unproved.because(why, OPEN_THE_WAY),
+            Visit::Blocked(why) => Cause::PodsBlocked.seen(why),
             Visit::Served { chain, answer } => {
                 let handler =
                     answer.iter().map(|answer| proxy::handler(target.paths.first().map(String::as_str), answer));
                 // A fault that no certificate could mend belongs to the trust stage alone.
-                let own = Some(trust_in(target, survey, Some(chain)))
-                    .filter(|own| own.level > trust_in(target, survey, None).level);
+                let own = Some(trust_in(target, survey, Some(chain))).filter(|own| own.level > without_certificate);
                 Verdict::gravest(handler.chain(own))
             }
         };
-        verdict.cause = format!("pod {}: {}", endpoint.pod, verdict.cause);
-        verdict
+        (verdict.level > Level::Proved)
+            .then(|| Verdict { text: format!("pod {}: {}", endpoint.pod, verdict.text), ..verdict })
     }))
 }
 

@@ -11,7 +11,9 @@ use std::ops::Range;
 use memchr::{memchr, memchr_iter, memmem};
 
 pub const MAX_STREAM_BYTES: usize = 256 << 20;
-/// Ten times what etcd stores for one object. The parser needs up to 200 times this in memory.
+/// Each document costs memory even when it is empty.
+pub(crate) const MAX_DOCUMENTS: usize = 250_000;
+/// This is ten times what etcd stores for one object.
 pub const MAX_DOCUMENT_BYTES: usize = 16 << 20;
 
 /// Helm 4 puts this annotation on every document that it sends.
@@ -42,14 +44,17 @@ impl fmt::Display for InputError {
     }
 }
 
-/// The text of a file or of stdin.
+/// The text of a file or of stdin: manifests as YAML or JSON, or a config file.
 #[derive(Debug)]
 pub struct Source {
+    /// What messages call it.
     pub name: String,
+    /// All of it.
     pub text: String,
 }
 
 impl Source {
+    /// Takes UTF-8 of up to 256 MiB. The error for anything else says how to save it.
     pub fn new(name: impl Into<String>, bytes: Vec<u8>) -> Result<Self, InputError> {
         let name = name.into();
         let (line, cause) = match bytes[..] {
@@ -77,7 +82,8 @@ impl Source {
         Err(InputError { file: name, line, document: None, template: None, cause })
     }
 
-    /// Every document, empty ones too. Their `span`s, in order, are the whole text.
+    /// Every document, empty ones too. Their `span`s, in order, are the whole text. Past the limit
+    /// on their number, the last one holds all the rest.
     pub fn documents(&self) -> Vec<Document<'_>> {
         let mut starts = self.json_values().unwrap_or_else(|| self.yaml_starts());
         starts.push(self.text.len());
@@ -105,7 +111,9 @@ impl Source {
         }
         let mut values = serde_json::Deserializer::from_str(json).into_iter::<serde::de::IgnoredAny>();
         let mut starts = vec![0];
-        while let Some(value) = values.next() {
+        while starts.len() <= MAX_DOCUMENTS + 1
+            && let Some(value) = values.next()
+        {
             value.ok()?;
             starts.push(self.text.len() - json.len() + values.byte_offset());
         }
@@ -117,7 +125,7 @@ impl Source {
         let bytes = self.text.as_bytes();
         let markers = memmem::find_iter(bytes, b"\n---").map(|at| at + 1);
         let separators = markers.filter(|&at| ends_marker(&bytes[at + 3..]));
-        std::iter::once(0).chain(separators).collect()
+        std::iter::once(0).chain(separators).take(MAX_DOCUMENTS + 1).collect()
     }
 }
 

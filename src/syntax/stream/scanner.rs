@@ -6,7 +6,7 @@
 use memchr::{memchr, memchr2, memchr3_iter, memmem};
 
 /// The parser also ends a line at a lone CR, and at NEL, LS and PS.
-pub fn has_unusual_line_break(bytes: &[u8]) -> bool {
+pub(super) fn has_unusual_line_break(bytes: &[u8]) -> bool {
     memchr3_iter(b'\r', 0xc2, 0xe2, bytes).any(|at| match bytes[at..] {
         [b'\r', b'\n', ..] => false,
         [b'\r', ..] | [0xc2, 0x85, ..] | [0xe2, 0x80, 0xa8 | 0xa9, ..] => true,
@@ -14,7 +14,7 @@ pub fn has_unusual_line_break(bytes: &[u8]) -> bool {
     })
 }
 
-pub struct Line<'a> {
+pub(super) struct Line<'a> {
     pub start: usize,
     /// Past the line break.
     pub end: usize,
@@ -23,7 +23,7 @@ pub struct Line<'a> {
     pub content: &'a [u8],
 }
 
-pub struct Entry<'a> {
+pub(super) struct Entry<'a> {
     /// Past any dashes.
     pub column: usize,
     /// Empty for a scalar in a list.
@@ -33,11 +33,11 @@ pub struct Entry<'a> {
 }
 
 /// An open mapping or list. A list may share its key's column, so it ranks half a column deeper.
-pub fn level(column: usize, is_list: bool) -> usize {
+pub(super) fn level(column: usize, is_list: bool) -> usize {
     2 * column + usize::from(is_list)
 }
 
-pub struct Scanner<'a> {
+pub(super) struct Scanner<'a> {
     bytes: &'a [u8],
     /// The start of the first line that is not yet read.
     pub at: usize,
@@ -47,7 +47,7 @@ pub struct Scanner<'a> {
 }
 
 impl<'a> Scanner<'a> {
-    pub fn new(text: &'a str) -> Option<Self> {
+    pub(super) fn new(text: &'a str) -> Option<Self> {
         let bytes = text.as_bytes();
         (!has_unusual_line_break(bytes)).then(|| Self {
             bytes,
@@ -57,7 +57,7 @@ impl<'a> Scanner<'a> {
         })
     }
 
-    pub fn depth(&self) -> usize {
+    pub(super) fn depth(&self) -> usize {
         self.open.len()
     }
 
@@ -76,7 +76,7 @@ impl<'a> Scanner<'a> {
     }
 
     #[inline]
-    pub fn next_line(&mut self) -> Option<Line<'a>> {
+    pub(super) fn next_line(&mut self) -> Option<Line<'a>> {
         loop {
             let line = self.line_at(self.at)?;
             self.at = line.end;
@@ -101,7 +101,7 @@ impl<'a> Scanner<'a> {
 
     /// Reads the entry that starts on `line`, and moves past any further lines of its scalar.
     #[inline]
-    pub fn entry(&mut self, line: &Line<'a>) -> Option<Entry<'a>> {
+    pub(super) fn entry(&mut self, line: &Line<'a>) -> Option<Entry<'a>> {
         let (mut column, mut content) = (line.indent, line.content);
         while let [b'-'] | [b'-', b' ', ..] = content {
             self.enter(level(column, true))?;
@@ -266,7 +266,7 @@ fn ends_in_comment(line: &[u8]) -> Option<bool> {
 }
 
 /// Whether this plain scalar can only be a string, and no number, boolean or null.
-pub fn is_text(plain: &[u8]) -> bool {
+pub(super) fn is_text(plain: &[u8]) -> bool {
     let is_keyword = [&b"true"[..], b"false", b"null"].iter().any(|keyword| plain.eq_ignore_ascii_case(keyword));
     matches!(plain, [b'a'..=b'z' | b'A'..=b'Z' | b'/', ..] | [b'-', b'-', b'a'..=b'z', ..]) && !is_keyword
 }

@@ -1,7 +1,7 @@
 //! YAML in and out, with the meaning that Helm and kubectl give it. No other module names a YAML
 //! crate.
 
-pub mod edit;
+pub(crate) mod edit;
 mod locate;
 mod nesting;
 mod read;
@@ -9,6 +9,7 @@ mod write;
 
 pub(crate) use locate::path;
 pub use locate::{Step, line_of};
+pub(crate) use read::check_node_count;
 pub use read::{MAX_DEPTH, YamlError, parse};
 pub use write::to_string;
 

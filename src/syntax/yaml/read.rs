@@ -7,14 +7,23 @@ use std::fmt;
 use serde::de::{self, DeserializeSeed, Deserializer, EnumAccess, MapAccess, SeqAccess, VariantAccess, Visitor};
 use serde_json::{Map, Value};
 
+use crate::syntax::json::View;
+
 /// The parser's own limit on nesting.
 pub const MAX_DEPTH: usize = 128;
 
 /// What aliases may add to a document, in estimated bytes of memory.
 const MAX_ALIAS_BYTES: usize = 64 << 20;
-/// Each costs a parse. A text has to leave thousands of brackets open to reach this.
-const MAX_FALSE_SUSPECTS: usize = 32;
-const NODE_BYTES: usize = 64;
+const NODE_BYTES: usize = 72;
+/// The parser holds all of a document's nodes at once, before it gives out the first.
+const MAX_NODES: usize = 500_000;
+
+/// One trial parse clears this much text of being nested too deeply. Its time is quadratic in this.
+const TRIAL_BYTES: usize = 32 << 10;
+/// So many trials cover the largest object that etcd stores, even if it is all brackets.
+const MAX_TRIALS: usize = 64;
+/// The parser looks 1,024 characters ahead before it gives out what it has read.
+const LOOKAHEAD_BYTES: usize = 4096;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
@@ -39,6 +48,7 @@ impl From<serde_yaml::Error> for YamlError {
 pub fn parse(text: &str) -> Result<Value, YamlError> {
     // JSON allows tabs and escapes that YAML does not.
     if text.trim_start().starts_with('{')
+        && check_node_count(text).is_ok()
         && let Ok(value) = serde_json::from_str(text)
     {
         return Ok(value);
@@ -47,20 +57,46 @@ pub fn parse(text: &str) -> Result<Value, YamlError> {
     if !text.ends_with('\n') {
         return parse(&format!("{text}\n"));
     }
-    // The parser looks 1,024 characters ahead before it gives out what it has read.
-    for (tries, at) in super::nesting::suspects(text.as_bytes()).enumerate() {
-        let is_deep =
-            || parse_yaml(&text[..text.floor_char_boundary(at + 4096)]).is_err_and(|error| error.message == too_deep());
-        if tries == MAX_FALSE_SUSPECTS || is_deep() {
+    check_nesting(text)?;
+    check_node_count(text)?;
+    parse_yaml(text).or_else(|error| match error.message.contains("invalid value") && text.contains("!!") {
+        // The parser knows only YAML 1.2's spellings for a standard tag. Made local, the tags are ours to read.
+        true => parse_yaml(&format!("%TAG !! !\n---\n{text}")).map_err(|_| error),
+        false => Err(error),
+    })
+}
+
+/// Refuses a text with too many nodes. Each follows a punctuation mark, so the marks are counted.
+pub(crate) fn check_node_count(text: &str) -> Result<(), YamlError> {
+    let bytes = if text.len() > MAX_NODES { text.as_bytes() } else { &[] };
+    let is_mark = |pair: &[u8]| b"[{,:?".contains(&pair[0]) || pair[0] == b'-' && pair[1].is_ascii_whitespace();
+    match bytes.windows(2).filter(|pair| is_mark(pair)).nth(MAX_NODES) {
+        Some(_) => Err(YamlError { message: format!("more nodes than the limit of {MAX_NODES}"), line: 1 }),
+        None => Ok(()),
+    }
+}
+
+/// Parses the text up to each place that looks too deep, since only the parser can tell.
+fn check_nesting(text: &str) -> Result<(), YamlError> {
+    let (mut cleared, mut trials) = (0..0, 0);
+    for at in super::nesting::suspects(text.as_bytes()) {
+        if cleared.contains(&at) {
+            continue;
+        }
+        (cleared, trials) = (at..at + TRIAL_BYTES, trials + 1);
+        let start = &text[..text.floor_char_boundary(cleared.end + LOOKAHEAD_BYTES)];
+        check_node_count(start)?;
+        if trials > MAX_TRIALS || parse_yaml(start).is_err_and(|error| error.message == too_deep()) {
             return Err(YamlError { message: too_deep(), line: 1 + text[..at].matches('\n').count() });
         }
     }
-    parse_yaml(text)
+    Ok(())
 }
 
 fn parse_yaml(text: &str) -> Result<Value, YamlError> {
-    // Text without aliases cannot hold more than one node for each byte.
-    let budget = Cell::new(text.len() * (NODE_BYTES + 1) + MAX_ALIAS_BYTES);
+    // This covers any text that has no aliases, unless it is nothing but tiny mappings.
+    let own_bytes = text.len() + (2 * text.len()).min(3 * MAX_NODES) * NODE_BYTES;
+    let budget = Cell::new(own_bytes + MAX_ALIAS_BYTES);
     match serde_yaml::Deserializer::from_str(text).next() {
         Some(document) => Ok(Node { budget: &budget }.deserialize(document)?),
         None => Ok(Value::Null),
@@ -150,8 +186,16 @@ impl<'de> Visitor<'de> for Node<'_> {
     }
 
     fn visit_enum<A: EnumAccess<'de>>(self, tagged: A) -> Result<Value, A::Error> {
-        let (de::IgnoredAny, content) = tagged.variant()?;
-        content.newtype_variant_seed(self)
+        let (tag, content): (String, _) = tagged.variant()?;
+        if tag == "str" {
+            return self.visit_str(&content.newtype_variant::<String>()?);
+        }
+        let value = content.newtype_variant_seed(self)?;
+        Ok(match tag.as_str() {
+            "bool" => value.is_true().into(),
+            "null" => Value::Null,
+            _ => value,
+        })
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
@@ -159,10 +203,13 @@ impl<'de> Visitor<'de> for Node<'_> {
         while let Some(item) = items.next_element_seed(self)? {
             list.push(item);
         }
+        list.shrink_to_fit();
         Ok(list.into())
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
+        // A mapping's table and its first entries are allocated together.
+        self.spend(4 * NODE_BYTES)?;
         let mut map = Map::new();
         while let Some((key, value)) = entries.next_entry_seed(self, self)? {
             match (key, value) {

@@ -5,23 +5,25 @@ mod standalone;
 
 use serde_json::{Value, json};
 
-pub use patch::{Controller, Patched, patch};
-pub use standalone::{Placement, STANDALONE_HEADER, standalone};
+pub use patch::Patched;
+pub(crate) use patch::patch;
+pub(crate) use standalone::standalone;
+pub use standalone::{Placement, STANDALONE_HEADER};
 
-use super::HostError;
+use super::FormError;
 use crate::contract::names;
 use crate::flux::helm_release::HelmRelease;
-use crate::k8s::manifest::{Depth, Manifest};
-use crate::settings::{Config, NamespacedName};
+use crate::k8s::manifest::{Manifest, Reading};
+use crate::settings::{NamespacedName, TargetSettings};
 use crate::syntax::stream::Source;
-use crate::targets::{self, Detection};
+use crate::targets::{Detection, detect};
 
 /// The one HelmRelease in `manifest`, or the one that `wanted` names.
-pub fn select<'m>(
+pub(crate) fn select<'m>(
     manifest: &'m Manifest<'m>,
     wanted: Option<&NamespacedName>,
     file: &str,
-) -> Result<HelmRelease<'m>, HostError> {
+) -> Result<HelmRelease<'m>, FormError> {
     let is_wanted = |release: &HelmRelease| {
         wanted.is_none_or(|it| {
             it.name == release.0.name() && it.namespace.as_deref().is_none_or(|own| release.0.namespace() == Some(own))
@@ -33,32 +35,36 @@ pub fn select<'m>(
     let all = HelmRelease::all_in(manifest).map(label).collect::<Vec<_>>().join(", ");
     match HelmRelease::all_in(manifest).filter(is_wanted).collect::<Vec<_>>()[..] {
         [only] => Ok(only),
-        _ if all.is_empty() => Err(HostError::Refused(format!("{file} holds no HelmRelease"))),
-        _ => Err(HostError::Refused(format!("choose one HelmRelease of {file} with --name: it holds {all}"))),
+        _ if all.is_empty() => Err(FormError::NoRelease { file: file.to_owned() }),
+        _ => Err(FormError::ReleaseNotChosen { file: file.to_owned(), names: all }),
     }
 }
 
+/// Flux fills a variable in after it has read the file, so only the user can tell us its value.
+fn is_variable(text: &str) -> bool {
+    text.contains("${")
+}
+
 /// The chart's objects, in the namespace where `release` installs them.
-fn read_render<'s>(render: &'s Source, release: HelmRelease, config: &Config) -> Result<Manifest<'s>, HostError> {
-    let own = release.0.spec()["targetNamespace"].as_str();
-    let namespace = own.or(config.namespace.as_deref()).or(release.target_namespace());
-    let manifest = Manifest::read([render], Depth::Objects, namespace)?;
+fn read_render<'s>(
+    render: &'s Source,
+    release: HelmRelease,
+    settings: &TargetSettings,
+) -> Result<Manifest<'s>, FormError> {
+    let own = release.0.spec()["targetNamespace"].as_str().filter(|it| !is_variable(it));
+    let namespace = own.or(settings.namespace.as_deref()).or(release.target_namespace());
+    let manifest = Manifest::load([render], Reading::Objects, namespace)?;
     if manifest.all().is_empty() {
-        return Err(HostError::Refused(format!("{} holds no object: did `helm template` fail?", render.name)));
+        return Err(FormError::EmptyRender { file: render.name.clone() });
     }
     Ok(manifest)
 }
 
 /// A render under another name or namespace would give a gate for Services that never exist.
-fn detect_as_released<'m>(manifest: &'m Manifest<'m>, config: &Config) -> Result<Detection<'m>, HostError> {
-    let detection = targets::detect(manifest, config)?;
-    let refuse = |cause: String| {
-        Err(HostError::Refused(format!(
-            "{cause}: render it as Flux will, with `helm template RELEASE CHART --namespace NAMESPACE`"
-        )))
-    };
+fn detect_as_released<'m>(manifest: &'m Manifest<'m>, settings: &TargetSettings) -> Result<Detection<'m>, FormError> {
+    let detection = detect(manifest, settings)?;
     if let Some(target) = detection.targets.iter().find(|target| target.address.service.starts_with("release-name")) {
-        return refuse(format!("{} has Helm's placeholder for a release name", target.address));
+        return Err(FormError::PlaceholderName(target.address.clone()));
     }
     let Some(namespace) = &manifest.namespace else { return Ok(detection) };
     let skipped = detection.skipped.iter().filter_map(|skip| skip.subject.address());
@@ -66,15 +72,16 @@ fn detect_as_released<'m>(manifest: &'m Manifest<'m>, config: &Config) -> Result
     let misplaced = addresses.find(|address| {
         let services = manifest.named("", "Service", &address.service);
         let follows_release = services.iter().any(|service| service.namespace().is_none_or(|own| own == "default"));
-        address.namespace != *namespace && follows_release && !config.skip.iter().any(|skip| skip.covers(address))
+        address.namespace != *namespace && follows_release && !settings.skip.iter().any(|skip| skip.covers(address))
     });
     match misplaced {
-        Some(address) => refuse(format!("the chart dials {address}, but the HelmRelease installs into {namespace}")),
+        Some(_) if is_variable(namespace) => Err(FormError::VariableNamespace(namespace.clone())),
+        Some(address) => Err(FormError::WrongNamespace { address: address.clone(), namespace: namespace.clone() }),
         None => Ok(detection),
     }
 }
 
-/// Follows what makes the webhook's pods roll, but not generated certificates and passwords, nor
+/// The digest follows what makes the webhook's pods roll, but not generated certificates and passwords, nor
 /// the checksum annotations that charts take of them.
 fn stable_digest(detection: &Detection) -> u64 {
     let workloads = detection.targets.iter().flat_map(|target| &target.workloads);
@@ -109,7 +116,7 @@ fn without_secrets(value: &Value) -> Value {
     }
 }
 
-/// YAML that a Kustomization's `postBuild` leaves alone: it would expand `${name}` and `$$`. It is
+/// Writes YAML that a Kustomization's `postBuild` leaves alone: it would expand `${name}` and `$$`. It is
 /// also ASCII, so that it fits a block scalar: `flux envsubst` drops a very long line.
 fn substitution_proof(value: &Value) -> String {
     let yaml = crate::syntax::yaml::to_string(value);

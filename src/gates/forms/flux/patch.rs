@@ -4,23 +4,14 @@ use serde_json::{Value, json};
 
 use super::{detect_as_released, read_render, stable_digest, substitution_proof};
 use crate::flux::helm_release::{self, HelmRelease, PATCH_MARK};
-use crate::gates::forms::{HostError, gate_objects};
+use crate::gates::forms::{FormError, gate_objects};
 use crate::gates::plan::{Gate, Planner};
 use crate::k8s::manifest::{Change, Manifest, Object, View, edited};
-use crate::settings::{Config, Delivery, Host};
+use crate::settings::hosts::{self, Controller};
+use crate::settings::{Delivery, Settings};
 use crate::syntax::stream::Source;
 use crate::syntax::yaml::path;
 use crate::targets::Detection;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum Controller {
-    /// Flux 2.7 and earlier: the gate is an ordinary Job
-    #[value(name = "1.4")]
-    OrdinaryObjects,
-    /// Flux 2.8 and later: the gate is a real hook
-    #[value(name = "1.5", alias = "1.6")]
-    RealHooks,
-}
 
 #[derive(Debug)]
 pub struct Patched {
@@ -32,34 +23,25 @@ pub struct Patched {
     pub notes: Vec<String>,
 }
 
-pub fn patch(
+pub(crate) fn patch(
     render: &Source,
     release: HelmRelease,
-    config: &Config,
+    settings: &Settings,
     controller: Controller,
-) -> Result<Patched, HostError> {
-    let manifest = read_render(render, release, config)?;
-    let detection = detect_as_released(&manifest, config)?;
-    let (host, delivery) = match (controller, config.delivery) {
-        (Controller::RealHooks, delivery) => (Host::Helm4, delivery.unwrap_or(Delivery::Hook)),
-        (Controller::OrdinaryObjects, Some(Delivery::Hook)) => {
-            return Err(HostError::Refused("helm-controller 1.4 runs no added hook: use --delivery job".to_owned()));
-        }
-        (Controller::OrdinaryObjects, delivery) => (Host::Helm3, delivery.unwrap_or(Delivery::Job)),
-    };
-    let config = &Config { delivery: Some(delivery), ..config.clone() };
-    let mut plan =
-        Planner { manifest: &manifest, config, host, content: stable_digest(&detection) }.plan(&detection)?;
-    if controller == Controller::OrdinaryObjects {
-        // An upgrade creates a Job that is gone, so it runs even where the patch has not changed.
-        // It has to outlast Helm's wait, to which a missing Job is an error.
-        let lifetime = release
-            .timeouts_seconds()
-            .into_iter()
-            .max()
-            .and_then(|longest| longest.saturating_add(600).try_into().ok());
-        plan.gates.iter_mut().for_each(|gate| gate.job_lifetime_seconds = lifetime);
+) -> Result<Patched, FormError> {
+    let manifest = read_render(render, release, &settings.targets)?;
+    let detection = detect_as_released(&manifest, &settings.targets)?;
+    let host = hosts::for_patch(controller);
+    if !host.runs_added_hooks && settings.delivery.mode == Some(Delivery::Hook) {
+        return Err(FormError::HookWouldNotRun { host: host.title });
     }
+    // An upgrade creates an ordinary Job that is gone, so the gate runs even where the patch has not
+    // changed. The Job has to outlast Helm's wait, to which a missing one is an error.
+    let longest_wait = release.timeouts_seconds().into_iter().max().filter(|_| !host.runs_added_hooks);
+    let job_lifetime_seconds = longest_wait.and_then(|seconds| seconds.saturating_add(600).try_into().ok());
+    let planner =
+        Planner { manifest: &manifest, settings, host, content: stable_digest(&detection), job_lifetime_seconds };
+    let mut plan = planner.plan(&detection)?;
     let source = release.0.document.source;
     let stored = release.gate_patch();
     let mut patched = Patched {
@@ -69,8 +51,8 @@ pub fn patch(
         notes: Vec::new(),
     };
     if !plan.gates.is_empty() {
-        plan.notes.extend(check_settings(release, &plan.gates, config)?);
-        let fitting = list_patch(carrier(&manifest, &detection)?, gate_objects(&plan, config));
+        plan.notes.extend(check_settings(release, &plan.gates)?);
+        let fitting = list_patch(carrier(&manifest, &detection)?, gate_objects(&plan));
         let change = match stored {
             Some((path, _)) => Change::Set(path, fitting.clone()),
             None => Change::Append(path!["spec", "postRenderers"], vec![json!({"kustomize": {"patches": [fitting]}})]),
@@ -84,11 +66,10 @@ pub fn patch(
 }
 
 /// Refuses settings that turn the gate off, and returns notes on those that only weaken it.
-fn check_settings(release: HelmRelease, gates: &[Gate], config: &Config) -> Result<Vec<String>, HostError> {
+fn check_settings(release: HelmRelease, gates: &[Gate]) -> Result<Vec<String>, FormError> {
     let mut notes = Vec::new();
     for gate in gates {
-        let awaited_as =
-            if gate.host == Host::Helm4 && gate.delivery == Delivery::Job { Delivery::Hook } else { gate.delivery };
+        let awaited_as = if gate.runs_as_hook() { Delivery::Hook } else { gate.delivery };
         for &switch in helm_release::switches_against(awaited_as) {
             let cause =
                 |action| format!("spec.{action}.{switch} is true, so Flux would not wait for the gate on {action}");
@@ -99,10 +80,10 @@ fn check_settings(release: HelmRelease, gates: &[Gate], config: &Config) -> Resu
             notes.extend(release.0.spec()["rollback"][switch].is_true().then(|| cause("rollback")));
         }
     }
-    if release.timeouts_seconds().iter().any(|&seconds| seconds <= config.timeout.seconds) {
+    let limit = gates.iter().map(|gate| gate.brief.total_seconds()).max().unwrap_or(0);
+    if release.timeouts_seconds().iter().any(|&seconds| seconds <= limit) {
         notes.push(format!(
-            "spec.timeout ends before the gate's own limit of {}s: raise it, or lower --timeout",
-            config.timeout.seconds
+            "spec.timeout ends before the gate's own limit of {limit}s, rollout included: raise it, or lower --timeout"
         ));
     }
     notes.dedup();
@@ -111,15 +92,13 @@ fn check_settings(release: HelmRelease, gates: &[Gate], config: &Config) -> Resu
 
 /// The Service to patch. Some controllers hide hooks from patches, and a name that two Services
 /// share would add the gate twice.
-fn carrier<'m>(manifest: &'m Manifest<'m>, detection: &Detection<'m>) -> Result<&'m Object<'m>, HostError> {
+fn carrier<'m>(manifest: &'m Manifest<'m>, detection: &Detection<'m>) -> Result<&'m Object<'m>, FormError> {
     let mut services =
         detection.targets.iter().filter_map(|target| target.service).chain(manifest.of_kind("", "Service"));
     let is_unique =
         |service: &Object| service.namespace().is_some() || manifest.named("", "Service", service.name()).len() == 1;
     let carrier = services.find(|service| service.hook().is_none() && is_unique(service));
-    carrier.ok_or_else(|| {
-        HostError::Refused("the chart has no ordinary Service to carry the patch: use --standalone".to_owned())
-    })
+    carrier.ok_or(FormError::NoCarrier)
 }
 
 fn list_patch(service: &Object, gate: Vec<Value>) -> Value {

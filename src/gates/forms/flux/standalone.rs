@@ -3,45 +3,39 @@
 use serde_json::{Value, json};
 
 use super::{detect_as_released, read_render, stable_digest, substitution_proof};
-use crate::contract::spec::Arrival;
 use crate::flux::helm_release::HelmRelease;
-use crate::gates::forms::{HostError, gate_objects};
+use crate::gates::forms::{FormError, gate_objects};
 use crate::gates::plan::Planner;
-use crate::settings::{Config, Delivery, Host, NamespacedName};
+use crate::settings::{NamespacedName, Settings, hosts};
 use crate::syntax::stream::Source;
 
 pub const STANDALONE_HEADER: &str = "# Written by `webhook-gate flux --standalone`, which replaces it on each run.\n";
 
 /// Where Flux finds the files.
 pub struct Placement<'a> {
-    /// From the repository's root, with `/` between folders.
+    /// The path is given from the repository's root, with `/` between folders.
     pub folder: &'a str,
     pub source_kind: &'a str,
     pub source: &'a NamespacedName,
 }
 
-/// Each file's path below the folder and its text, then notes.
-pub type Files = (Vec<(&'static str, String)>, Vec<String>);
+pub(crate) struct Folder {
+    /// Each file's path below the folder, and its text.
+    pub files: Vec<(&'static str, String)>,
+    pub notes: Vec<String>,
+}
 
-pub fn standalone(
+pub(crate) fn standalone(
     render: &Source,
     release: HelmRelease,
-    config: &Config,
+    settings: &Settings,
     placement: &Placement,
-) -> Result<Files, HostError> {
-    let manifest = read_render(render, release, config)?;
-    let detection = detect_as_released(&manifest, config)?;
-    // It starts along with the release, and Flux never runs a failed Job again. A sentinel keeps trying.
-    let config = &Config { delivery: config.delivery.or(Some(Delivery::Sentinel)), ..config.clone() };
-    let mut plan = Planner { manifest: &manifest, config, host: Host::Plain, content: stable_digest(&detection) }
-        .plan(&detection)?;
-    if plan.gates.is_empty() {
-        return Err(HostError::NothingToGate);
-    }
-    // No hook of the chart waits for this gate, so it can wait for all of them.
-    let configurations =
-        plan.gates.iter_mut().flat_map(|gate| &mut gate.spec.targets).flat_map(|target| &mut target.configurations);
-    configurations.filter(|it| it.arrival == Arrival::Later).for_each(|it| it.arrival = Arrival::Certain);
+) -> Result<Folder, FormError> {
+    let manifest = &read_render(render, release, &settings.targets)?;
+    let detection = detect_as_released(manifest, &settings.targets)?;
+    let (host, content) = (hosts::for_standalone(), stable_digest(&detection));
+    let plan = Planner { manifest, settings, host, content, job_lifetime_seconds: None }.plan(&detection)?;
+    let limit = plan.gates.first().ok_or(FormError::NothingToGate)?.brief.total_seconds();
     let sync = json!({
         "apiVersion": "kustomize.toolkit.fluxcd.io/v1",
         "kind": "Kustomization",
@@ -54,7 +48,7 @@ pub fn standalone(
             "path": format!("./{}/gate", placement.folder),
             "interval": "10m",
             "retryInterval": "15s",
-            "timeout": format!("{}s", config.timeout.seconds + 60),
+            "timeout": format!("{}s", limit + 60),
             "wait": true,
             "prune": true,
             "force": true,
@@ -69,7 +63,7 @@ pub fn standalone(
     let files = vec![
         ("kustomization.yaml", stream(&[index])),
         ("sync.yaml", stream(&[sync])),
-        ("gate/gate.yaml", stream(&gate_objects(&plan, config))),
+        ("gate/gate.yaml", stream(&gate_objects(&plan))),
     ];
-    Ok((files, plan.notes))
+    Ok(Folder { files, notes: plan.notes })
 }

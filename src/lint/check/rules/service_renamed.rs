@@ -1,21 +1,15 @@
-//! Faults that show only between two renders of one release.
+//! The dialled name changed, while the certificate's Secret stays.
 
-use std::collections::HashMap;
-
-use super::Release;
-use super::certificate::{inline_bundles, signs};
-use super::serving::{Issuer, Serving, mounted_secrets};
-use crate::k8s::manifest::Object;
+use crate::lint::check::Release;
+use crate::lint::check::serving::{Issuer, Serving, mounted_secrets};
+use crate::lint::check::workloads::{by_host, pods_roll};
 use crate::lint::finding::Finding;
-use crate::settings::rule::{Rule, Severity};
+use crate::settings::rule::{RuleId, Severity};
 use crate::syntax::yaml::path;
 use crate::targets::Target;
 
-fn by_host<'r, 'm>(release: &'r Release<'m>) -> HashMap<String, &'r Target<'m>> {
-    release.detection.targets.iter().map(|target| (target.address.dns_name(), target)).collect()
-}
-
-pub(super) fn service_renamed<'m>(previous: &Release<'m>, release: &Release<'m>) -> Vec<Finding<'m>> {
+pub(super) fn find<'m>(release: &Release<'m>) -> Vec<Finding<'m>> {
+    let Some(previous) = &release.previous else { return Vec::new() };
     let only_in = |own: &'_ Release<'m>, other| -> Vec<Target<'m>> {
         let others = by_host(other);
         own.detection
@@ -38,7 +32,8 @@ pub(super) fn service_renamed<'m>(previous: &Release<'m>, release: &Release<'m>)
             old.address.dns_name(),
             target.address.dns_name()
         );
-        let finding = Finding::new(Rule::ServiceRenamed, severity, target.service?, path!["metadata", "name"], message);
+        let finding =
+            Finding::new(RuleId::ServiceRenamed, severity, target.service?, path!["metadata", "name"], message);
         Some(finding.see(old.service?, path!["metadata", "name"], "its previous name"))
     });
     findings.collect()
@@ -56,7 +51,7 @@ fn is_same_webhook(old: &Target, new: &Target) -> bool {
     parts(new).iter().any(|part| old.contains(part))
 }
 
-/// `None` where the certificate follows the name safely in both directions.
+/// Returns `None` where the certificate follows the name safely in both directions.
 fn effect_of_rename(old: &Target, previous: &Release, new: &Target, release: &Release) -> Option<(Severity, String)> {
     if !new.dials.is_empty() && new.dials.iter().all(|(dial, _)| dial.skips_verification()) {
         return None;
@@ -99,28 +94,4 @@ fn minted_effect(old: &Target, new: &Target, rendered: &[Serving]) -> Option<(Se
          On rollback the old version may find a certificate for the new name, and a leader that never turns Ready can keep the Lease that the repair needs"
     );
     Some((Severity::Warning, effect))
-}
-
-fn pods_roll(old: &Target, new: &Target) -> bool {
-    let is_unchanged =
-        |workload: &&Object| old.workloads.iter().any(|it| it.name() == workload.name() && it.pod() == workload.pod());
-    !new.workloads.iter().any(is_unchanged)
-}
-
-pub(super) fn ca_changed_without_restart<'m>(previous: &Release<'m>, release: &Release<'m>) -> Vec<Finding<'m>> {
-    let olds = by_host(previous);
-    let findings = release.detection.targets.iter().filter_map(|target| {
-        let old = olds.get(&target.address.dns_name()).filter(|old| !pods_roll(old, target))?;
-        let (_, old_bundle) = inline_bundles(old).next()?;
-        let served = previous.certificates.of(old);
-        let (dial, _) = inline_bundles(target).find(|(_, bundle)| {
-            let keeps_old_ca = old_bundle.0.iter().all(|ca| bundle.0.contains(ca));
-            !keeps_old_ca && !served.iter().filter_map(Serving::chain).any(|chain| signs(bundle, chain))
-        })?;
-        let workload = target.workloads.first()?;
-        let message = format!("{} has a new CA, and nothing rolls the pods of {workload}: admission fails until they load the new certificate", dial.object);
-        let finding = Finding::new(Rule::CaChangedWithoutRestart, Severity::Warning, dial.object, dial.path_to(&["caBundle"]), message);
-        Some(finding.see(workload, path!["spec", "template"], "unchanged"))
-    });
-    findings.collect()
 }

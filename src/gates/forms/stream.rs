@@ -1,11 +1,13 @@
 //! The post-renderer: the input's own bytes, and the gate after them.
 
-use super::{HostError, plan, yaml_stream};
+use super::{FormError, gate_objects, yaml_stream};
 use crate::contract::names;
-use crate::gates::plan::Plan;
-use crate::k8s::manifest::{Depth, Manifest};
-use crate::settings::{Config, Host};
-use crate::syntax::stream::{HELM4_FILENAME, Source};
+use crate::gates::plan::{self, Plan, Planner};
+use crate::k8s::manifest::{Manifest, has_annotation};
+use crate::settings::Settings;
+use crate::settings::hosts::Profile;
+use crate::syntax::stream::Source;
+use crate::targets::detect;
 
 /// The output is the input with `gate` inserted at byte `at`, which is nearly always its end.
 #[derive(Debug)]
@@ -21,28 +23,33 @@ impl Rendered {
     }
 }
 
-/// `surroundings` names the host where neither the options nor the stream do.
-pub fn render(source: &Source, config: &Config, surroundings: impl FnOnce() -> Host) -> Result<Rendered, HostError> {
-    let manifest = Manifest::read([source], Depth::Gate, config.namespace.as_deref())?;
-    let host = match config.host {
-        Host::Auto if manifest.objects().any(|object| object.annotation(HELM4_FILENAME).is_some()) => Host::Helm4,
-        Host::Auto => surroundings(),
-        host => host,
-    };
-    let plan = plan(&manifest, config, host, names::digest(&source.text))?;
-    let objects: Vec<_> = plan
-        .gates
-        .iter()
-        .flat_map(|gate| crate::gates::objects::objects_for(gate, config, host == Host::Helm4))
-        .collect();
+/// `choose_host` is given a way to ask whether any object of the stream has an annotation.
+pub(crate) fn render(
+    source: &Source,
+    settings: &Settings,
+    choose_host: impl FnOnce(&dyn Fn(&str) -> bool) -> Profile,
+) -> Result<Rendered, FormError> {
+    let manifest = plan::read(source, settings)?;
+    let host = choose_host(&|key| has_annotation(source, &manifest, key));
+    render_parsed(source, &manifest, settings, host)
+}
+
+fn render_parsed(
+    source: &Source,
+    manifest: &Manifest,
+    settings: &Settings,
+    host: Profile,
+) -> Result<Rendered, FormError> {
+    let planner =
+        Planner { manifest, settings, host, content: names::digest(&source.text), job_lifetime_seconds: None };
+    let plan = planner.plan(&detect(manifest, &settings.targets)?)?;
+    let objects = gate_objects(&plan);
     let mut at = source.text.len();
     let gate = if objects.is_empty() {
         String::new()
     } else if source.is_json_stream() {
         objects.iter().map(|object| format!("\n{object}\n")).collect()
-    } else if let Some(early) =
-        before_interceptor(&plan, &manifest).filter(|_| matches!(host, Host::Helm3 | Host::Plain))
-    {
+    } else if let Some(early) = before_interceptor(&plan, manifest).filter(|_| host.creates_in_stream_order) {
         at = early;
         yaml_stream(&objects)
     } else {
@@ -52,10 +59,13 @@ pub fn render(source: &Source, config: &Config, surroundings: impl FnOnce() -> H
     Ok(Rendered { at, gate, notes: plan.notes })
 }
 
-/// Helm 3 and kubectl create objects in stream order. Behind a webhook that intercepts them, the
+/// Some hosts create objects in stream order. Behind a webhook that intercepts them, the
 /// gate's objects would be refused exactly when they are needed.
 fn before_interceptor(plan: &Plan, manifest: &Manifest) -> Option<usize> {
     let at = plan.gates.iter().filter_map(|gate| Some(gate.intercepted_by?.document.span.start)).min()?;
     let namespaces_exist = manifest.of_kind("", "Namespace").all(|namespace| namespace.document.span.start < at);
     (at > 0 && namespaces_exist).then_some(at)
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,58 @@
+//! The flags, the reports and the exit code that `check` and `order` share.
+
+use std::io::Write;
+
+use anyhow::{Context, Result};
+use rayon::prelude::*;
+use serde_json::{Value, json};
+
+use super::Answer;
+use crate::lint::finding::Finding;
+use crate::lint::report::{self, Entry};
+use crate::settings::LintSettings;
+use crate::settings::rule::{RuleId, Severity};
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub(super) enum Format {
+    Text,
+    Json,
+    Sarif,
+    Github,
+}
+
+#[derive(clap::Args)]
+pub(super) struct FindingFlags {
+    /// Exit 1 on a finding of this severity or above [default: error]
+    #[arg(long, value_name = "SEVERITY")]
+    fail_on: Option<Severity>,
+    /// Leave out the findings with this id (repeatable)
+    #[arg(long, value_name = "ID", value_delimiter = ',', hide_possible_values = true)]
+    ignore: Vec<RuleId>,
+}
+
+impl FindingFlags {
+    pub(super) fn over(&self, mut settings: LintSettings) -> LintSettings {
+        settings.ignore.extend(&self.ignore);
+        LintSettings { fail_on: self.fail_on.or(settings.fail_on), ..settings }
+    }
+}
+
+/// `extra` goes into the JSON beside the findings, and `epilogue` ends the text.
+pub(super) fn print(format: Format, findings: &[Finding], mut extra: Value, epilogue: &str) -> Result<()> {
+    let entries: Vec<_> = findings.par_iter().map(Entry::of).collect();
+    let mut stdout = anstream::stdout();
+    let report = match format {
+        Format::Text => report::text(&entries, stdout.current_choice() != anstream::ColorChoice::Never) + epilogue,
+        Format::Json => {
+            extra["findings"] = json!(entries);
+            format!("{extra:#}\n")
+        }
+        Format::Sarif => format!("{:#}\n", report::sarif(&entries)),
+        Format::Github => report::github(&entries),
+    };
+    stdout.write_all(report.as_bytes()).and_then(|()| stdout.flush()).context("cannot write to stdout")
+}
+
+pub(super) fn answer(findings: &[Finding], settings: &LintSettings) -> Answer {
+    findings.iter().all(|finding| finding.severity < settings.fail_on.unwrap_or(Severity::Error)).into()
+}

@@ -1,0 +1,131 @@
+//! The object that runs the probe: a Job, or a sentinel that turns Ready when the probe passes.
+
+use k8s_openapi::api::apps::v1::{
+    Deployment, DeploymentSpec, DeploymentStrategy, ReplicaSet, ReplicaSetSpec, StatefulSet, StatefulSetSpec,
+};
+use k8s_openapi::api::batch::v1::{
+    Job, JobSpec, PodFailurePolicy, PodFailurePolicyOnExitCodesRequirement, PodFailurePolicyOnPodConditionsPattern,
+    PodFailurePolicyRule,
+};
+use serde_json::{Value, json};
+
+use super::annotations::Part;
+use super::{metadata, pod, selector};
+use crate::contract::marks::REVISION_ANNOTATION;
+use crate::contract::names;
+use crate::gates::plan::{Gate, Runner};
+use crate::settings::Delivery;
+
+/// This is time for scheduling, the image pull and evictions. The probe should end first, because a
+/// Job that runs out of time loses its pod, and the log with it.
+const START_ALLOWANCE_SECONDS: u64 = 600;
+
+/// A Job that is kept for its log is no part of the release, so no uninstall removes it.
+const JOB_LIFETIME_SECONDS: i32 = 24 * 60 * 60;
+
+/// A container exits with these after SIGKILL and SIGTERM.
+const STOPPED_FROM_OUTSIDE: [i32; 2] = [137, 143];
+
+pub(super) fn object(gate: &Gate) -> Value {
+    match gate.runner {
+        Runner::Job => json!(job(gate)),
+        Runner::Deployment => json!(deployment(gate)),
+        Runner::StatefulSet => json!(stateful_set(gate)),
+        Runner::ReplicaSet => json!(replica_set(gate)),
+    }
+}
+
+pub(super) fn deadline_seconds(gate: &Gate) -> i32 {
+    (gate.brief.total_seconds() + START_ALLOWANCE_SECONDS).try_into().unwrap_or(i32::MAX)
+}
+
+/// A short digest of `spec`, for the name of an object that cannot be changed in place.
+fn version_of(spec: Value) -> String {
+    names::short(names::digest(&spec.to_string()))
+}
+
+fn job(gate: &Gate) -> Job {
+    let spec = JobSpec {
+        // The probe retries by itself, within its limit.
+        backoff_limit: Some(0),
+        pod_failure_policy: Some(only_a_verdict_counts()),
+        active_deadline_seconds: Some(deadline_seconds(gate).into()),
+        ttl_seconds_after_finished: Some(gate.job_lifetime_seconds.unwrap_or(JOB_LIFETIME_SECONDS)),
+        template: pod::template(gate),
+        ..Default::default()
+    };
+    let name = match gate.delivery {
+        Delivery::Job => format!("{}-{}", gate.position.name, version_of(json!(spec))),
+        _ => gate.position.name.clone(),
+    };
+    Job { metadata: metadata(gate, &name, Part::Runner), spec: Some(spec), status: None }
+}
+
+/// A pod that is evicted, preempted or deleted is replaced. The first rule that matches decides.
+fn only_a_verdict_counts() -> PodFailurePolicy {
+    let ignore_condition = |name: &str, statuses: &[&str]| {
+        let pattern = |status: &&str| json!({"type": name, "status": status});
+        let patterns = statuses.iter().map(pattern).flat_map(serde_json::from_value);
+        PodFailurePolicyRule {
+            action: "Ignore".to_owned(),
+            on_pod_conditions: Some(patterns.collect::<Vec<PodFailurePolicyOnPodConditionsPattern>>()),
+            on_exit_codes: None,
+        }
+    };
+    let count_other_exits = PodFailurePolicyRule {
+        action: "Count".to_owned(),
+        on_exit_codes: Some(PodFailurePolicyOnExitCodesRequirement {
+            container_name: None,
+            operator: "NotIn".to_owned(),
+            values: STOPPED_FROM_OUTSIDE.into(),
+        }),
+        on_pod_conditions: None,
+    };
+    // Every pod has the last condition, so that rule takes one that was deleted, even before it started.
+    let rules = vec![
+        ignore_condition("DisruptionTarget", &["True"]),
+        count_other_exits,
+        ignore_condition("PodScheduled", &["True", "False"]),
+    ];
+    PodFailurePolicy { rules }
+}
+
+fn deployment(gate: &Gate) -> Deployment {
+    let spec = DeploymentSpec {
+        replicas: Some(1),
+        revision_history_limit: Some(0),
+        progress_deadline_seconds: Some(deadline_seconds(gate)),
+        // A rolling update keeps the old pod, whose old pass a rollback would take for a new one.
+        strategy: Some(DeploymentStrategy { type_: Some("Recreate".to_owned()), rolling_update: None }),
+        selector: selector(gate),
+        template: pod::template(gate),
+        ..Default::default()
+    };
+    Deployment { metadata: metadata(gate, &gate.name, Part::Runner), spec: Some(spec), status: None }
+}
+
+fn stateful_set(gate: &Gate) -> StatefulSet {
+    let spec = StatefulSetSpec {
+        replicas: Some(1),
+        revision_history_limit: Some(0),
+        // Under the default policy, a pod that never turned Ready is never replaced.
+        pod_management_policy: Some("Parallel".to_owned()),
+        service_name: gate.name.clone().into(),
+        selector: selector(gate),
+        template: pod::template(gate),
+        ..Default::default()
+    };
+    StatefulSet { metadata: metadata(gate, &gate.name, Part::Runner), spec: Some(spec), status: None }
+}
+
+/// A ReplicaSet never replaces its pod, so each version has its own name and selects only its own pod.
+fn replica_set(gate: &Gate) -> ReplicaSet {
+    let (mut template, mut selector) = (pod::template(gate), selector(gate));
+    let version = version_of(json!(template));
+    for labels in [&mut template.metadata.get_or_insert_default().labels, &mut selector.match_labels] {
+        labels.get_or_insert_default().insert(REVISION_ANNOTATION.to_owned(), version.clone());
+    }
+    let spec = ReplicaSetSpec { replicas: Some(1), selector, template: Some(template), min_ready_seconds: None };
+    let name = format!("{}-{version}", gate.name);
+    ReplicaSet { metadata: metadata(gate, &name, Part::Runner), spec: Some(spec), status: None }
+}

@@ -1,0 +1,252 @@
+//! The programs that apply a gate, each as a row of what it can do. No other file names a host.
+
+use clap::builder::PossibleValue;
+use serde::{Deserialize, Serialize};
+
+use super::Delivery;
+use crate::syntax::stream::HELM4_FILENAME;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Profile {
+    /// The value of `--host`.
+    pub name: &'static str,
+    /// What `--help` says of it. A row without this cannot be chosen by name.
+    help: Option<&'static str>,
+    /// Its name in a sentence.
+    pub title: &'static str,
+    is_shown_by: fn(&Clues) -> bool,
+    /// The variable in which it passes the release's namespace.
+    namespace_variable: Option<&'static str>,
+    pub delivery: Delivery,
+    /// Whether a hook that we add is run as a hook, and not applied as an ordinary object.
+    pub runs_added_hooks: bool,
+    pub hook_dialect: HookDialect,
+    pub chart_hooks: ChartHooks,
+    pub creates_in_stream_order: bool,
+    /// Whether it can be asked to print a hook's log. A program that embeds Helm may crash on that.
+    pub prints_hook_log: bool,
+    /// Whether its wait counts a ReplicaSet as ready when the cluster refuses to create the pod.
+    pub passes_empty_replica_set: bool,
+}
+
+/// The annotations that a host reads on a hook.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum HookDialect {
+    /// `helm.sh/hook`, with weights.
+    Events,
+    /// `argocd.argoproj.io/hook`, with sync waves.
+    Waves,
+}
+
+/// When the chart's own post hooks run, as seen from a gate that is an ordinary object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ChartHooks {
+    /// They wait for the gate, so the gate must not wait for them.
+    AfterObjects,
+    /// They are applied along with everything else.
+    WithObjects,
+    /// The gate is no part of the release, so nothing in the release waits for it.
+    Apart,
+}
+
+/// The process that runs us.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum CallerKind {
+    Helm,
+    EmbedsHelm,
+    Other,
+}
+
+/// What a host is recognised by. Each is a function, because most are never needed.
+pub(crate) struct Clues<'a> {
+    pub variable: &'a dyn Fn(&str) -> Option<String>,
+    pub has_annotation: &'a dyn Fn(&str) -> bool,
+    pub caller: &'a dyn Fn() -> CallerKind,
+}
+
+const PLAIN: Profile = Profile {
+    name: "plain",
+    help: Some("kubectl apply, and anything else"),
+    title: "kubectl",
+    is_shown_by: |_| true,
+    namespace_variable: None,
+    delivery: Delivery::Job,
+    runs_added_hooks: false,
+    hook_dialect: HookDialect::Events,
+    chart_hooks: ChartHooks::WithObjects,
+    creates_in_stream_order: true,
+    prints_hook_log: false,
+    passes_empty_replica_set: false,
+};
+
+const HELM3: Profile = Profile {
+    name: "helm3",
+    help: Some("Helm 3: added hooks are ordinary objects"),
+    title: "Helm 3",
+    is_shown_by: |clues| (clues.caller)() != CallerKind::Other,
+    delivery: Delivery::Sentinel,
+    chart_hooks: ChartHooks::AfterObjects,
+    passes_empty_replica_set: true,
+    ..PLAIN
+};
+
+const HELM4: Profile = Profile {
+    name: "helm4",
+    help: Some("The Helm 4 program: added hooks are real"),
+    title: "Helm 4",
+    is_shown_by: |clues| (clues.has_annotation)(HELM4_FILENAME),
+    delivery: Delivery::Hook,
+    runs_added_hooks: true,
+    chart_hooks: ChartHooks::AfterObjects,
+    creates_in_stream_order: false,
+    prints_hook_log: true,
+    ..PLAIN
+};
+
+const HELM4_EMBEDDED: Profile = Profile {
+    name: "helm4-embedded",
+    help: Some("Another program with Helm 4 inside: the same, but it is not asked to print a log"),
+    is_shown_by: |clues| (clues.has_annotation)(HELM4_FILENAME) && (clues.caller)() == CallerKind::EmbedsHelm,
+    prints_hook_log: false,
+    ..HELM4
+};
+
+const ARGO_CD: Profile = Profile {
+    name: "argocd",
+    help: Some("Argo CD"),
+    title: "Argo CD",
+    is_shown_by: |clues| (clues.variable)("ARGOCD_APP_NAME").is_some(),
+    namespace_variable: Some("ARGOCD_APP_NAMESPACE"),
+    hook_dialect: HookDialect::Waves,
+    ..HELM4_EMBEDDED
+};
+
+const FLUX: Profile = Profile { name: "flux", help: None, title: "helm-controller", ..HELM4_EMBEDDED };
+
+const FLUX_ON_HELM3: Profile =
+    Profile { name: "flux-1.4", help: None, title: "helm-controller 1.4", delivery: Delivery::Job, ..HELM3 };
+
+/// It starts along with the release, and Flux never runs a failed Job again. A sentinel keeps trying.
+const FLUX_KUSTOMIZATION: Profile = Profile {
+    name: "flux-kustomization",
+    help: None,
+    title: "kustomize-controller",
+    delivery: Delivery::Sentinel,
+    chart_hooks: ChartHooks::Apart,
+    ..PLAIN
+};
+
+/// The hosts that run this program. The first that its clues show is taken.
+const TABLE: [Profile; 5] = [ARGO_CD, HELM4_EMBEDDED, HELM4, HELM3, PLAIN];
+
+/// The namespace of the release, where a host passes it.
+pub(crate) fn namespace_from(variable: &dyn Fn(&str) -> Option<String>) -> Option<String> {
+    TABLE.iter().find_map(|row| variable(row.namespace_variable?))
+}
+
+/// The host of a patch in a HelmRelease.
+pub(crate) fn for_patch(controller: Controller) -> Profile {
+    match controller {
+        Controller::OrdinaryObjects => FLUX_ON_HELM3,
+        Controller::RealHooks => FLUX,
+    }
+}
+
+/// The host of a gate that is kept apart from its HelmRelease.
+pub(crate) fn for_standalone() -> Profile {
+    FLUX_KUSTOMIZATION
+}
+
+/// The version of helm-controller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Controller {
+    /// Flux 2.7 and earlier: the gate is an ordinary Job
+    #[value(name = "1.4")]
+    OrdinaryObjects,
+    /// Flux 2.8 and later: the gate is a real hook
+    #[value(name = "1.5", alias = "1.6")]
+    RealHooks,
+}
+
+/// The value of `--host`: a row of the table, or `auto`.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(try_from = "Name", into = "Name")]
+pub(crate) struct HostChoice(Option<Profile>);
+
+#[derive(Serialize, Deserialize)]
+struct Name(String);
+
+const AUTO: &str = "auto";
+
+impl HostChoice {
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        let row = TABLE.into_iter().find(|row| row.name == name);
+        (row.is_some() || name == AUTO).then_some(Self(row))
+    }
+
+    pub(crate) fn possible_values() -> impl Iterator<Item = PossibleValue> {
+        let auto = PossibleValue::new(AUTO).help("Tell from the stream, the environment and the calling process");
+        std::iter::once(auto).chain(TABLE.iter().filter_map(|row| Some(PossibleValue::new(row.name).help(row.help?))))
+    }
+
+    /// The chosen row. For `auto` that is the plain one, as where no clue shows another.
+    pub(crate) fn or_plain(self) -> Profile {
+        self.0.unwrap_or(PLAIN)
+    }
+
+    /// The host of a stream that is applied as we write it.
+    pub(crate) fn for_stream(self, clues: &Clues) -> Profile {
+        self.0.or_else(|| TABLE.into_iter().find(|row| (row.is_shown_by)(clues))).unwrap_or(PLAIN)
+    }
+
+    /// The host of what kustomize builds, which may end up in a chart that any program installs.
+    pub(crate) fn for_resource_list(self, variable: &dyn Fn(&str) -> Option<String>) -> Profile {
+        let clues = Clues { variable, has_annotation: &|_| false, caller: &|| CallerKind::Other };
+        Profile { prints_hook_log: false, ..self.for_stream(&clues) }
+    }
+
+    /// The host of a chart's own template. Every host runs that as a hook, Flux included.
+    pub(crate) fn for_template(self) -> Profile {
+        self.0.filter(|row| row.hook_dialect != HookDialect::Events).unwrap_or(HELM4_EMBEDDED)
+    }
+}
+
+impl TryFrom<Name> for HostChoice {
+    type Error = serde::de::value::Error;
+
+    fn try_from(Name(name): Name) -> Result<Self, Self::Error> {
+        let known = || Self::possible_values().map(|it| format!("`{}`", it.get_name())).collect::<Vec<_>>().join(", ");
+        // These are serde's words for an enum, which the config file's reader turns into a suggestion.
+        Self::named(&name)
+            .ok_or_else(|| serde::de::Error::custom(format!("unknown variant `{name}`, expected one of {}", known())))
+    }
+}
+
+impl From<HostChoice> for Name {
+    fn from(choice: HostChoice) -> Self {
+        Self(choice.0.map_or(AUTO, |row| row.name).to_owned())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_host_is_told_by_its_clues() {
+        let cases = [
+            (true, true, CallerKind::Helm, "argocd"),
+            (false, true, CallerKind::Helm, "helm4"),
+            (false, true, CallerKind::Other, "helm4"),
+            (false, true, CallerKind::EmbedsHelm, "helm4-embedded"),
+            (false, false, CallerKind::Helm, "helm3"),
+            (false, false, CallerKind::EmbedsHelm, "helm3"),
+            (false, false, CallerKind::Other, "plain"),
+        ];
+        for (has_variable, has_annotation, caller, name) in cases {
+            let variable = |_: &str| has_variable.then(String::new);
+            let clues = Clues { variable: &variable, has_annotation: &|_| has_annotation, caller: &|| caller };
+            assert_eq!(HostChoice::default().for_stream(&clues).name, name);
+        }
+    }
+}
