@@ -156,6 +156,7 @@ judge_connection() {
     *'proxyconnect tcp'* | *': Forbidden"'* | *': Service Unavailable"'* | *': Bad Gateway"'* | *'Proxy Authentication Required'*) saw http-proxy "$(said)" ;;
     *'No agent available'* | *'Address is not allowed'*) saw no-way-to-pods "$(said)" ;;
     *' timeout'* | *'timed out'* | *'deadline exceeded'* | *'Timeout exceeded'*) saw firewall "$(said)" ;;
+    *' x509: '*) saw bad-certificate "$(said)" ;;
     *'HTTP response'* | *'TLS handshake'* | *' tls: '*) saw not-tls "$(said)" ;;
     *'no endpoints'* | *'no service port'*) saw not-listening "$(said)" ;;
     *) saw "$1" "$(said)" ;;

@@ -14,7 +14,7 @@ import faults
 from faults import sh
 from kit import GATE, PROBES, ROOT, eventually, kubectl_json, succeeded
 
-RUNS = 5
+RUNS = 9
 
 
 def test_what_a_gate_adds_to_a_healthy_install(operator, monkeypatch):
@@ -35,11 +35,10 @@ def test_what_a_gate_adds_to_a_healthy_install(operator, monkeypatch):
             seconds[name].append(time.monotonic() - started)
             op.remove()
             time.sleep(2)
+    added = {name: statistics.median(samples) - statistics.median(seconds["none"]) for name, samples in seconds.items()}
     for name, samples in seconds.items():
-        added = statistics.median(samples) - statistics.median(seconds["none"])
-        print(
-            f"\n{name}: median {statistics.median(samples):.1f} s, {added:+.1f} s, of {[round(it, 1) for it in samples]}", end=""
-        )
+        ratio = added[name] / added["baseline.py proxy"]
+        print(f"\n{name}: {added[name]:+.1f} s, {ratio:.2f} of the baseline, from {[round(it, 1) for it in samples]}", end="")
 
 
 def prober_of(op):

@@ -14,13 +14,13 @@ class Mint:
     def __init__(self, folder, host):
         self.folder, self.host = folder, host
 
-    def ca(self, name, extensions=CA, key=EC, subject=None, signer=None):
+    def ca(self, name, extensions=CA, key=EC, subject=None, signer=None, more=()):
         crt, private = self.folder / f"{name}.crt", self.folder / f"{name}.key"
         options = [word for extension in extensions for word in ("-addext", extension)]
         if signer:
             options += ["-CA", self.folder / f"{signer}.crt", "-CAkey", self.folder / f"{signer}.key"]
         request = ["req", "-x509", "-config", "/dev/null", "-nodes", "-subj", subject or f"/CN={name}"]
-        sh("openssl", *request, "-newkey", *key, *options, "-keyout", private, "-out", crt)
+        sh("openssl", *request, "-newkey", *key, *options, *more, "-keyout", private, "-out", crt)
         return crt.read_text()
 
     def leaf(self, extensions=LEAF, dns=None, **options):
@@ -111,7 +111,23 @@ def self_signed_under_another_ca(mint):
     return mint.leaf(BARE_LEAF, subject="/CN=placeholder"), mint.ca("root")
 
 
+def ca_with_a_negative_serial(mint):
+    bundle = mint.ca("root", more=["-set_serial", "-4660"])
+    return mint.leaf(signer="root"), bundle
+
+
+def unrelated_ca_with_a_negative_serial(mint):
+    bundle = mint.ca("old", more=["-set_serial", "-4660"]) + mint.ca("root")
+    return mint.leaf(signer="root"), bundle
+
+
+def ca_with_an_unknown_critical_extension(mint):
+    bundle = mint.ca("root", [*CA, "1.3.6.1.4.1.32473.1=critical,ASN1:NULL"])
+    return mint.leaf(signer="root"), bundle
+
+
 TRUSTED = [
+    unrelated_ca_with_a_negative_serial,
     rsa_wildcard,
     p521_intermediate_and_two_cas,
     only_the_intermediate_is_trusted,
@@ -121,6 +137,8 @@ TRUSTED = [
 ]
 TRUSTED_BY_GO_ALONE = [one_subject_for_ca_and_leaf, small_ca_key, leaf_with_an_odd_key_usage]
 REFUSED = [
+    ca_with_a_negative_serial,
+    ca_with_an_unknown_critical_extension,
     name_only_in_the_cn,
     intermediate_not_served,
     signer_is_no_ca,

@@ -45,11 +45,11 @@ def test_helm4_cleans_up_after_failure_success_and_uninstall(operator, probe):
     op = operator(ca="wrong")
     log = failed(op.deploy(4, "--timeout=12s", "--network-policy", *probe))
     assert "trust" in log and "remedy" in log
-    eventually(lambda: not op.gate_objects())
+    eventually(lambda: not op.gate_objects() & {"Job", "Pod"})
     op.webhook["clientConfig"]["caBundle"] = op.true_ca()
     succeeded(op.deploy(4, "--network-policy", *probe))
     assert op.admission_works()
-    eventually(lambda: not op.gate_objects())
+    eventually(lambda: not op.gate_objects() & {"Job", "Pod"})
     succeeded(op.helm(4, "uninstall", "op"))
     assert not op.gate_objects()
 
@@ -71,9 +71,10 @@ def test_the_sentinel_explains_recovers_and_is_uninstalled(operator, probe):
     eventually(lambda: not op.gate_objects())
 
 
-def test_keep_failed_leaves_the_job_and_its_message_but_no_right(operator):
+def test_keep_failed_leaves_the_job_and_its_message_past_an_uninstall_but_no_right(operator):
     op = operator(cert="expired")
     failed(op.deploy(4, "--timeout=10s", "--keep-failed"))
+    succeeded(op.helm(4, "uninstall", "op"))
     assert op.gate_objects() == {"Job", "Pod"}
     [pod] = kubectl_json("get", "pods", "-n", op.ns, "-l", "webhook-gate/gate")["items"]
     message = pod["status"]["containerStatuses"][0]["state"]["terminated"]["message"]

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 
 import pytest
 from faults import sh
@@ -16,7 +17,7 @@ def encoded(text):
 def apiserver_trusts(op):
     def handshake():
         done = op.try_admission()
-        return "trusted" if done.returncode == 0 else "refused" if "x509" in done.stderr else None
+        return "trusted" if done.returncode == 0 else "refused" if re.search("x509|root certificates", done.stderr) else None
 
     return eventually(handshake) == "trusted"
 

@@ -86,7 +86,7 @@ def sh(*command: object, stdin: str = "", check: bool = True) -> subprocess.Comp
     return done
 
 
-def load_image(name: str, entrypoint: str, programs: list[Path], extras: dict[str, Path]) -> None:
+def load_image(name: str, entrypoint: str, programs: list[Path], extras: dict[str, Path], user: str = "") -> None:
     """Load `extras` (path in the image: source) and the libraries that `programs` need."""
     with tempfile.TemporaryDirectory() as root:
         os.chmod(root, 0o755)
@@ -98,7 +98,7 @@ def load_image(name: str, entrypoint: str, programs: list[Path], extras: dict[st
         if "/bin/busybox" in extras:
             for applet in set(sh("busybox", "--list").stdout.split()) - {"busybox"}:
                 Path(root, "bin", applet).symlink_to("busybox")
-        sh(HERE / "cluster", "image", name, root, entrypoint)
+        sh(HERE / "cluster", "image", name, root, entrypoint, user)
 
 
 def load_images() -> None:

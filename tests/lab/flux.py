@@ -98,8 +98,21 @@ class Flux:
     def install(self, s: Scenario, *flags: str, **spec: object) -> None:
         chart, file = self.operator(s, "0.1.0", s.env), self.work / s.ns / "release.yaml"
         file.write_text(sh("yq", "--prettyPrint", stdin=helm_release(s, "op", s.ns, **spec)).stdout)
+        self.write_gate(s, chart, *flags)
+
+    def write_gate(self, s: Scenario, chart: Path, *flags: str) -> None:
+        file = self.work / s.ns / "release.yaml"
         rendered = sh("helm4", "template", "op", chart, "-n", s.ns).stdout
-        apply(sh(self.gate, "flux", "--release", file, *self.flags, *flags, stdin=rendered).stdout)
+        sh(self.gate, "flux", "--release", file, "--write", *self.flags, *flags, stdin=rendered)
+        apply(file.read_text())
+
+    def upgrade(self, s: Scenario, version: str, env: dict[str, str], *flags: str) -> None:
+        """A new chart and its patch arrive together, as from one commit. Only the 1.4 form's patch changes."""
+        release = ["kubectl", "-n", s.ns, "patch", "helmrelease", "op", "--type=merge", "-p"]
+        sh(*release, '{"spec": {"suspend": true}}')
+        self.write_gate(s, self.operator(s, version, env), *flags)
+        sh("kubectl", "wait", f"helmchart/{s.ns}-op", f"--for=jsonpath={{.status.artifact.revision}}={version}")
+        sh(*release, '{"spec": {"suspend": false}}')
 
     def outcome(self, s: Scenario, name: str = "op", version: str = "0.1.0", past: str = "") -> str:
         """The reason of the release's Ready condition, once it has tried `version`."""
@@ -161,7 +174,7 @@ def remediation(flux: Flux, s: Scenario) -> None:
     """An upgrade that never listens is rolled back, to a webhook that works."""
     flux.install(s, "--timeout", "30s", upgrade={"remediation": {"remediateLastFailure": True}})
     expect("the install", flux.outcome(s), "InstallSucceeded")
-    flux.operator(s, "0.2.0", {**READYZ, "LISTEN_AFTER": "86400"})
+    flux.upgrade(s, "0.2.0", {**READYZ, "LISTEN_AFTER": "86400"}, "--timeout", "30s")
     expect("the upgrade", flux.outcome(s, version="0.2.0", past="UpgradeFailed"), "RollbackSucceeded")
     expect("admission works", admission_works(s), True)
 

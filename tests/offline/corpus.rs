@@ -1,4 +1,4 @@
-//! These tests read the corpus of real charts, and skip where it is absent.
+//! These tests read the corpus of real charts, so they run only with `cargo test -- --include-ignored`.
 
 use std::collections::BTreeSet;
 
@@ -11,7 +11,7 @@ use crate::invariants;
 use crate::kit::*;
 
 fn each_stream(test: impl Fn(&str, &str, &Value)) {
-    let Some(corpus) = corpus() else { return };
+    let corpus = corpus();
     let expected: Value = serde_json::from_slice(&std::fs::read(corpus.join("expected.json")).unwrap()).unwrap();
     assert!(!expected.as_object().unwrap().is_empty());
     for (name, facts) in expected.as_object().unwrap() {
@@ -20,6 +20,7 @@ fn each_stream(test: impl Fn(&str, &str, &Value)) {
 }
 
 #[test]
+#[ignore = "reads the corpus of real charts, which WEBHOOK_GATE_CORPUS names"]
 fn the_expected_services_are_gated_after_the_input_and_only_once() {
     each_stream(|name, text, facts| {
         let declared = facts["declared"].items().iter().filter(|target| !target["backend"].is_null());
@@ -45,6 +46,7 @@ fn the_expected_services_are_gated_after_the_input_and_only_once() {
 }
 
 #[test]
+#[ignore = "reads the corpus of real charts, which WEBHOOK_GATE_CORPUS names"]
 fn each_target_resolves_to_its_workload_and_port() {
     each_stream(|name, text, facts| {
         let listed = run(&["list", "--format=json"], text).json();
@@ -58,11 +60,13 @@ fn each_target_resolves_to_its_workload_and_port() {
 }
 
 #[test]
+#[ignore = "reads the corpus of real charts, which WEBHOOK_GATE_CORPUS names"]
 fn shortcuts_change_no_answer() {
     each_stream(|_, text, _| invariants::splitter(text));
 }
 
 #[test]
+#[ignore = "reads the corpus of real charts, which WEBHOOK_GATE_CORPUS names"]
 fn working_software_yields_no_error() {
     each_stream(|name, text, _| {
         // The corpus's generated certificates age, and then this finding is true.
@@ -75,8 +79,9 @@ fn working_software_yields_no_error() {
 }
 
 #[test]
+#[ignore = "reads the corpus of real charts, which WEBHOOK_GATE_CORPUS names"]
 fn each_loss_in_the_seaweedfs_fleet_is_one_finding_that_fix_clears() {
-    let Some(corpus) = corpus() else { return };
+    let corpus = corpus();
     let chart = |name: &str| std::fs::read_to_string(corpus.join(format!("helm4/{name}.yaml"))).unwrap();
     let folder = Folder::new();
     let providers = [

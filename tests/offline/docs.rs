@@ -1,8 +1,6 @@
 //! The docs keep up with the code.
 
-use clap::ValueEnum;
-use webhook_gate::config::Config;
-use webhook_gate::rule::Rule;
+use webhook_gate::Settings;
 
 use crate::assert_has;
 use crate::kit::*;
@@ -17,19 +15,23 @@ fn the_reference_is_what_explain_prints() {
 
 #[test]
 fn every_rule_has_a_page_and_a_test() {
-    for rule in Rule::value_variants() {
-        assert_has!(run(&["explain", &rule.id()], "").ok(), &rule.id(), "**Remedy:**");
-        assert!(!rule.summary().is_empty());
+    let reference = run(&["explain"], "").ok();
+    let ids: Vec<_> = reference.lines().filter_map(|line| line.strip_prefix("### ")).collect();
+    // The message for an unknown id lists every id that the program has.
+    let refusal = run(&["explain", "?"], "").refused();
+    assert_eq!(refusal.split_once("[possible values: ").unwrap().1.split_once(']').unwrap().0, ids.join(", "));
+    for id in ids {
+        assert_has!(run(&["explain", id], "").ok(), id, "**Remedy:**");
         assert_has!(
             concat!(include_str!("check.rs"), include_str!("order.rs")),
-            &format!("fn {}", rule.id().replace('-', "_"))
+            &format!("fn {}", id.replace('-', "_"))
         );
     }
 }
 
 #[test]
 fn every_option_is_documented() {
-    for key in serde_json::json!(Config::default()).as_object().unwrap().keys() {
+    for key in serde_json::json!(Settings::default()).as_object().unwrap().keys() {
         assert_has!(include_str!("../../docs/configuration.md"), &format!("`{key}`"));
     }
 }
@@ -37,6 +39,8 @@ fn every_option_is_documented() {
 #[test]
 fn help_version_and_completions() {
     assert_has!(run(&["--help"], "").ok(), "Examples:");
+    assert!(!run(&["check", "--help"], "").ok().contains("mermaid"));
+    assert_has!(run(&["order", "--help"], "").ok(), "mermaid");
     assert_has!(run(&["--version"], "").ok(), env!("CARGO_PKG_VERSION"));
     assert_has!(run(&["completions", "bash"], "").ok(), "--proxy-only");
 }

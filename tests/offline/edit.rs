@@ -56,7 +56,9 @@ fn an_edit_that_would_change_more_is_refused() {
 
 #[test]
 fn a_comment_above_a_lone_tag_is_kept() {
-    crate::invariants::editor("spec:\n\r\n# c\n !c:\n\r");
+    let edited = with_edge("spec:\n  dependsOn:\n# c\n    !c\n  b: 2\n").unwrap();
+    assert_eq!(edited, "spec:\n  dependsOn:\n# c\n  - name: new\n  b: 2\n");
+    assert!(with_edge("spec:\n\r\n# c\n !c:\n\r").unwrap().contains("\n# c"));
 }
 
 proptest! {

@@ -27,10 +27,9 @@ fn write_adds_our_entry_and_then_replaces_only_that() {
     assert_eq!(folder.read("release.yaml"), printed);
     assert!(printed.starts_with(&format!("{RELEASE}{own}    - kustomize:")) && printed.ends_with(tail));
     flux(&folder, &["--write", "--timeout=33s"], OPERATOR).ok();
-    assert_eq!(
-        folder.read("release.yaml"),
-        printed.replace("\"120\"", "\"33\"").replace("Seconds: 720", "Seconds: 633")
-    );
+    let shorter =
+        printed.replace("\"120\"", "\"33\"").replace("\"160\"", "\"44\"").replace("Seconds: 880", "Seconds: 677");
+    assert_eq!(folder.read("release.yaml"), shorter);
 }
 
 #[test]

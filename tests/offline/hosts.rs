@@ -33,10 +33,11 @@ fn a_resource_list_gets_the_gate_among_its_items() {
 }
 
 #[test]
-fn argo_hooks_clean_up_after_a_failed_sync_and_take_a_wave() {
+fn argo_hooks_take_a_wave_and_a_failed_sync_leaves_only_the_job() {
     let gate =
         |flags: &[&str]| objects(&finish(command(flags).env("ARGOCD_APP_NAME", "op"), OPERATOR).ok()).split_off(4);
     for (flags, phase) in [(&[][..], "PostSync"), (&["--sync-wave=3"], "Sync")] {
+        assert_eq!(gate(flags).last().unwrap()["kind"], "Job");
         for object in gate(flags) {
             let annotations = &object["metadata"]["annotations"];
             let wave = if phase == "Sync" {

@@ -205,13 +205,8 @@ impl Folder {
 }
 
 /// The corpus of real charts, which is not part of the repository.
-pub fn corpus() -> Option<PathBuf> {
-    let beside = || Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/corpus");
-    let folder = std::env::var_os("WEBHOOK_GATE_CORPUS").map_or_else(beside, PathBuf::from);
-    if !folder.is_dir() {
-        eprintln!("skipped: this test reads the corpus, which is absent");
-    }
-    folder.is_dir().then_some(folder)
+pub fn corpus() -> PathBuf {
+    std::env::var_os("WEBHOOK_GATE_CORPUS").expect("WEBHOOK_GATE_CORPUS is set").into()
 }
 
 #[macro_export]

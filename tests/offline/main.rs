@@ -1,18 +1,23 @@
 //! Every test that needs no cluster, in one binary, since each binary costs a link.
 
+mod awkward;
 mod check;
 mod config;
 mod corpus;
 mod docs;
 mod edit;
 mod flux;
+mod harm;
 mod hosts;
 mod input;
 mod invariants;
 mod kit;
+mod layers;
 mod log_policy;
 mod order;
 mod pki;
 mod probe;
 mod properties;
+mod released;
 mod render;
+mod template;

@@ -51,7 +51,8 @@ impl Fleet {
 
     /// A release's spec after `--fix`.
     fn fixed(&self, key: &str) -> Value {
-        self.order(&["--fix"]);
+        let done = self.order(&["--fix", "--format=json"]);
+        assert_eq!(done.code, i32::from(done.findings().iter().any(|it| it.starts_with("error"))), "{}", done.stderr);
         let text = self.0.read(&format!("fleet/{key}.yaml"));
         assert!(text.starts_with("# keep me\n"));
         objects(&text)[0]["spec"].clone()

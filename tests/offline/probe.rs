@@ -47,7 +47,7 @@ fn reach_tells_the_apiserver_from_the_backend() {
     let cases = [
         (http(200, "{}"), Some(Proved)),
         (http(400, ""), Some(Proved)),
-        (http(500, "oops"), Some(Proved)),
+        (http(500, "oops"), Some(Unproved)),
         (status(403, "forbidden: User \"system:anonymous\" cannot get path \"/\""), Some(Proved)),
         (http(404, "404 page not found\n"), Some(Fault)),
         (http(404, r#"{"detail":"Not Found"}"#), Some(Fault)),
@@ -65,7 +65,7 @@ fn reach_tells_the_apiserver_from_the_backend() {
         (through("dial tcp 10.0.0.1:9443: connect: connection refused"), Some(Fault)),
         (through("EOF"), Some(Unproved)),
         (through("remote error: tls: certificate required"), None),
-        (http(429, "Too many requests"), Some(Fault)),
+        (http(429, "Too many requests, please try again later.\n"), Some(Fault)),
         (Reply::TimedOut, Some(Fault)),
         (Reply::Unreachable("refused".into()), Some(Fault)),
     ];
@@ -233,7 +233,9 @@ fn an_apiserver_that_stumbles_is_asked_again() {
     let (sender, arrivals) = std::sync::mpsc::channel();
     std::thread::spawn(move || {
         let forbidden = json!({"kind": "Status", "message": "cannot get resource \"services/proxy\""});
-        let mut script = ["drop", "429 Too Many Requests\r\nRetry-After: 2", "403 Forbidden", "hang"].into_iter();
+        let mut script =
+            ["drop", "429 Too Many Requests\r\nRetry-After: 2", "503 Busy\r\nRetry-After: 2", "403 Forbidden", "hang"]
+                .into_iter();
         let mut held = Vec::new();
         for mut connection in listener.incoming().flatten() {
             BufReader::new(&connection)
@@ -266,5 +268,8 @@ fn an_apiserver_that_stumbles_is_asked_again() {
     ["HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy"].iter().for_each(|name| _ = wait.env_remove(name));
     assert_eq!(finish(&mut wait, OPERATOR).json()["targets"][0]["stages"]["reach"]["state"], "proved");
     let arrivals: Vec<_> = arrivals.try_iter().collect();
-    assert!(arrivals[2] - arrivals[1] >= Duration::from_secs(2), "Retry-After is obeyed");
+    assert!(
+        [1, 2].iter().all(|&at| arrivals[at + 1] - arrivals[at] >= Duration::from_secs(2)),
+        "Retry-After is obeyed"
+    );
 }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use webhook_gate::config::{Config, Host, is_dns_label};
 use webhook_gate::host::render::render;
 use webhook_gate::json::View;
-use webhook_gate::manifest::{Depth, Manifest};
+use webhook_gate::manifest::{Depth, Manifest, parse_document};
 use webhook_gate::plan::names;
 use webhook_gate::spec::Spec;
 use webhook_gate::stream::tree;
@@ -151,7 +151,9 @@ proptest! {
             Some(detection.targets.iter().map(|it| (it.address.clone(), it.paths(), it.workloads.len())).collect::<Vec<_>>())
         };
         prop_assert_eq!(targets(Depth::Objects), targets(Depth::Full));
-        prop_assert!(targets(Depth::Gate).is_none() || targets(Depth::Gate) == targets(Depth::Full));
+        // Only the gate's reading refuses a document that is no mapping, so that is the one way for it to differ.
+        let has_non_mapping = source.documents().iter().any(|it| parse_document(it).is_ok_and(|it| !it.is_object() && !it.is_null()));
+        prop_assert_eq!(targets(Depth::Gate), targets(Depth::Full).filter(|_| !has_non_mapping));
     }
 
     #[test]
@@ -161,7 +163,9 @@ proptest! {
         let all = [name(&namespace, &[&first]), name(&namespace, &[&second]), name(&format!("{namespace}x"), &[&first]), name(&namespace, &[&first, &second])];
         prop_assert_eq!(all.iter().collect::<std::collections::HashSet<_>>().len(), 4);
         let input = OPERATOR.replace("name: widget-webhook", &format!("name: '{first}'")).replace("namespace: widgets", &format!("namespace: '{namespace}'"));
-        for object in &objects(&gated(&input, &Config::default(), Host::Plain))[4..] {
+        let gate = objects(&gated(&input, &Config::default(), Host::Plain)).split_off(4);
+        prop_assert_eq!(gate.len(), 7);
+        for object in &gate {
             prop_assert!(is_dns_label(object["metadata"]["name"].text()), "{}", object["metadata"]);
             prop_assert!(object["webhooks"][0]["name"].nonempty().is_none_or(|name| name.split('.').all(is_dns_label)));
         }

@@ -90,6 +90,7 @@ fn connection(message: &str, otherwise: Cause) -> Cause {
         }
         () if has(&["No agent available", "Address is not allowed"]) => Cause::NoWayToPods,
         () if has(&[" timeout", "timed out", "deadline exceeded", "Timeout exceeded"]) => Cause::Firewall,
+        () if has(&[" x509: "]) => Cause::BadCertificate,
         () if has(&["HTTP response", "TLS handshake", " tls: "]) => Cause::NotTls,
         () if has(&["no endpoints", "no service port"]) => Cause::NotListening,
         () => otherwise,

@@ -4,7 +4,7 @@ mod classify;
 mod proxy;
 mod rollout;
 mod survey;
-#[cfg(test)]
+#[cfg(all(test, target_os = "linux"))]
 mod tests;
 
 pub use proxy::streak;

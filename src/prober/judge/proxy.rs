@@ -7,7 +7,7 @@ use crate::prober::cause::Cause;
 use crate::prober::verdict::{Level, Verdict};
 
 /// How many requests in a row have to pass. The apiserver picks a pod at random, so there are 12 for
-/// each pod. That leaves at most 1 chance in 160,000 of missing a given one, for up to 10 pods.
+/// each pod. That leaves at most 1 chance in 300,000 of missing a given one, for up to 10 pods.
 pub fn streak(endpoints: Option<&[Endpoint]>) -> usize {
     match endpoints.map_or(3, <[_]>::len) {
         0 | 1 => 3,

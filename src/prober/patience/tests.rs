@@ -1,1 +1,81 @@
-//! Tests.
+//! Plays looks to a `Progress` with the default limits: 160 s for the rollout, then 120 s for a fault.
+
+use super::*;
+
+/// Plays one round each second, in which `look` says what a stage shows. Returns when it ends, and whether it passed.
+fn play(strict: bool, look: impl Fn(Stage, u64) -> Cause) -> (u64, bool) {
+    let limits = Limits { fault: Duration::from_secs(120), rollout: Some(Duration::from_secs(160)), strict };
+    let mut progress = Progress::new(limits);
+    for second in 0..1000 {
+        let verdicts = progress.due().into_iter().map(|stage| (stage, look(stage, second).seen(""))).collect();
+        progress.record(verdicts, Duration::from_secs(second));
+        if progress.is_over() {
+            return (second, progress.has_passed());
+        }
+    }
+    panic!("the probe does not end");
+}
+
+/// A stage that shows each cause until its second, and is proved after the last. The others are proved throughout.
+fn only(stage: Stage, phases: &[(Cause, u64)]) -> impl Fn(Stage, u64) -> Cause {
+    move |asked, second| {
+        phases.iter().find(|(_, until)| asked == stage && second < *until).map_or(Cause::Proved, |it| it.0)
+    }
+}
+
+const FOREVER: u64 = u64::MAX;
+
+#[test]
+fn a_slow_rollout_does_not_use_up_the_time_for_a_fault() {
+    let mended_at = |end| {
+        play(false, move |stage, second| match stage {
+            Stage::Rollout if second < 150 => Cause::Rolling,
+            Stage::Reach if second < end => Cause::NotListening,
+            _ => Cause::Proved,
+        })
+    };
+    assert_eq!(mended_at(260), (261, true));
+    assert_eq!(mended_at(FOREVER), (270, false));
+    assert_eq!(play(false, only(Stage::Rollout, &[(Cause::Rolling, FOREVER)])), (161, false));
+}
+
+#[test]
+fn patience_counts_from_the_start_of_a_symptom() {
+    let late_symptom =
+        |until| play(false, only(Stage::Reach, &[(Cause::NotListening, 100), (Cause::BackendBusy, until)]));
+    assert_eq!(late_symptom(150), (151, true));
+    assert_eq!(late_symptom(FOREVER), (160, true));
+}
+
+#[test]
+fn a_fault_ends_only_with_a_look_that_gets_further() {
+    let passes = |stage, first, then| play(false, only(stage, &[(first, 5), (then, FOREVER)])).1;
+    assert!(!passes(Stage::Trust, Cause::WrongCa, Cause::PodsBlocked));
+    assert!(!passes(Stage::Trust, Cause::WrongCa, Cause::NoEndpoint));
+    assert!(!passes(Stage::Reach, Cause::NoHandler, Cause::BackendBusy));
+    assert!(!passes(Stage::Admission, Cause::Expired, Cause::CanaryNotCalled));
+    assert!(passes(Stage::Trust, Cause::EmptyBundle, Cause::PodsBlocked));
+    assert!(passes(Stage::Reach, Cause::NotListening, Cause::PostOnly));
+}
+
+#[test]
+fn pods_count_as_blocked_only_after_a_second_round() {
+    assert_eq!(play(false, only(Stage::Trust, &[(Cause::PodsBlocked, FOREVER)])), (1, true));
+    assert!(!play(false, only(Stage::Trust, &[(Cause::PodsBlocked, 1), (Cause::WrongCa, FOREVER)])).1);
+}
+
+#[test]
+fn strict_fails_what_would_be_unproved() {
+    let outcome = |strict| play(strict, only(Stage::Reach, &[(Cause::BackendError, FOREVER)]));
+    assert_eq!([outcome(false), outcome(true)], [(0, true), (121, false)]);
+}
+
+#[test]
+fn symptoms_that_take_turns_end_with_the_total_limit() {
+    let flapping = |stage, second: u64| match stage {
+        Stage::Reach if second % 20 < 10 => Cause::BackendBusy,
+        Stage::Reach => Cause::UnknownNotFound,
+        _ => Cause::Proved,
+    };
+    assert_eq!(play(false, flapping), (281, true));
+}

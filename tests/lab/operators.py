@@ -1,0 +1,124 @@
+#!/usr/bin/env python3
+"""Run the gate with --strict on real operators: CloudNativePG under Flux, and cert-manager under both Helms.
+
+    cluster run operators.py --programs FOLDER [--only cloudnative-pg|cert-manager] STATIC_BINARY
+
+FOLDER holds what flux.py needs, the charts in charts/cloudnative-pg and charts/cert-manager, and the
+operators' static programs: cnpg, cm-controller, cm-webhook and cm-cainjector.
+"""
+
+import argparse
+import json
+import shutil
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+from faults import HERE, LAG, Scenario, load_image, load_images, post_renderer_flags, sh
+from flux import Flux, Wrong, apply, expect, helm_release
+
+IMAGE = "lab.test/gate:1"
+PROBES = {"script": [], "native": [f"--image={IMAGE}"]}
+
+
+def cloudnative_pg(programs: Path, gate: Path, work: Path) -> Iterator[str]:
+    """A release that depends on the operator creates a Cluster, while the ClusterIP's rules come late."""
+    binary = programs / "cnpg"
+    load_image("lab.test/cnpg:1", "/manager", [], {"/manager": binary, "/operator/manager_amd64": binary})
+    s, flux = Scenario("cloudnative-pg"), Flux(programs, str(gate), [], work)
+    values = {"image": {"repository": "lab.test/cnpg", "tag": "1"}}
+    (work / "values.json").write_text(json.dumps(values))
+    chart = Path(shutil.copytree(programs / "charts/cloudnative-pg", work / "operator"))
+    (chart / "Chart.lock").unlink(missing_ok=True)
+    cluster = {"apiVersion": "postgresql.cnpg.io/v1", "kind": "Cluster", "metadata": {"name": "pg"}}
+    (work / "app/templates").mkdir(parents=True)
+    (work / "app/templates/all.yaml").write_text(json.dumps({**cluster, "spec": {"instances": 1, "storage": {"size": "1Gi"}}}))
+    try:
+        flux.up()
+        sh("kubectl", "create", "namespace", s.ns)
+        flux.publish(chart, "cloudnative-pg", "0.1.0")
+        flux.publish(work / "app", "app", "0.1.0")
+        release = helm_release(s, "op", "cloudnative-pg", values=values, timeout="5m")
+        (work / "release.yaml").write_text(sh("yq", "--prettyPrint", stdin=release).stdout)
+        rendered = sh("helm4", "template", "op", chart, "-n", s.ns, "-f", work / "values.json").stdout
+        gated = sh(gate, "flux", "--release", work / "release.yaml", "--strict", stdin=rendered).stdout
+        expect("the release has a gate", "webhook-gate/targets" in gated, True)
+        sh(HERE / "cluster", "freeze")
+        threading.Timer(LAG + 15, sh, [HERE / "cluster", "thaw"]).start()
+        flux.start_helm_controller()
+        apply(gated)
+        # No PostgreSQL image is at hand, so the Cluster is admitted but never turns Ready.
+        apply(helm_release(s, "app", "app", dependsOn=[{"name": "op"}], install={"disableWait": True}))
+        expect("the operator", flux.outcome(s), "InstallSucceeded")
+        expect("the dependant", flux.outcome(s, "app"), "InstallSucceeded")
+        live = json.loads(sh("kubectl", "-n", s.ns, "get", "clusters.postgresql.cnpg.io/pg", "-o", "json").stdout)
+        expect("the webhook has filled in the Cluster's image", "imageName" in live["spec"], True)
+        yield "cloudnative-pg under Flux"
+    finally:
+        for process in flux.running:
+            process.kill()
+            process.wait()
+
+
+def cert_manager(programs: Path, gate: Path, work: Path) -> Iterator[str]:
+    """The chart's own start-up check is off, so only the gate holds the release."""
+    values: dict[str, dict] = {"crds": {"enabled": True, "keep": False}, "startupapicheck": {"enabled": False}}
+    for part in ("controller", "webhook", "cainjector"):
+        load_image(f"lab.test/{part}:1", "/program", [], {"/program": programs / f"cm-{part}"})
+        settings = {"image": {"repository": f"lab.test/{part}", "tag": "1"}, "securityContext": {"runAsUser": 1000}}
+        values |= settings if part == "controller" else {part: settings}
+    (work / "values.json").write_text(json.dumps(values))
+    issuer = {"apiVersion": "cert-manager.io/v1", "kind": "Issuer", "metadata": {"name": "own"}, "spec": {"selfSigned": {}}}
+    for helm in "34":
+        for probe, options in PROBES.items():
+            namespace = f"cm-{helm}-{probe}"
+            (work / namespace).mkdir()
+            flags = post_renderer_flags(helm, [str(gate), "--strict", *options], work / namespace)
+            # An uninstalled leader would hold a shared Lease for another minute.
+            chosen = ["-f", work / "values.json", f"--set=global.leaderElection.namespace={namespace}"]
+            place = ["-n", namespace, "--wait"]
+            done = sh(
+                f"helm{helm}",
+                "install",
+                "cm",
+                programs / "charts/cert-manager",
+                *place,
+                "--create-namespace",
+                *chosen,
+                *flags,
+                check=False,
+            )
+            expect(f"the install ({done.stderr[-500:]})", done.returncode, 0)
+            created = sh("kubectl", "-n", namespace, "create", "-f", "-", stdin=json.dumps(issuer), check=False)
+            expect(f"an Issuer right after it ({created.stderr})", created.returncode, 0)
+            accounts = sh("kubectl", "-n", namespace, "get", "serviceaccounts", "-l", "webhook-gate/gate", "-o", "name").stdout
+            expect("the release has a gate", bool(accounts), True)
+            sh(f"helm{helm}", "uninstall", "cm", *place)
+            yield f"cert-manager under Helm {helm}, {probe}"
+
+
+def main() -> int:
+    stories = {"cert-manager": cert_manager, "cloudnative-pg": cloudnative_pg}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--programs", type=Path, required=True)
+    parser.add_argument("--only", choices=stories)
+    parser.add_argument("gate", type=Path)
+    options = parser.parse_args()
+    load_images()
+    load_image(IMAGE, "/webhook-gate", [options.gate], {"/webhook-gate": options.gate})
+    wrong = 0
+    for name in [options.only] if options.only else stories:
+        with tempfile.TemporaryDirectory() as work:
+            try:
+                for passed in stories[name](options.programs.resolve(), options.gate.resolve(), Path(work)):
+                    print(f"{passed}: right", flush=True)
+            except Wrong as error:
+                print(f"{name}: WRONG: {error}", flush=True)
+                wrong += 1
+    return int(wrong > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

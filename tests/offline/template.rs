@@ -1,0 +1,26 @@
+//! `webhook-gate template`. The cluster tests render what it writes with real Helm.
+
+use crate::assert_has;
+use crate::kit::*;
+
+fn rendered_from(folder: &str) -> String {
+    format!("---\n{OPERATOR}").replace("---\n", &format!("---\n# Source: {folder}/operator.yaml\n"))
+}
+
+#[test]
+fn every_name_follows_the_release() {
+    let template = run(&["template", "--annotation=note={{ fail 1 }}"], rendered_from("op/templates")).ok();
+    let (prelude, gate) = template.split_once("{{- with $first").unwrap();
+    assert_has!(prelude, "list \"/operator.yaml\"");
+    assert_has!(gate, "kind: Job", "$.Release.Namespace", "helm.sh/hook: ", "{{ \"{{\" }} fail 1");
+    for fixed in ["widget-webhook", "widget-operator", "widgets", "marker", "action"] {
+        assert!(!gate.replace("- action: ", "").contains(fixed), "{fixed} is in:\n{gate}");
+    }
+}
+
+#[test]
+fn what_cannot_be_a_charts_own_gate_is_refused() {
+    assert_has!(run(&["template"], rendered_from("op/charts/sub/templates")).refused(), "this chart's own templates");
+    assert_has!(run(&["template", "--delivery=job"], rendered_from("op/templates")).refused(), "always a hook");
+    assert_has!(run(&["template"], "kind: ConfigMap\n").refused(), "nothing to gate");
+}
