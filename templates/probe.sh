@@ -292,9 +292,14 @@ trust() {
 
 trust_entry() {
   case $bundle in skip | "$verified") return ;; '') [ "$system_trusts" != "$target" ] || return ;; esac
-  # Go passes over a certificate whose serial number is negative. The pattern is the start of one in base64.
-  echo "$bundle" | base64 -d 2>/dev/null | awk '/^-----BEGIN CERTIFICATE/ { begin = $0; getline; keep = $0 !~ /^MII........gAwIBAgI.[g-z0-9+\/]/
-    if (keep) print begin; else negative = 1 } keep { print } /^-----END/ { keep = 0 } END { exit negative }' >$scratch/ca.pem
+  # Go passes over a certificate whose serial number is negative. That number follows two headers and the version.
+  echo "$bundle" | base64 -d 2>/dev/null | awk '/^-----BEGIN CERTIFICATE/ { begin = $0; getline; n = 0
+      for (i = 1; i <= 24; i += 4) { v = 0
+        for (j = 0; j < 4; j++) v = v * 64 + index("BCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/", substr($0 "=", i + j, 1))
+        b[n++] = int(v / 65536); b[n++] = int(v / 256) % 256; b[n++] = v % 256 }
+      p = 0; for (j = 0; j < 2; j++) p += b[p + 1] > 128 ? b[p + 1] - 126 : 2
+      keep = b[p + (b[p] == 160 ? 7 : 2)] < 128; if (keep) print begin; else negative = 1 }
+    keep { print } /^-----END/ { keep = 0 } END { exit negative }' >$scratch/ca.pem
   has_negative=$?
   if [ -s $scratch/ca.pem ]; then visit_replicas "$1"; [ "$level" != $proved ] || verified=$bundle
   elif [ "$has_negative" != 0 ]; then saw wrong-ca "$1 does not verify the served certificate: its CA has a negative serial number"

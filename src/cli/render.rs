@@ -9,6 +9,7 @@ use clap::CommandFactory;
 use super::options::GateFlags;
 use super::{Cli, trouble};
 use crate::gates::forms::{krm, stream};
+use crate::gates::plan;
 use crate::settings::Settings;
 use crate::settings::hosts::{self, Clues};
 use crate::syntax::stream::{HELM4_FILENAME, Source};
@@ -44,7 +45,9 @@ fn gate(flags: &GateFlags, source: &Source) -> Result<()> {
     }
     let settings = settings_over(Settings::default())?;
     let caller = std::cell::LazyCell::new(Caller::find);
-    let rendered = stream::render(source, &settings, |has_annotation| {
+    // The process is about to end, and freeing every parsed value would take a tenth of its time.
+    let manifest = std::mem::ManuallyDrop::new(plan::read(source, &settings)?);
+    let rendered = stream::render_parsed(source, &manifest, &settings, |has_annotation| {
         settings.delivery.host.for_stream(&Clues { variable: &variable, has_annotation, caller: &|| caller.kind() })
     })?;
     for note in rendered.notes.iter().map(|note| text::one_line(note)) {

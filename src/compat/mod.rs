@@ -1,4 +1,4 @@
-//! The paths that version 0.1.0 made public. Nothing else in the crate imports from here.
+//! The paths that the first release made public. Nothing else in the crate imports from here.
 //!
 //! A type is re-exported for as long as it fits. One that had to grow is frozen here in its released
 //! shape, and the functions that name it convert to the new type and back.

@@ -33,7 +33,7 @@ def once(command: list[str], stream: Path) -> float:
     started = time.perf_counter()
     with (
         subprocess.Popen(["cat", stream], stdout=subprocess.PIPE) as feeder,
-        subprocess.Popen(command, stdin=feeder.stdout, stdout=subprocess.PIPE) as subject,
+        subprocess.Popen(command, stdin=feeder.stdout, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as subject,
     ):
         subprocess.run(["cat"], stdin=subject.stdout, stdout=subprocess.DEVNULL, check=True)
     if subject.returncode not in ((0, 1) if "order" in command else (0,)):

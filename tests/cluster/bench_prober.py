@@ -4,6 +4,7 @@ WEBHOOK_GATE=STATIC_BINARY WORKERS=0 tests/cluster/run -s bench_prober.py
 """
 
 import json
+import random
 import re
 import statistics
 import subprocess
@@ -24,6 +25,7 @@ def test_what_a_gate_adds_to_a_healthy_install(operator, monkeypatch):
         "native": [GATE, *PROBES["native"]],
         "script": [GATE],
     }
+    chance = random.Random(7)
     seconds = {name: [] for name in renderers}
     for _ in range(RUNS):
         for name, command in renderers.items():
@@ -34,7 +36,8 @@ def test_what_a_gate_adds_to_a_healthy_install(operator, monkeypatch):
             sh("helm4", "install", "op", chart, "-n", op.ns, "--wait", *flags)
             seconds[name].append(time.monotonic() - started)
             op.remove()
-            time.sleep(2)
+            # The kubelet looks at its pods once a second. A fixed pause would start each gate at its own point of that.
+            time.sleep(2 + chance.random())
     added = {name: statistics.median(samples) - statistics.median(seconds["none"]) for name, samples in seconds.items()}
     for name, samples in seconds.items():
         ratio = added[name] / added["baseline.py proxy"]

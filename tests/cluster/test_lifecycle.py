@@ -110,8 +110,8 @@ def test_the_gate_runs_between_the_ca_hook_and_an_intercepted_hook(operator):
     op.kubectl("get", "configmap", "a-widget")
 
 
-@pytest.mark.parametrize("helm", [3, 4])
-def test_a_webhook_that_intercepts_the_gate(operator, helm):
+@pytest.mark.parametrize(("helm", "more"), [(3, []), (3, ["statefulsets"]), (4, []), (4, ["statefulsets"])])
+def test_a_webhook_that_intercepts_the_gate(operator, helm, more):
     op = operator(env=SLOW)
     op.objects["ValidatingWebhookConfiguration"]["webhooks"].append(
         {
@@ -124,7 +124,7 @@ def test_a_webhook_that_intercepts_the_gate(operator, helm):
                     "apiGroups": ["*"],
                     "apiVersions": ["*"],
                     "operations": ["CREATE"],
-                    "resources": ["jobs", "deployments", "serviceaccounts", "rolebindings"],
+                    "resources": ["jobs", "deployments", "serviceaccounts", "rolebindings", *more],
                 }
             ],
         }

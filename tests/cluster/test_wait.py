@@ -45,6 +45,14 @@ def test_a_service_by_name(operator):
     }
 
 
+def test_a_service_is_found_past_the_first_page(operator):
+    op = operator()
+    op.objects |= {n: {**op.objects["Service"], "metadata": {"name": f"a-{n}"}, "spec": {"clusterIP": "None"}} for n in range(60)}
+    op.apply()
+    done = sh(GATE, "wait", "--service", f"{op.ns}/op-webhook", "--strict", "--format=json", check=False)
+    assert set(states(done).values()) == {"proved"}
+
+
 @pytest.mark.alone
 def test_all(operator):
     sh("kubectl", "delete", "validatingwebhookconfigurations,mutatingwebhookconfigurations", "--all")  # of earlier tests

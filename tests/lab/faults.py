@@ -189,7 +189,7 @@ def certgen_hook(s: Scenario, bundle: str) -> list[dict]:
 
 
 def operator_objects(s: Scenario, pki: dict[str, str], env: dict[str, str]) -> dict[str, dict]:
-    client = {"service": {"name": "op-webhook", "namespace": s.ns, "path": "/validate"}}
+    client: dict = {"service": {"name": "op-webhook", "namespace": s.ns, "path": "/validate"}}
     if s.ca in ("inline", "wrong"):
         client["caBundle"] = pki["bundle"]
     injected = {"cert-manager.io/inject-ca-from": f"{s.ns}/op"} if s.ca == "injected-late" else {}
@@ -201,7 +201,7 @@ def operator_objects(s: Scenario, pki: dict[str, str], env: dict[str, str]) -> d
     }
     pod = restricted_pod(container, volumes=[{"name": "tls", "secret": {"secretName": "op-tls"}}])
     labels = {"app": "op"}
-    objects = [
+    objects: list[dict] = [
         {
             "apiVersion": "v1",
             "kind": "Secret",

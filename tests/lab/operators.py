@@ -64,7 +64,7 @@ def cloudnative_pg(programs: Path, gate: Path, work: Path) -> Iterator[str]:
 
 def cert_manager(programs: Path, gate: Path, work: Path) -> Iterator[str]:
     """The chart's own start-up check is off, so only the gate holds the release."""
-    values: dict[str, dict] = {"crds": {"enabled": True, "keep": False}, "startupapicheck": {"enabled": False}}
+    values: dict[str, object] = {"crds": {"enabled": True, "keep": False}, "startupapicheck": {"enabled": False}}
     for part in ("controller", "webhook", "cainjector"):
         load_image(f"lab.test/{part}:1", "/program", [], {"/program": programs / f"cm-{part}"})
         settings = {"image": {"repository": f"lab.test/{part}", "tag": "1"}, "securityContext": {"runAsUser": 1000}}

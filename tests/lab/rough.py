@@ -14,10 +14,11 @@ import re
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from faults import HELM_TIMEOUT, SLOW, Scenario, admission_works, certificates, main, operator_objects, remove, sh, write_chart
 
@@ -70,7 +71,7 @@ class Lab:
     def chart(self, env: dict[str, str] | None = None) -> Path:
         return write_chart(operator_objects(self.s, self.pki, self.s.env if env is None else env).values(), self.work)
 
-    def deploy(self, env: dict[str, str] | None = None, *more: str, **how: object) -> Done:
+    def deploy(self, env: dict[str, str] | None = None, *more: str, **how: Any) -> Done:
         return self.helm("upgrade", "--install", "op", self.chart(env), *self.gated(), *more, **how)
 
     def gate_pod(self) -> str:
@@ -182,7 +183,7 @@ def drain(lab: Lab) -> str:
     return "right"
 
 
-def consumer(lab: Lab, name: str, **how: object) -> Done:
+def consumer(lab: Lab, name: str, **how: Any) -> Done:
     """Install a release that has no webhook, and waits for that of `op`."""
     chart = lab.work / name
     (chart / "templates").mkdir(parents=True)
@@ -216,11 +217,16 @@ def enforced(story: Callable[[Lab], str]) -> Callable[[Lab], str]:
                 rules += [rule] * (rule not in rules)
             lab.kubectl("replace", "--field-manager=admissionsenforcer", "-f", "-", stdin=config)
 
+    def follow(lab: Lab, events: Iterable[str]) -> None:
+        for event in events:
+            if event.startswith(f"{lab.s.ns} "):
+                enforce(lab, event.split()[1])
+
     def played(lab: Lab) -> str:
         line = 'jsonpath={.webhooks[0].clientConfig.service.namespace} {.metadata.name}{"\\n"}'
         watch = subprocess.Popen(["kubectl", "get", CONFIG, "--watch", "-o", line], stdout=subprocess.PIPE, text=True)
         with watch, ThreadPoolExecutor(1) as pool:
-            pool.submit(lambda: [enforce(lab, event.split()[1]) for event in watch.stdout if event.startswith(f"{lab.s.ns} ")])
+            pool.submit(follow, lab, watch.stdout or [])
             try:
                 return story(lab)
             finally:

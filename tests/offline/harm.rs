@@ -133,6 +133,19 @@ fn with_no_such_label_the_gate_takes_kinds_that_are_not_guarded() {
 }
 
 #[test]
+fn the_webhook_that_would_refuse_a_hook_is_the_one_that_gets_a_sentinel() {
+    let others = selector("kubernetes.io/metadata.name", "NotIn", &["widgets"]);
+    let guard = guarding(&["jobs"], |it| it["namespaceSelector"] = others).yaml();
+    let (all, _) = gate(&["--host=helm4"], &format!("{guard}---\n{}", OPERATOR.replace("widget", "gadget")));
+    let sentinels: Vec<_> =
+        all.iter().filter(|it| it["kind"] == "Deployment").map(|it| &it["metadata"]["namespace"]).collect();
+    assert_eq!(sentinels, ["widgets"]);
+    let workloads = guarding(&["jobs", "deployments", "statefulsets"], |_| {}).yaml();
+    assert_has!(kinds(&["--host=helm4"], &workloads), " ReplicaSet ");
+    assert!(!kinds(&["--host=helm3"], &workloads).contains("ReplicaSet"));
+}
+
+#[test]
 fn releases_that_gate_one_service_share_no_name() {
     let consumer = |name: &str| stream(&[object("v1", "ConfigMap", name)]);
     for host in ["--host=helm3", "--host=helm4", "--host=plain"] {

@@ -291,7 +291,7 @@ fn an_ordinary_gate_waits_for_a_ca_only_where_the_stream_shows_its_writer() {
 fn a_gate_that_its_webhook_would_refuse_goes_first() {
     let unless_exempt = json!({"matchExpressions": [{"key": "exempt", "operator": "DoesNotExist"}]});
     let operator = Operator::with(|it| it.intercept("*", "jobs")).and(|it| {
-        it.webhook()["rules"][0]["resources"] = json!(["jobs", "deployments", "statefulsets"]);
+        it.webhook()["rules"][0]["resources"] = json!(["jobs", "deployments", "statefulsets", "replicasets"]);
         it.webhook()["namespaceSelector"] = unless_exempt;
     });
     let kinds = |host| {

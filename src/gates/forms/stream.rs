@@ -23,23 +23,23 @@ impl Rendered {
     }
 }
 
-/// `choose_host` is given a way to ask whether any object of the stream has an annotation.
+/// Reads `source` and gates it. `choose_host` is given a way to ask whether any object has an annotation.
 pub(crate) fn render(
     source: &Source,
     settings: &Settings,
     choose_host: impl FnOnce(&dyn Fn(&str) -> bool) -> Profile,
 ) -> Result<Rendered, FormError> {
-    let manifest = plan::read(source, settings)?;
-    let host = choose_host(&|key| has_annotation(source, &manifest, key));
-    render_parsed(source, &manifest, settings, host)
+    render_parsed(source, &plan::read(source, settings)?, settings, choose_host)
 }
 
-fn render_parsed(
+/// `manifest` is what [`plan::read`] makes of `source`.
+pub(crate) fn render_parsed(
     source: &Source,
     manifest: &Manifest,
     settings: &Settings,
-    host: Profile,
+    choose_host: impl FnOnce(&dyn Fn(&str) -> bool) -> Profile,
 ) -> Result<Rendered, FormError> {
+    let host = choose_host(&|key| has_annotation(source, manifest, key));
     let planner =
         Planner { manifest, settings, host, content: names::digest(&source.text), job_lifetime_seconds: None };
     let plan = planner.plan(&detect(manifest, &settings.targets)?)?;

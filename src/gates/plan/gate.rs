@@ -117,8 +117,8 @@ impl Gate<'_> {
 
     /// The name of the ServiceAccount, the roles and the canary.
     ///
-    /// Version 0.1.0 made these as hooks under the gate's own name. Helm refuses to adopt one that was
-    /// left behind, and a rollback to that version would delete an ordinary object of that name.
+    /// The first release made these as hooks under the gate's own name. Helm refuses to adopt one that was
+    /// left behind, and a rollback to that release would delete an ordinary object of that name.
     pub(crate) fn support_name(&self) -> String {
         match self.runs_as_hook() && !self.support_is_hook {
             true => format!("{}-probe", self.name),

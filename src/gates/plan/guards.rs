@@ -13,7 +13,7 @@ use serde_json::json;
 
 use super::{Gate, Runner};
 use crate::k8s::admission::{self, Catalog, Match, Request, RuleIndex};
-use crate::k8s::manifest::{Dial, Labels, Manifest, Needs, Object, View};
+use crate::k8s::manifest::{Address, Dial, Labels, Manifest, Needs, Object, View};
 use crate::syntax::json::selects;
 
 /// [`Guards`] compares our bindings with the chart's, and our pod's labels with its Services.
@@ -76,7 +76,6 @@ impl<'a, 'm> Guards<'a, 'm> {
         }
         gate.has_local_role = !is_free(kind::<ClusterRole>()) && is_free(kind::<Role>());
         let mut notes = Vec::new();
-        let cluster_wide = [kind::<ClusterRole>(), kind::<ClusterRoleBinding>()];
         if gate.has_local_role && !gate.brief.spec.strict && !self.guards_the_charts_bindings(&namespace) {
             gate.brief.spec.targets.iter_mut().for_each(|target| target.configurations.clear());
             notes.push(format!(
@@ -84,9 +83,9 @@ impl<'a, 'm> Guards<'a, 'm> {
                  --strict brings it back"
             ));
         }
-        let mut kinds = vec![gate.runner.kind(), kind::<ServiceAccount>(), kind::<RoleBinding>()];
-        kinds.extend(gate.pod.network_policy.then_some(kind::<NetworkPolicy>()));
-        kinds.extend(cluster_wide.into_iter().filter(|_| notes.is_empty()));
+        // A hook is made and removed only once the release's own objects are in place.
+        let runner = (!gate.runs_as_hook()).then_some(gate.runner.kind());
+        let kinds: Vec<_> = runner.into_iter().chain(support_kinds(gate)).collect();
         let surely_creating = kinds.iter().flat_map(|&kind| guards(kind, &WRITES[..1])).filter(|it| it.1 == Match::Yes);
         gate.intercepted_by = surely_creating.map(|(dial, _)| dial.object).min_by_key(|it| it.document.span.start);
         if let Some((kind, dial)) = kinds.iter().find_map(|&it| Some((it.1, guards(it, &WRITES[1..]).first()?.0))) {
@@ -98,11 +97,13 @@ impl<'a, 'm> Guards<'a, 'm> {
         notes
     }
 
-    /// Whether a webhook surely intercepts the creation of the gate's Job, or of another of its hooks.
-    pub(super) fn intercept_hooks_of(&self, gate: &Gate) -> bool {
+    /// The Services of the webhooks that surely intercept the creation of one of the gate's hooks.
+    pub(super) fn in_the_way_of_hooks(&self, gate: &Gate) -> Vec<Address> {
         let labels = gate.exempt_labels();
-        let on_job = self.guards(kind::<Job>(), &WRITES[..1], &gate.namespace, &labels);
-        on_job.iter().any(|(_, answer)| *answer == Match::Yes) || gate.support_is_hook && gate.intercepted_by.is_some()
+        let support = support_kinds(gate).into_iter().filter(|_| gate.support_is_hook);
+        let guards =
+            support.chain([kind::<Job>()]).flat_map(|kind| self.guards(kind, &WRITES[..1], &gate.namespace, &labels));
+        guards.filter(|(_, answer)| *answer == Match::Yes).filter_map(|(dial, _)| dial.address()).collect()
     }
 
     /// The webhooks that may intercept one of `operations` on such an object.
@@ -159,10 +160,25 @@ impl<'a, 'm> Guards<'a, 'm> {
     }
 }
 
+/// The kinds of the gate's objects, without its runner and its canary.
+fn support_kinds(gate: &Gate) -> Vec<Kind> {
+    let reads_configurations = gate.brief.spec.targets.iter().any(|target| !target.configurations.is_empty());
+    let optional = [
+        (gate.has_local_role, kind::<Role>()),
+        (!gate.has_local_role || reads_configurations, kind::<ClusterRole>()),
+        (reads_configurations, kind::<ClusterRoleBinding>()),
+        (gate.pod.network_policy, kind::<NetworkPolicy>()),
+    ];
+    let present = optional.into_iter().filter_map(|(is_present, kind)| is_present.then_some(kind));
+    [kind::<ServiceAccount>(), kind::<RoleBinding>()].into_iter().chain(present).collect()
+}
+
 /// The kinds that can be a sentinel, the best first.
 fn sentinel_kinds(gate: &Gate) -> impl Iterator<Item = Runner> + use<> {
-    // With `--warn-only`, a pod that the cluster refuses must not fail the release. An exemption rules
-    // a ReplicaSet out, because the operator's Deployment could adopt one that has the operator's label.
-    let is_lenient = gate.brief.spec.warn_only && gate.host.passes_empty_replica_set && gate.exemption.is_empty();
-    is_lenient.then_some(Runner::ReplicaSet).into_iter().chain([Runner::Deployment, Runner::StatefulSet])
+    // The operator's Deployment could adopt a ReplicaSet that has the operator's own label as its exemption.
+    let replica_set = gate.exemption.is_empty().then_some(Runner::ReplicaSet);
+    // Some hosts pass a ReplicaSet whose pod is refused, which is right with `--warn-only` alone.
+    let is_lenient = gate.host.passes_empty_replica_set;
+    let first = replica_set.filter(|_| is_lenient && gate.brief.spec.warn_only);
+    first.into_iter().chain([Runner::Deployment, Runner::StatefulSet]).chain(replica_set.filter(|_| !is_lenient))
 }

@@ -6,6 +6,8 @@ mod guards;
 mod owner;
 mod sequence;
 
+use std::collections::HashSet;
+
 use indexmap::IndexMap;
 
 pub(crate) use gate::{Gate, Prober, Runner};
@@ -88,34 +90,35 @@ impl<'m> Planner<'_, 'm> {
         let catalog = Catalog::new(self.manifest.objects());
         let hooks = sequence::PostHooks::new(self.manifest, &catalog, host.hook_dialect);
         let (guards, policies) = (Guards::new(self.manifest, &catalog), EgressPolicies::new(self.manifest));
-        for (namespace, targets) in by_namespace {
-            let services = targets.iter().map(|target| target.address.service.as_str());
-            let owner = Owner::of(&targets, self.manifest);
-            let name = match &owner {
-                Some(owner) => names::gate_of(&owner.identity, namespace, services),
-                None => names::gate(namespace, services),
-            };
-            let mut fitted = |name, delivery| {
-                let mut gate = self.gate(name, delivery, &targets);
-                // Helm refuses an ordinary object that another release owns, but lets releases share a hook.
-                gate.support_is_hook |= gate.runs_as_hook() && owner.as_ref().is_some_and(|owner| !owner.is_unique);
-                guards.exempt(&mut gate);
-                gate.pod.network_policy |= policies.shut_in(&gate);
-                plan.notes.extend(guards.evade(&mut gate));
-                gate
-            };
-            let mut gate = fitted(name, delivery);
-            gate.position = hooks.position(&gate.name, &targets, gate.runs_as_hook());
-            // Helm does not retry a hook that it could not create. A sentinel is created before
-            // the configuration, and holds `--wait` until the hook can be.
-            if gate.runs_as_hook() && host.hook_dialect == HookDialect::Events && guards.intercept_hooks_of(&gate) {
-                plan.gates.push(fitted(format!("{}-s", gate.name), Delivery::Sentinel));
-                plan.notes.push(format!(
-                    "a webhook in {namespace} intercepts the gate's own hook, so the release needs --wait"
+        let mut fitted = |name, delivery, targets: &[&Target<'m>]| {
+            let mut gate = self.gate(name, delivery, targets);
+            // Helm refuses an ordinary object that another release owns, but lets releases share a hook.
+            gate.support_is_hook |=
+                gate.runs_as_hook() && Owner::of(targets, self.manifest).is_some_and(|it| !it.is_unique);
+            guards.exempt(&mut gate);
+            gate.pod.network_policy |= policies.shut_in(&gate);
+            plan.notes.extend(guards.evade(&mut gate));
+            gate.position = hooks.position(&gate.name, targets, gate.runs_as_hook());
+            gate
+        };
+        let gates: Vec<_> =
+            by_namespace.values().map(|targets| fitted(self.name(targets), delivery, targets)).collect();
+        // Helm does not retry a hook that it could not create. So a webhook that would refuse one gets a
+        // sentinel too, which is created before the configuration and holds `--wait` until the webhook works.
+        let helm_hooks = gates.iter().filter(|gate| gate.runs_as_hook() && host.hook_dialect == HookDialect::Events);
+        let in_the_way: HashSet<_> = helm_hooks.flat_map(|gate| guards.in_the_way_of_hooks(gate)).collect();
+        let mut notes = Vec::new();
+        for (gate, targets) in gates.into_iter().zip(by_namespace.values()) {
+            if targets.iter().any(|target| in_the_way.contains(&target.address)) {
+                plan.gates.push(fitted(format!("{}-s", gate.name), Delivery::Sentinel, targets));
+                notes.push(format!(
+                    "a webhook in {} intercepts the gate's own hook, so the release needs --wait",
+                    gate.namespace
                 ));
             }
             plan.gates.push(gate);
         }
+        plan.notes.extend(notes);
         plan.notes.dedup();
         Ok(plan)
     }
@@ -138,6 +141,15 @@ impl<'m> Planner<'_, 'm> {
             }
         }
         by_namespace
+    }
+
+    fn name(&self, targets: &[&Target]) -> String {
+        let namespace = &targets[0].address.namespace;
+        let services = targets.iter().map(|target| target.address.service.as_str());
+        match Owner::of(targets, self.manifest) {
+            Some(owner) => names::gate_of(&owner.identity, namespace, services),
+            None => names::gate(namespace, services),
+        }
     }
 
     fn gate(&self, name: String, delivery: Delivery, targets: &[&Target<'m>]) -> Gate<'m> {

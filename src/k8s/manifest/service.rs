@@ -59,11 +59,14 @@ impl Object<'_> {
     }
 }
 
+/// A namespace, where the stream shows it, and a label's key and value.
+type LabelIn = (Option<String>, (String, String));
+
 /// The long-running workloads by namespace and pod label, so that many Services resolve in linear time.
 pub struct WorkloadIndex<'m> {
     workloads: Vec<(&'m Object<'m>, Labels)>,
-    /// The namespace is `None` where the stream does not show it. The values are places in `workloads`.
-    by_label: HashMap<(Option<String>, (String, String)), Vec<usize>>,
+    /// The values are places in `workloads`.
+    by_label: HashMap<LabelIn, Vec<usize>>,
 }
 
 impl<'m> WorkloadIndex<'m> {
