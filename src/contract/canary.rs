@@ -22,7 +22,7 @@ pub fn reserve(owner: &str, index: usize) -> Canary {
     }
 }
 
-/// One webhook for each target that has a canary, matching requests by `username` alone.
+/// Makes one webhook for each target that has a canary. Each matches only requests by `username`.
 pub fn configuration(mut metadata: ObjectMeta, username: &str, targets: &[Target]) -> ValidatingWebhookConfiguration {
     // Without this, AKS edits every configuration so that it leaves the system namespaces alone.
     metadata.annotations.get_or_insert_default().insert("admissions.enforcer/disabled".to_owned(), "true".to_owned());

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use xxhash_rust::xxh3::xxh3_64;
 
-/// Leaves room, within 63 characters, for a short prefix and a revision.
+/// This leaves room, within 63 characters, for a short prefix and a revision.
 const MAX_STEM: usize = 28;
 
 pub fn digest(text: &str) -> u64 {

@@ -7,7 +7,7 @@ use petgraph::graph::{DiGraph, NodeIndex};
 pub(crate) struct Graph {
     /// An edge runs from a unit to one that it waits for.
     edges: DiGraph<(), ()>,
-    /// For each unit, all that it waits for, directly or not.
+    /// Each unit has a set of all that it waits for, directly or not.
     awaited: Vec<FixedBitSet>,
 }
 

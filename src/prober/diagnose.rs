@@ -25,7 +25,7 @@ pub struct Surroundings {
     pub leases: Vec<Value>,
     /// The names of its Services that a configuration dials. `None` if that cannot be read.
     pub dialled: Option<BTreeSet<String>>,
-    /// Unix time.
+    /// The time of the look, as Unix time.
     pub now: i64,
 }
 

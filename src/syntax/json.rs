@@ -13,7 +13,7 @@ pub fn selects(selector: &Labels, labels: &Labels) -> bool {
     !selector.is_empty() && selector.iter().all(|(key, value)| labels.get(key) == Some(value))
 }
 
-/// As Go decodes a `[]byte` field, line breaks included. Empty if it is not base64.
+/// Decodes as Go does a `[]byte` field, which may have line breaks. Anything but base64 gives no bytes.
 pub fn decode_base64(text: &str) -> Vec<u8> {
     STANDARD.decode(text.replace(['\r', '\n'], "")).unwrap_or_default()
 }

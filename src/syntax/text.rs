@@ -6,7 +6,7 @@ pub fn printable(text: &str) -> String {
     text.split('\n').map(one_line).collect::<Vec<_>>().join("\n")
 }
 
-/// As [`printable`], for text that must not start a line of its own either.
+/// Does the same as [`printable`], for text that must not start a line of its own either.
 pub fn one_line(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
 }

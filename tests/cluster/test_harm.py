@@ -156,3 +156,23 @@ def test_a_policy_that_denies_the_proxy_does_not_fail_the_release(operator, prob
         op.kubectl("create", "-f", "-", stdin=json.dumps({**policy, "metadata": {"name": op.ns}, "spec": spec}))
     log = succeeded(op.deploy(4, "--timeout=8s", "--warn-only", *probe))
     assert "denied request" in log and "--warn-only" not in log
+
+
+@pytest.mark.alone  # no namespace exempts a cluster-scoped object, so this webhook guards every test's roles
+def test_a_broken_webhook_that_guards_everything_elsewhere_does_not_block_its_own_mending(operator):
+    op = operator()
+    others = {"matchExpressions": [{"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": [op.ns]}]}
+    rule = {"apiGroups": ["rbac.authorization.k8s.io"], "apiVersions": ["*"], "operations": ["*"], "resources": ["*"]}
+    guard = {**op.webhook, "name": "all.lab.test", "objectSelector": {}, "namespaceSelector": others, "rules": [rule]}
+    op.objects["ValidatingWebhookConfiguration"]["webhooks"].append(guard)
+    succeeded(op.deploy(4))
+    op.set_env(LISTEN_AFTER=9999)
+    failed(op.deploy(4, "--timeout=6s"))
+    assert "failed calling webhook" in failed(
+        sh("kubectl", "create", "clusterrole", op.ns, "--verb=get", "--resource=pods", check=False)
+    )
+    op.set_env(LISTEN_AFTER=3)
+    succeeded(op.deploy(4))
+    assert op.admission_works()
+    succeeded(op.helm(4, "uninstall", "op"))
+    eventually(lambda: not op.gate_objects())

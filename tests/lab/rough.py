@@ -156,6 +156,11 @@ def mend_by_rollback(lab: Lab) -> str:
     return lab.judge(lab.helm("rollback", "op", 1))
 
 
+def upgrade(lab: Lab) -> str:
+    must(lab.deploy({}))
+    return install(lab)
+
+
 def leftovers(lab: Lab) -> list[str]:
     inside = lab.kubectl("get", "serviceaccounts,roles,rolebindings,jobs,deployments,statefulsets,replicasets,pods", "-o", "name")
     outside = json.loads(
@@ -416,6 +421,7 @@ SCENARIOS = [
     Rough("neighbour", story=neighbour),
     Rough("no-jobs", given=quota({"count/jobs.batch": "0"}), story=uninstall),
     Rough("enforcer", env=SLOW, given=system_namespace, edit=opts_out, gate=("--strict",), story=enforced(install)),
+    Rough("enforcer-upgrade", env=SLOW, given=system_namespace, edit=opts_out, gate=("--strict",), story=enforced(upgrade)),
     # The webhook is broken. The gate must not pass.
     Rough("ca-and-restart", cause="caBundle", ca="wrong", env={"LISTEN_AFTER": "8"}, story=disturbed(restart_webhook)),
     Rough(

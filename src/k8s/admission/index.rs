@@ -9,7 +9,7 @@ use crate::k8s::manifest::View;
 
 pub struct RuleIndex<'m, T> {
     owners: Vec<T>,
-    /// By group and resource, either of which may be `*`.
+    /// The key is a group and a resource, either of which may be `*`.
     by_resource: HashMap<(&'m str, &'m str), Vec<usize>>,
 }
 
@@ -33,7 +33,7 @@ impl<'m, T> RuleIndex<'m, T> {
         index
     }
 
-    /// In their first order. [`super::intercepts`] still has to judge each.
+    /// Returns the owners in the order in which they were given. [`super::intercepts`] still has to judge each.
     pub fn candidates(&self, request: &Request) -> impl Iterator<Item = &T> + use<'_, 'm, T> {
         let (group, plural) = (request.resource.group.as_str(), request.resource.plural.as_str());
         let by_resource: &HashMap<(&str, &str), _> = &self.by_resource;

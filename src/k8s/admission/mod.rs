@@ -37,9 +37,9 @@ pub struct Request<'a> {
     pub operation: &'a str,
     pub resource: Resource,
     pub subresource: &'a str,
-    /// `None` where the release's namespace is not known.
+    /// This is `None` where the release's namespace is not known.
     pub namespace: Option<&'a str>,
-    /// `None` where the Namespace is not in the stream.
+    /// This is `None` where the Namespace is not in the stream.
     pub namespace_labels: Option<Labels>,
     pub labels: Labels,
 }

@@ -15,7 +15,7 @@ pub struct Resource {
     pub group: String,
     pub version: String,
     pub plural: String,
-    /// `None` for a custom resource whose CRD is not at hand.
+    /// This is `None` for a custom resource whose CRD is not at hand.
     pub namespaced: Option<bool>,
     /// The versions that `matchPolicy: Equivalent` treats as one, if they are known.
     pub versions: Option<Vec<String>>,

@@ -22,12 +22,12 @@ pub enum Distrust {
     WrongUsage,
     #[error("no CA in the caBundle signs the certificate, which {issuer} issued")]
     UnknownAuthority { issuer: String },
-    /// Not a verdict: Go may know the algorithm.
+    /// This is no verdict, since Go may know the algorithm.
     #[error("the certificate is signed with an algorithm that cannot be checked here")]
     UnknownAlgorithm,
 }
 
-/// DER certificates. Of a served chain, the first is the server's own.
+/// Certificates in DER. In a served chain, the first is the server's own.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Certificates(pub Vec<Vec<u8>>);
 

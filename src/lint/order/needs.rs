@@ -17,7 +17,7 @@ use crate::settings::rule::{RuleId, Severity};
 #[derive(Debug)]
 pub(super) struct Reason<'m> {
     pub object: &'m Object<'m>,
-    /// Follows the object's name in a sentence.
+    /// This follows the object's name in a sentence.
     pub text: String,
     pub severity: Severity,
     pub webhook: Option<Address>,
@@ -25,7 +25,7 @@ pub(super) struct Reason<'m> {
     pub alternatives: Vec<usize>,
 }
 
-/// By consumer and provider.
+/// The key is the place of the consumer in the fleet, and that of the provider.
 pub(super) type Needs<'m> = IndexMap<(usize, usize), Vec<Reason<'m>>>;
 
 struct Providers<'m> {

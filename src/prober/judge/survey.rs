@@ -39,7 +39,7 @@ pub struct Survey {
     pub configurations: Vec<(Configuration, Result<Value, Reply>)>,
     pub vantage: Vantage,
     pub system_trusts: bool,
-    /// Unix time.
+    /// The time of the survey, as Unix time.
     pub now: i64,
 }
 

@@ -145,7 +145,7 @@ pub struct Document<'a> {
     pub source: &'a Source,
     /// Its bytes in the source, from its `---` line to the next.
     pub span: Range<usize>,
-    /// Counted from 1, leaving out empty documents.
+    /// Documents are counted from 1, leaving out empty documents.
     pub number: usize,
     pub first_line: usize,
 }
@@ -164,7 +164,7 @@ impl<'a> Document<'a> {
         }
     }
 
-    /// Holds only comments, blank lines, directives and the `...` marker.
+    /// Whether it holds only comments, blank lines, directives and the `...` marker.
     pub fn is_empty(&self) -> bool {
         self.body().split(['\n', '\r']).all(|line| {
             let content = line.trim_start();

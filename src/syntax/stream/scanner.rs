@@ -16,19 +16,19 @@ pub(super) fn has_unusual_line_break(bytes: &[u8]) -> bool {
 
 pub(super) struct Line<'a> {
     pub start: usize,
-    /// Past the line break.
+    /// This is past the line break.
     pub end: usize,
     pub indent: usize,
-    /// From the first character that is no space, to the line break.
+    /// It runs from the first character that is no space, to the line break.
     pub content: &'a [u8],
 }
 
 pub(super) struct Entry<'a> {
-    /// Past any dashes.
+    /// This is past any dashes.
     pub column: usize,
-    /// Empty for a scalar in a list.
+    /// A scalar in a list has an empty key.
     pub key: &'a [u8],
-    /// As written, to the end of its first line.
+    /// The value stands as it is written, to the end of its first line.
     pub value: &'a [u8],
 }
 
@@ -202,7 +202,7 @@ impl<'a> Scanner<'a> {
 
 #[inline]
 fn leading_spaces(bytes: &[u8]) -> usize {
-    // Eight at a time: half of a CRD's bytes are indentation.
+    // This takes eight bytes at a time, because half of a CRD's bytes are indentation.
     let mut count = 0;
     while let Some(chunk) = bytes[count..].first_chunk::<8>() {
         let others = u64::from_le_bytes(*chunk) ^ u64::from_le_bytes([b' '; 8]);

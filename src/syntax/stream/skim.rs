@@ -9,7 +9,7 @@ const KIND: &[u8] = b"kind: CustomResourceDefinition";
 const OTHER_KEYS: [&[u8]; 4] = [b"apiVersion: ", b"metadata:", b"spec:", b"status:"];
 const CHUNK: usize = 128;
 
-/// True only if `text` can be no other kind of object, and spells none of its words with escapes.
+/// This is true only if `text` can be no other kind of object, and spells none of its words with escapes.
 /// It may still be invalid YAML.
 pub fn is_definition(text: &str) -> bool {
     let bytes = text.as_bytes();

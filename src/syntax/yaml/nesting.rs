@@ -25,7 +25,7 @@ use State::*;
 
 const STATES: [State; 7] = [BeforeToken, Plain, Property, Comment, SingleQuoted, DoubleQuoted, Escaped];
 
-/// Byte offsets, not in order.
+/// Returns byte offsets, in no particular order.
 pub(super) fn suspects(bytes: &[u8]) -> impl Iterator<Item = usize> {
     let bytes = if bytes.len() > HARMLESS_BYTES { bytes } else { &[] };
     let may_be_deep = memchr::memchr2_iter(b'[', b'{', bytes).nth(SUSPECT_DEPTH).is_some();

@@ -29,7 +29,7 @@ const LOOKAHEAD_BYTES: usize = 4096;
 #[error("{message}")]
 pub struct YamlError {
     pub message: String,
-    /// Counted from 1 in the text that was parsed.
+    /// It is counted from 1 in the text that was parsed.
     pub line: usize,
 }
 

@@ -9,10 +9,10 @@ use crate::syntax::yaml::{Step, to_string};
 
 /// A key with its value, or a list item.
 struct Entry {
-    /// From the key or dash to the end of its last line.
+    /// It runs from the key or dash to the end of its last line.
     span: Range<usize>,
     column: usize,
-    /// Past any blank lines that follow, which a block scalar may own.
+    /// This is past any blank lines that follow, which a block scalar may own.
     padded_end: usize,
 }
 
@@ -94,7 +94,7 @@ fn entries(text: &str, region: Range<usize>) -> Option<Vec<Entry>> {
     Some(entries)
 }
 
-/// As YAML whose first line starts at `column` already.
+/// Writes YAML whose first line starts at `column` already.
 fn indented(value: &Value, column: usize) -> String {
     let indent = " ".repeat(column);
     let yaml = to_string(value);
