@@ -20,4 +20,4 @@ jobs:
       - run: cargo test --locked
       - run: shellcheck templates/probe.sh fixtures/curl .ci/* tests/lab/{cluster,with-cluster,matrix} tests/cluster/run
       - run: pipx run ruff check tests && pipx run ruff format --check tests
-      - run: cargo install --locked --debug cargo-semver-checks && .ci/released target/released
+      - run: cargo install --locked --debug cargo-semver-checks && .ci/released api
