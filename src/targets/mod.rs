@@ -174,7 +174,17 @@ pub(crate) fn detect_or_assume<'m>(
         let Candidate { origin, known_configurations, .. } = candidate;
         detection.targets.push(Target { address, origin, service, workloads, dials, known_configurations });
     }
+    refuse_too_many_namespaces(&detection.targets)?;
     Ok(detection)
+}
+
+/// Each namespace gets a gate, which is some forty times the size of the smallest webhook.
+fn refuse_too_many_namespaces(targets: &[Target]) -> Result<(), InputError> {
+    const MAX_NAMESPACES: usize = 2_500;
+    let by_namespace = targets.chunk_by(|a, b| a.address.namespace == b.address.namespace);
+    let first_too_many = by_namespace.skip(MAX_NAMESPACES).flatten().find_map(|target| target.service);
+    let cause = format!("more namespaces have a webhook than the limit of {MAX_NAMESPACES}");
+    first_too_many.map_or(Ok(()), |service| Err(service.error(&[], cause)))
 }
 
 /// A gate names each workload of each Service, so a crowd on one selector costs the square of its size.

@@ -49,6 +49,17 @@ fn a_crowd_on_one_selector_is_gated_up_to_a_limit() {
 }
 
 #[test]
+fn webhooks_in_too_many_namespaces_are_refused() {
+    let service = |n| {
+        let metadata =
+            json!({"name": "op", "namespace": format!("n{n}"), "annotations": {"webhook-gate/ports": "443"}});
+        json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": {"ports": [{"port": 443}]}})
+            .to_string()
+    };
+    assert_has!(run(&[], (0..2501).map(service).collect::<String>()).refused(), "than the limit of 2500");
+}
+
+#[test]
 fn valid_yaml_in_rare_spellings_is_read() {
     let expected = appended(&["--host=helm4"], OPERATOR);
     let brackets = format!("kind: Deployment\nnote: |\n  {}", "[".repeat(20_000));

@@ -38,11 +38,12 @@ pub(crate) fn needs() -> Vec<Needs> {
 pub(crate) fn read<'s>(source: &'s Source, settings: &Settings) -> Result<Manifest<'s>, InputError> {
     let (needs, namespace) = (needs(), settings.targets.namespace.as_deref());
     let manifest = Manifest::load([source], Reading::Only(&needs), namespace)?;
-    match settings.targets.services.is_empty() {
-        true => Ok(manifest),
-        // The Service may be another release's, and then any object can be the gate's `Owner`.
-        false => Manifest::load([source], Reading::WithHeaders(&needs), namespace),
+    if settings.targets.services.is_empty() {
+        return Ok(manifest);
     }
+    // The Service may be another release's, and then any object can be the gate's `Owner`.
+    drop(manifest);
+    Manifest::load([source], Reading::WithHeaders(&needs), namespace)
 }
 
 #[derive(Debug, thiserror::Error)]
