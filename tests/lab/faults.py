@@ -5,7 +5,7 @@
 
 The truth is real admission requests: ten the moment Helm returns, ten 3 s later. Helm's
 success is right only if all work. Helm's failure is right only where the fault is permanent,
-and there its output has to hold the scenario's `cause` (Helm 3 prints no pod logs: skipped).
+and there its output or a kept Job's log has to hold the scenario's `cause` (Helm 3 prints no pod logs: skipped).
 """
 
 import argparse
@@ -348,6 +348,8 @@ def play(s: Scenario, helm: str, flags: list[str], waits: list[str], work: Path)
     broken = not admission_works(s)
     if mend:
         mend.join()
+    # A gate that does not ask Helm for its log keeps its Job, so the user reads the log there.
+    said = done.stdout + done.stderr + sh("kubectl", "-n", s.ns, "logs", "-l", "webhook-gate/gate", check=False).stdout
     remove(s)
     if done.returncode == 0:
         return ("FALSE-PASS" if broken else "right"), seconds
@@ -356,7 +358,7 @@ def play(s: Scenario, helm: str, flags: list[str], waits: list[str], work: Path)
         return "FALSE-FAIL", seconds
     if not broken:
         return "FAULT-NOT-INJECTED", seconds
-    return ("right" if helm == "3" or re.search(s.cause, done.stdout + done.stderr) else "right, unexplained"), seconds
+    return ("right" if helm == "3" or re.search(s.cause, said) else "right, unexplained"), seconds
 
 
 def main(scenarios: Sequence[Scenario], play: Callable[..., tuple[str, float]] = play, about: str | None = __doc__) -> int:

@@ -8,12 +8,9 @@ pub const POST_EVENTS: [&str; 3] = ["post-install", "post-upgrade", "post-rollba
 pub const ARGO_HOOK: &str = "argocd.argoproj.io/hook";
 pub const ARGO_WAVE: &str = "argocd.argoproj.io/sync-wave";
 
-/// Every object that is a hook.
-pub(crate) const HOOKS: Needs = Needs {
-    words: &["helm.sh/hook", ARGO_HOOK],
-    kinds_with_word: &[(DEFINITION, "helm.sh/hook"), (DEFINITION, ARGO_HOOK)],
-    ..Needs::NOTHING
-};
+/// Every object that is a hook. Both annotations end in this word, so one search finds either.
+pub(crate) const HOOKS: Needs =
+    Needs { words: &["/hook"], kinds_with_word: &[(DEFINITION, "/hook")], ..Needs::NOTHING };
 
 #[derive(Clone, Debug)]
 pub struct Hook {
