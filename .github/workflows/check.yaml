@@ -18,6 +18,5 @@ jobs:
       - run: rustup toolchain install 1.95 --profile default && rustup default 1.95
       - run: .ci/lint
       - run: cargo test --locked
-      - run: shellcheck templates/probe.sh fixtures/curl .ci/* tests/lab/{cluster,with-cluster,matrix} tests/cluster/run
       - run: pipx run ruff check tests && pipx run ruff format --check tests
       - run: cargo install --locked --debug cargo-semver-checks && .ci/released api

@@ -8,13 +8,11 @@ use clap::CommandFactory;
 
 use super::options::GateFlags;
 use super::{Cli, trouble};
-use crate::contract::names;
 use crate::gates::forms::{krm, stream};
 use crate::gates::plan;
-use crate::k8s::manifest::Manifest;
 use crate::settings::Settings;
 use crate::settings::hosts::{self, Clues};
-use crate::syntax::stream::{HELM4_FILENAME, InputError, Source};
+use crate::syntax::stream::Source;
 use crate::syntax::text;
 use crate::system::caller::{Caller, variable};
 use crate::system::files;
@@ -47,10 +45,9 @@ fn gate(flags: &GateFlags, source: &Source) -> Result<()> {
     }
     let settings = settings_over(Settings::default())?;
     let caller = std::cell::LazyCell::new(Caller::find);
-    let (manifest, content) = parse_and_digest(source, &settings);
     // The process is about to end, and freeing every parsed value would take a tenth of its time.
-    let manifest = std::mem::ManuallyDrop::new(manifest?);
-    let rendered = stream::render_parsed(source, &manifest, content, &settings, |has_annotation| {
+    let manifest = std::mem::ManuallyDrop::new(plan::read(source, &settings)?);
+    let rendered = stream::render_parsed(source, &manifest, &settings, |has_annotation| {
         settings.delivery.host.for_stream(&Clues { variable: &variable, has_annotation, caller: &|| caller.kind() })
     })?;
     for note in rendered.notes.iter().map(|note| text::one_line(note)) {
@@ -61,27 +58,16 @@ fn gate(flags: &GateFlags, source: &Source) -> Result<()> {
     files::print(&rendered.pieces(source))
 }
 
-/// Each of the two reads the whole stream, so they run side by side.
-fn parse_and_digest<'s>(source: &'s Source, settings: &Settings) -> (Result<Manifest<'s>, InputError>, u64) {
-    let digest = || names::digest(&source.text);
-    std::thread::scope(|scope| {
-        let helper = std::thread::Builder::new().spawn_scoped(scope, digest);
-        let manifest = plan::read(source, settings);
-        (manifest, helper.ok().and_then(|helper| helper.join().ok()).unwrap_or_else(digest))
-    })
-}
-
-/// Reports `message` so that the user sees it, also under Helm 4, which discards our stderr.
+/// Reports `message` so that the user sees it, also where a plugin's stderr is discarded.
 pub(super) fn fail(message: &str, source: Option<&Source>) -> ExitCode {
     let code = trouble(message);
     let caller = Caller::find();
     if !caller.is_helm_plugin() || caller.relay(&format!("error: {}", text::printable(message))) {
         return code;
     }
-    // As a last resort, Helm is made to show it. Helm 4 refuses a document that is only a string, and quotes it. Helm 3 might
-    // not refuse it, so the stream has to be Helm 4's beyond doubt.
-    let from_helm4 = |source: &Source| source.text.contains(HELM4_FILENAME);
-    if !source.map_or_else(|| files::read_stdin().is_ok_and(|source| from_helm4(&source)), from_helm4) {
+    // As a last resort, the host is made to show it, by refusing it. Only the stream can tell that it surely will.
+    let is_quoted = |source: &Source| hosts::sender_of(&source.text).quotes_a_bare_string;
+    if !source.map_or_else(|| files::read_stdin().is_ok_and(|source| is_quoted(&source)), is_quoted) {
         return code;
     }
     let document = serde_json::Value::from(format!("webhook-gate: error: {}", message.replace('\n', " ")));

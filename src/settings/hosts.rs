@@ -27,6 +27,8 @@ pub(crate) struct Profile {
     pub prints_hook_log: bool,
     /// Whether its wait counts a ReplicaSet as ready when the cluster refuses to create the pod.
     pub passes_empty_replica_set: bool,
+    /// Whether it refuses a document that is only a string, and shows that string to the user.
+    pub quotes_a_bare_string: bool,
 }
 
 /// The annotations that a host reads on a hook.
@@ -77,6 +79,7 @@ const PLAIN: Profile = Profile {
     creates_in_stream_order: true,
     prints_hook_log: false,
     passes_empty_replica_set: false,
+    quotes_a_bare_string: false,
 };
 
 const HELM3: Profile = Profile {
@@ -100,6 +103,7 @@ const HELM4: Profile = Profile {
     chart_hooks: ChartHooks::AfterObjects,
     creates_in_stream_order: false,
     prints_hook_log: true,
+    quotes_a_bare_string: true,
     ..PLAIN
 };
 
@@ -142,6 +146,12 @@ const TABLE: [Profile; 5] = [ARGO_CD, HELM4_EMBEDDED, HELM4, HELM3, PLAIN];
 /// The namespace of the release, where a host passes it.
 pub(crate) fn namespace_from(variable: &dyn Fn(&str) -> Option<String>) -> Option<String> {
     TABLE.iter().find_map(|row| variable(row.namespace_variable?))
+}
+
+/// The host that a stream shows by itself. The text need not parse.
+pub(crate) fn sender_of(text: &str) -> Profile {
+    let clues = Clues { variable: &|_| None, has_annotation: &|key| text.contains(key), caller: &|| CallerKind::Other };
+    HostChoice::default().for_stream(&clues)
 }
 
 /// The host of a patch in a HelmRelease.

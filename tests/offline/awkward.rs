@@ -103,11 +103,7 @@ fn the_caller_is_told_by_its_whole_name() {
 #[test]
 fn a_list_that_helm4_has_split_is_named() {
     let item = |spec: &str| format!("---\nkind: Service\nmetadata:\n{FROM_HELM4}spec: {spec}\n");
-    assert_has!(
-        run(&[], item("&same {}") + &item("*same")).refused(),
-        "document 2",
-        "Helm 4 has probably split a List"
-    );
+    assert_has!(run(&[], item("&same {}") + &item("*same")).refused(), "document 2", "Helm 4 has split a List");
 }
 
 #[test]

@@ -29,18 +29,18 @@ pub(crate) fn render(
     settings: &Settings,
     choose_host: impl FnOnce(&dyn Fn(&str) -> bool) -> Profile,
 ) -> Result<Rendered, FormError> {
-    render_parsed(source, &plan::read(source, settings)?, names::digest(&source.text), settings, choose_host)
+    render_parsed(source, &plan::read(source, settings)?, settings, choose_host)
 }
 
-/// `manifest` is what [`plan::read`] makes of `source`, and `content` is the digest of its text.
+/// `manifest` is what [`plan::read`] makes of `source`.
 pub(crate) fn render_parsed(
     source: &Source,
     manifest: &Manifest,
-    content: u64,
     settings: &Settings,
     choose_host: impl FnOnce(&dyn Fn(&str) -> bool) -> Profile,
 ) -> Result<Rendered, FormError> {
     let host = choose_host(&|key| has_annotation(source, manifest, key));
+    let content = names::digest(&source.text);
     let planner = Planner { manifest, settings, host, content, job_lifetime_seconds: None };
     let plan = planner.plan(&detect(manifest, &settings.targets)?)?;
     let objects = gate_objects(&plan);

@@ -61,7 +61,7 @@ pub(super) struct Guards<'a, 'm> {
 impl<'a, 'm> Guards<'a, 'm> {
     pub(super) fn new(manifest: &'m Manifest<'m>, catalog: &'a Catalog<'m>) -> Self {
         let dials = manifest.objects().filter(|object| object.is_installed()).flat_map(Object::dials);
-        let blocking = dials.filter(|dial| dial.kind.is_admission() && dial.fails_closed());
+        let blocking = dials.filter(Dial::blocks_when_broken);
         Self { manifest, catalog, webhooks: RuleIndex::new(blocking.map(|dial| (dial.entry, dial))) }
     }
 
@@ -122,9 +122,8 @@ impl<'a, 'm> Guards<'a, 'm> {
 
     /// Takes the way out that a webhook's own `objectSelector` offers.
     pub(super) fn exempt(&self, gate: &mut Gate) {
-        let mut labels = gate.labels.clone();
         for kind in OWN_KINDS {
-            for (dial, _) in self.guards(kind, &WRITES, &gate.namespace, &labels) {
+            for (dial, _) in self.guards(kind, &WRITES, &gate.namespace, &gate.exempt_labels()) {
                 let requirements = dial.entry["objectSelector"]["matchExpressions"].items().iter();
                 let mut ways_out = requirements.filter_map(|requirement| {
                     let value = match requirement["operator"].text() {
@@ -134,10 +133,7 @@ impl<'a, 'm> Guards<'a, 'm> {
                     };
                     Some((requirement["key"].nonempty()?.to_owned(), value))
                 });
-                if let Some(label) = ways_out.find(|(key, _)| !gate.labels.contains_key(key)) {
-                    labels.extend([label.clone()]);
-                    gate.exemption.extend([label]);
-                }
+                gate.exemption.extend(ways_out.find(|(key, _)| !gate.labels.contains_key(key)));
             }
         }
         // The label may be the operator's own, and a pod that has it would pass for one of the operator's.

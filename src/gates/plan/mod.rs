@@ -42,6 +42,7 @@ pub(crate) fn read<'s>(source: &'s Source, settings: &Settings) -> Result<Manife
         return Ok(manifest);
     }
     // The Service may be another release's, and then any object can be the gate's `Owner`.
+    // The first reading stands, because it alone refuses a document that is no object.
     drop(manifest);
     Manifest::load([source], Reading::WithHeaders(&needs), namespace)
 }

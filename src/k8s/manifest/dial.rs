@@ -126,6 +126,11 @@ impl<'m> Dial<'m> {
         self.entry["failurePolicy"] != "Ignore"
     }
 
+    /// Whether this is an admission webhook that refuses a write when it cannot be called.
+    pub(crate) fn blocks_when_broken(&self) -> bool {
+        self.kind.is_admission() && self.fails_closed()
+    }
+
     /// The way from the object to `keys` below the client configuration.
     pub fn path_to<'k>(&self, keys: &[&'k str]) -> Vec<Step<'k>> {
         self.client_path.iter().copied().chain(keys.iter().map(|key| Step::Key(key))).collect()

@@ -6,9 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use serde_json::Value;
 
 use super::{DEFINITION, Labels, Manifest, Needs, Object, Reading, View};
-use crate::syntax::stream::{
-    Document, HELM4_FILENAME, InputError, MAX_DOCUMENT_BYTES, MAX_DOCUMENTS, Source, outline, skim, tree,
-};
+use crate::syntax::stream::{Document, InputError, MAX_DOCUMENT_BYTES, MAX_DOCUMENTS, Source, outline, skim, tree};
 use crate::syntax::yaml::{self, Step, YamlError, parse};
 
 /// With the input itself and the parser's own needs, this keeps a run under 1 GiB.
@@ -147,13 +145,13 @@ fn read_document(document: &Document, reading: Reading) -> Result<Option<Value>,
             return Ok(Some(value));
         }
     }
-    parse(body).map(Some).map_err(|error| document.error(error.line, explain(&error, body)))
+    parse(body).map(Some).map_err(|error| document.error(error.line, explain(&error)))
 }
 
-fn explain(error: &YamlError, body: &str) -> String {
-    if error.message.contains("unknown anchor") && body.contains(HELM4_FILENAME) {
-        return "an alias has no anchor. Helm 4 has probably split a List whose items share one, which fails under \
-                any post-renderer: write the value out in each item"
+fn explain(error: &YamlError) -> String {
+    if error.message.contains("unknown anchor") {
+        return "not valid YAML: an alias has no anchor in its document. Where the items of a List share one, write the \
+                value out in each: Helm 4 has split a List before a post-renderer sees it"
             .to_owned();
     }
     match error.message.contains("limit") {

@@ -6,7 +6,7 @@ use crate::syntax::yaml::path;
 use crate::targets::Target;
 
 pub(super) fn blocking<'t, 'm>(target: &'t Target<'m>) -> impl Iterator<Item = &'t Dial<'m>> {
-    target.dials.iter().map(|(dial, _)| dial).filter(|dial| dial.kind.is_admission() && dial.fails_closed())
+    target.dials.iter().map(|(dial, _)| dial).filter(|dial| dial.blocks_when_broken())
 }
 
 /// Returns the webhook that most surely intercepts `request`. Of several, it returns the first.

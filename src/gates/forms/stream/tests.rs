@@ -20,7 +20,7 @@ fn both_ways(text: &str, settings: &Settings) -> [Result<(String, Vec<String>), 
     let in_full = || {
         let manifest = Manifest::load([&source], Reading::Full, None)?;
         let host = choose(&|key| manifest.all().iter().any(|object| object.annotation(key).is_some()));
-        render_parsed(&source, &manifest, names::digest(text), settings, |_| host)
+        render_parsed(&source, &manifest, settings, |_| host)
     };
     [render(&source, settings, choose), in_full()]
         .map(|outcome| outcome.map(|it| (it.pieces(&source).concat(), it.notes)).map_err(|error| error.to_string()))
