@@ -11,6 +11,7 @@ pub mod cli;
 mod cluster;
 mod compat;
 mod contract;
+mod fleet;
 mod flux;
 mod gates;
 mod k8s;

@@ -3,22 +3,23 @@
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use serde_json::Value;
 
 use super::Answer;
 use super::options::GateFlags;
-use crate::flux::helm_release::HelmRelease;
-use crate::gates::forms::flux::{self, Placement};
-use crate::k8s::manifest::{Manifest, Reading, View, refuse_sealed};
+use crate::fleet::{self, Tools};
+use crate::flux::helm_release::{HelmRelease, is_gate_patch};
+use crate::gates::forms::flux::{self, Placement, comparable};
+use crate::k8s::manifest::{Manifest, Needs, Reading, View, refuse_sealed};
 use crate::settings::hosts::Controller;
 use crate::settings::{NamespacedName, Settings};
 use crate::syntax::stream::Source;
 use crate::syntax::text;
-use crate::syntax::yaml;
 use crate::system::files;
 use crate::system::replace::replace;
 use crate::targets::CRASHES_FLUX;
 use crate::targets::{asks_for_log, existing};
+
+const SERVICES: Needs = Needs { kinds: &["Service"], ..Needs::NOTHING };
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -63,11 +64,38 @@ pub(super) fn run(arguments: &Arguments) -> Result<Answer> {
         Some(folder) => standalone(arguments, folder, &render, release, &settings)?,
         None => patch(arguments, &render, release, &settings)?,
     };
-    // No patch mends this, since the gate comes from the chart itself.
-    let chart = Manifest::load([&render], Reading::Only(&[existing::NEEDS]), None)?;
-    let Some(job) = chart.all().iter().find(|object| asks_for_log(&object.value)) else { return Ok(answer) };
-    files::tell(&format!("the chart's own gate, {job}, {CRASHES_FLUX}: run `webhook-gate template` again"));
-    Ok((!arguments.check).into())
+    let chart = Manifest::load([&render], Reading::Only(&[existing::NEEDS, SERVICES]), None)?;
+    // No patch mends these, since they come from the render itself.
+    let crashing = chart.all().iter().find(|object| asks_for_log(&object.value));
+    let faults = [
+        crashing.map(|job| format!("the chart's own gate, {job}, {CRASHES_FLUX}: run `webhook-gate template` again")),
+        flux::misnamed(&chart, release).map(|name| {
+            format!("Flux names this release {name}, and the render was made under another name, so the gate would not apply")
+        }),
+    ];
+    let faults = Vec::from_iter(faults.into_iter().flatten());
+    files::tell_all(&faults);
+    Ok(if faults.is_empty() { answer } else { (!arguments.check).into() })
+}
+
+/// Whether the stored patch finds its Service after the HelmRelease's own patches have run.
+fn survives_other_patches(render: &Source, release: HelmRelease) -> Result<bool> {
+    let mut patches =
+        release.0.spec()["postRenderers"].items().iter().flat_map(|it| it["kustomize"]["patches"].items());
+    if patches.all(is_gate_patch) {
+        return Ok(true);
+    }
+    // This command has never needed a program, so it still works without one.
+    let scratch = tempfile::tempdir()?;
+    let fault = Tools::find(Some(scratch.path()), true).and_then(|it| fleet::gate_fault(render, release.0.spec(), &it));
+    match &fault {
+        Ok(Some(fault)) => {
+            files::tell(&format!("after the other postRenderers, the gate {fault}: use `webhook-gate fleet`"))
+        }
+        Ok(None) => {}
+        Err(error) => files::tell(&format!("the other postRenderers were not tried: {error:#}")),
+    }
+    Ok(!matches!(fault, Ok(Some(_))))
 }
 
 fn patch(arguments: &Arguments, render: &Source, release: HelmRelease, settings: &Settings) -> Result<Answer> {
@@ -79,7 +107,7 @@ fn patch(arguments: &Arguments, render: &Source, release: HelmRelease, settings:
         if release.patched_in().iter().any(asks_for_log) {
             files::tell(&format!("the stored gate {CRASHES_FLUX}"));
         }
-        return Ok(answer);
+        return Ok((answer == Answer::Yes && survives_other_patches(render, release)?).into());
     }
     match (&patched.stored, &patched.fitting) {
         (Some(_), None) => bail!(
@@ -98,15 +126,6 @@ fn patch(arguments: &Arguments, render: &Source, release: HelmRelease, settings:
         replace(&[(&arguments.release, &patched.text)])?;
     }
     Ok(Answer::Yes)
-}
-
-/// What a patch means, so that a formatter's changes are no drift.
-fn comparable(patch: Option<&Value>) -> String {
-    let Some(patch) = patch else { return String::new() };
-    let mut meaning =
-        serde_json::json!({"target": patch["target"], "patch": yaml::parse(patch["patch"].text()).unwrap_or_default()});
-    meaning.sort_all_objects();
-    yaml::to_string(&meaning)
 }
 
 fn standalone(

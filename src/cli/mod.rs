@@ -1,6 +1,7 @@
 //! The command line: flags, files, the environment and exit codes.
 
 mod check;
+mod fleet;
 mod flux;
 mod list;
 mod options;
@@ -25,6 +26,7 @@ Examples:
   helm install op ./chart --wait --post-renderer webhook-gate   (Helm 4: after `plugin install`)
   helm template op ./chart | webhook-gate list
   helm template op ./chart | webhook-gate check
+  webhook-gate fleet --fix                                      (in a Flux repository)
   kubectl apply -f op.yaml && webhook-gate wait -f op.yaml
 
 Exit codes: 0 fine; 1 errors found, drift, or not ready; 2 bad usage or bad input.";
@@ -49,9 +51,11 @@ enum Command {
     List(list::Arguments),
     /// Find webhook faults in rendered manifests, without a cluster
     Check(check::Arguments),
-    /// Find and fix missing dependsOn among Flux HelmReleases
+    /// Find and fix missing gates and missing order in a whole Flux repository
+    Fleet(fleet::Arguments),
+    /// Find and fix missing dependsOn among HelmReleases that you have rendered
     Order(order::Arguments),
-    /// Print the page of a finding of `check` or `order`, or all pages
+    /// Print the page of a finding of `check`, `fleet` or `order`, or all pages
     Explain { id: Option<crate::settings::rule::RuleId> },
     /// Add a gate to a Flux HelmRelease, from its rendered chart on stdin
     Flux(flux::Arguments),
@@ -107,6 +111,7 @@ pub fn run() -> ExitCode {
         Command::Render(flags) => return render::run(&flags),
         Command::List(arguments) => list::run(&arguments),
         Command::Check(arguments) => check::run(&arguments),
+        Command::Fleet(arguments) => fleet::run(&arguments),
         Command::Order(arguments) => order::run(&arguments),
         Command::Explain { id } => say(&id.map_or_else(crate::settings::rule::reference, |rule| rule.page())),
         Command::Completions { shell } => say(&completions(shell)),

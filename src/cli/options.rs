@@ -206,7 +206,7 @@ fn host() -> impl TypedValueParser<Value = HostChoice> {
     PossibleValuesParser::new(HostChoice::possible_values()).map(|name| HostChoice::named(&name).unwrap_or_default())
 }
 
-fn pair(text: &str) -> Result<(String, String), &'static str> {
+pub(super) fn pair(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
     Ok((key.to_owned(), value.to_owned()))
 }

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::Answer;
 use super::options::read_settings;
-use super::report::{self, FindingFlags};
+use super::report::{self, FindingFlags, GraphFormat};
 use crate::flux::rendered::{Inputs, Render};
 use crate::k8s::manifest;
 use crate::lint::order::Analysis;
@@ -18,15 +18,6 @@ use crate::syntax::stream::Source;
 use crate::syntax::text;
 use crate::system::files;
 use crate::system::replace::replace;
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    Text,
-    Json,
-    Sarif,
-    Github,
-    Mermaid,
-}
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -50,7 +41,7 @@ pub(super) struct Arguments {
     namespace: Option<String>,
     /// How to print the findings
     #[arg(long, default_value = "text")]
-    format: Format,
+    format: GraphFormat,
     #[command(flatten)]
     findings: FindingFlags,
 }
@@ -80,13 +71,9 @@ pub(super) fn run(arguments: &Arguments) -> Result<Answer> {
         .map(|(index, wave)| format!("  {}. {}\n", index + 1, text::one_line(&wave.join(", "))));
     let epilogue = format!("\nInstall waves, with the proposed edges:\n{}", lines.collect::<String>());
     let extra = json!({"findings": [], "notAnalysed": analysis.not_analysed(), "waves": waves});
-    let print = |format| report::print(format, &findings, extra, &epilogue);
-    match arguments.format {
-        Format::Text => print(report::Format::Text),
-        Format::Json => print(report::Format::Json),
-        Format::Sarif => print(report::Format::Sarif),
-        Format::Github => print(report::Format::Github),
-        Format::Mermaid => files::print(&[&analysis.mermaid()]),
+    match arguments.format.of_findings() {
+        Some(format) => report::print(format, &findings, extra, &epilogue),
+        None => files::print(&[&analysis.mermaid()]),
     }?;
     Ok(report::answer(&findings, &settings.lint))
 }

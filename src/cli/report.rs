@@ -1,4 +1,4 @@
-//! The flags, the reports and the exit code that `check` and `order` share.
+//! The flags, the reports and the exit code that `check`, `order` and `fleet` share.
 
 use std::io::Write;
 
@@ -20,6 +20,23 @@ pub(super) enum Format {
     Github,
 }
 
+/// The formats of a command that also has a graph.
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub(super) enum GraphFormat {
+    Text,
+    Json,
+    Sarif,
+    Github,
+    Mermaid,
+}
+
+impl GraphFormat {
+    /// Returns `None` for the graph.
+    pub(super) fn of_findings(self) -> Option<Format> {
+        [Format::Text, Format::Json, Format::Sarif, Format::Github].get(self as usize).copied()
+    }
+}
+
 #[derive(clap::Args)]
 pub(super) struct FindingFlags {
     /// Exit 1 on a finding of this severity or above [default: error]
@@ -38,17 +55,20 @@ impl FindingFlags {
 }
 
 /// `extra` goes into the JSON beside the findings, and `epilogue` ends the text.
-pub(super) fn print(format: Format, findings: &[Finding], mut extra: Value, epilogue: &str) -> Result<()> {
-    let entries: Vec<_> = findings.par_iter().map(Entry::of).collect();
+pub(super) fn print(format: Format, findings: &[Finding], extra: Value, epilogue: &str) -> Result<()> {
+    print_entries(format, &findings.par_iter().map(Entry::of).collect::<Vec<_>>(), extra, epilogue)
+}
+
+pub(super) fn print_entries(format: Format, entries: &[Entry], mut extra: Value, epilogue: &str) -> Result<()> {
     let mut stdout = anstream::stdout();
     let report = match format {
-        Format::Text => report::text(&entries, stdout.current_choice() != anstream::ColorChoice::Never) + epilogue,
+        Format::Text => report::text(entries, stdout.current_choice() != anstream::ColorChoice::Never) + epilogue,
         Format::Json => {
             extra["findings"] = json!(entries);
             format!("{extra:#}\n")
         }
-        Format::Sarif => format!("{:#}\n", report::sarif(&entries)),
-        Format::Github => report::github(&entries),
+        Format::Sarif => format!("{:#}\n", report::sarif(entries)),
+        Format::Github => report::github(entries),
     };
     stdout.write_all(report.as_bytes()).and_then(|()| stdout.flush()).context("cannot write to stdout")
 }

@@ -142,6 +142,7 @@ impl From<&Config> for Settings {
                 require_gate: it.require_gate,
                 database_kinds: it.backends,
             },
+            fleet: Default::default(),
         }
     }
 }

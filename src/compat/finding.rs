@@ -43,13 +43,13 @@ impl<'m> Finding<'m> {
 
     pub(super) fn current(self) -> current::Finding<'m> {
         let Self { rule, severity, message, remedy, place, related } = self;
-        current::Finding { rule: rule.current(), severity, message, remedy, place, related }
+        current::Finding { rule: rule.current(), severity, message, remedy, place, related, group: None }
     }
 }
 
 /// Leaves out the findings of rules that came later.
 pub(super) fn released(findings: Vec<current::Finding<'_>>) -> Vec<Finding<'_>> {
-    let freeze = |current::Finding { rule, severity, message, remedy, place, related }| {
+    let freeze = |current::Finding { rule, severity, message, remedy, place, related, .. }| {
         Some(Finding { rule: Rule::released(rule)?, severity, message, remedy, place, related })
     };
     findings.into_iter().filter_map(freeze).collect()

@@ -16,14 +16,16 @@ impl<'s> Inputs<'s> {
     }
 
     pub fn releases(&self) -> Vec<Release<'_>> {
+        let units = self.fleet().units;
+        let places: Vec<_> = (0..units.len()).filter(|&place| units[place].id.is_release()).collect();
         let release = |Unit { id, declaration, render, parent, is_generated }| Release {
             key: (id.namespace, id.name),
             flux: HelmRelease(declaration),
             render,
-            parent,
+            parent: parent.and_then(|parent| places.binary_search(&parent).ok()),
             is_generated,
         };
-        self.fleet().units.into_iter().map(release).collect()
+        units.into_iter().filter(|unit| unit.id.is_release()).map(release).collect()
     }
 }
 

@@ -33,6 +33,7 @@ fn converted(entries: &[Entry]) -> Vec<current::Entry> {
         message: it.message.clone(),
         location: it.location.clone(),
         remedy: it.remedy.clone(),
+        heading: None,
         related: it.related.clone(),
     };
     entries.iter().map(convert).collect()

@@ -1,30 +1,31 @@
-//! Who waits for whom. Units are numbered by their place in the fleet.
+//! A directed graph of numbered nodes, which knows at once whether one leads to another.
 
 use fixedbitset::FixedBitSet;
 use petgraph::algo::{astar, kosaraju_scc};
 use petgraph::graph::{DiGraph, NodeIndex};
 
+#[derive(Clone)]
 pub(crate) struct Graph {
-    /// An edge runs from a unit to one that it waits for.
+    /// An edge runs from a node to one that it waits for.
     edges: DiGraph<(), ()>,
-    /// Each unit has a set of all that it waits for, directly or not.
+    /// Each node has a set of all that it waits for, directly or not.
     awaited: Vec<FixedBitSet>,
 }
 
 impl Graph {
-    pub(crate) fn new(units: usize, edges: impl IntoIterator<Item = (usize, usize)>) -> Self {
-        let mut graph = Self { edges: DiGraph::new(), awaited: vec![FixedBitSet::with_capacity(units); units] };
-        for _ in 0..units {
+    pub(crate) fn new(nodes: usize, edges: impl IntoIterator<Item = (usize, usize)>) -> Self {
+        let mut graph = Self { edges: DiGraph::new(), awaited: vec![FixedBitSet::with_capacity(nodes); nodes] };
+        for _ in 0..nodes {
             graph.edges.add_node(());
         }
         graph.edges.extend_with_edges(edges.into_iter().map(|(from, to)| (NodeIndex::new(from), NodeIndex::new(to))));
         for group in graph.groups() {
-            let mut awaited = FixedBitSet::with_capacity(units);
-            for next in group.iter().flat_map(|&unit| graph.direct(unit)) {
+            let mut awaited = FixedBitSet::with_capacity(nodes);
+            for next in group.iter().flat_map(|&node| graph.direct(node)) {
                 awaited.insert(next);
                 awaited.union_with(&graph.awaited[next]);
             }
-            group.iter().for_each(|&unit| graph.awaited[unit].clone_from(&awaited));
+            group.iter().for_each(|&node| graph.awaited[node].clone_from(&awaited));
         }
         graph
     }
@@ -34,24 +35,28 @@ impl Graph {
         kosaraju_scc(&self.edges).into_iter().map(|group| group.into_iter().map(NodeIndex::index).collect()).collect()
     }
 
-    pub(crate) fn direct(&self, unit: usize) -> impl Iterator<Item = usize> {
-        self.edges.neighbors(NodeIndex::new(unit)).map(NodeIndex::index)
+    pub(crate) fn direct(&self, node: usize) -> impl Iterator<Item = usize> {
+        self.edges.neighbors(NodeIndex::new(node)).map(NodeIndex::index)
     }
 
     pub(crate) fn waits_for(&self, from: usize, to: usize) -> bool {
         self.awaited[from].contains(to)
     }
 
-    pub(crate) fn is_awaited(&self, unit: usize) -> bool {
-        self.edges.neighbors_directed(NodeIndex::new(unit), petgraph::Incoming).next().is_some()
+    /// How many nodes it waits for. This is less for each of those, unless they share a cycle.
+    pub(crate) fn rank(&self, node: usize) -> usize {
+        self.awaited[node].count_ones(..)
     }
 
     pub(crate) fn add(&mut self, from: usize, to: usize) {
         self.edges.add_edge(NodeIndex::new(from), NodeIndex::new(to), ());
+        if self.waits_for(from, to) {
+            return;
+        }
         let mut gained = self.awaited[to].clone();
         gained.insert(to);
-        for (unit, awaited) in self.awaited.iter_mut().enumerate() {
-            if unit == from || awaited.contains(from) {
+        for (node, awaited) in self.awaited.iter_mut().enumerate() {
+            if node == from || awaited.contains(from) {
                 awaited.union_with(&gained);
             }
         }
@@ -63,7 +68,7 @@ impl Graph {
         found.map(|(_, nodes)| nodes.into_iter().map(NodeIndex::index).collect()).unwrap_or_default()
     }
 
-    /// Returns one cycle for each group of units that wait for each other, starting and ending with the same unit.
+    /// Returns one cycle for each group of nodes that wait for each other, starting and ending with the same node.
     pub(crate) fn cycles(&self) -> Vec<Vec<usize>> {
         let cycle = |group: Vec<usize>| {
             let first = *group.iter().min()?;
@@ -73,18 +78,14 @@ impl Graph {
         self.groups().into_iter().filter_map(cycle).collect()
     }
 
-    /// Each wave waits only for earlier ones. The members of a cycle share one.
-    pub(crate) fn waves(&self) -> Vec<Vec<usize>> {
+    /// For each node, the most `counted` nodes on a way from it. The members of a cycle share one figure.
+    pub(crate) fn depths(&self, counted: impl Fn(usize) -> bool) -> Vec<usize> {
         let mut depths: Vec<Option<usize>> = vec![None; self.awaited.len()];
-        let mut waves: Vec<Vec<usize>> = Vec::new();
         for group in self.groups() {
-            let deepest = group.iter().flat_map(|&unit| self.direct(unit)).filter_map(|next| depths[next]).max();
-            let depth = deepest.map_or(0, |depth| depth + 1);
-            waves.resize(waves.len().max(depth + 1), Vec::new());
-            group.iter().for_each(|&unit| depths[unit] = Some(depth));
-            waves[depth].extend(group);
+            let nexts = group.iter().flat_map(|&node| self.direct(node));
+            let depth = nexts.filter_map(|next| Some(depths[next]? + usize::from(counted(next)))).max();
+            group.iter().for_each(|&node| depths[node] = Some(depth.unwrap_or(0)));
         }
-        waves.iter_mut().for_each(|wave| wave.sort_unstable());
-        waves
+        depths.into_iter().flatten().collect()
     }
 }

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashSet, VecDeque};
 
 use rayon::prelude::*;
 
-use super::fleet::{Fleet, Unit, UnitId};
-use super::helm_release;
+use super::fleet::{Fleet, Scope, Unit, UnitId};
+use super::{helm_release, kustomization, lineage};
 use crate::k8s::manifest::{self, Budget, Manifest, Needs, Object, Reading, View};
 use crate::settings::NamespacedName;
 use crate::syntax::stream::{InputError, Source};
@@ -40,7 +40,7 @@ pub struct Inputs<'s> {
     parents: BTreeMap<UnitId, UnitId>,
 }
 
-/// Where a HelmRelease stands.
+/// Where a unit's declaration stands.
 struct Declaration {
     /// The release whose render holds it. Without one, it is in the files.
     holder: Option<UnitId>,
@@ -71,19 +71,14 @@ impl<'s> Inputs<'s> {
             renders.iter().flat_map(|render| &render.sources).map(|source| &source.name).collect();
         let unrendered = files.iter().filter(|file| !rendered.contains(&file.name));
         let files = Manifest::load_within(&budget, unrendered, Reading::Objects, None)?;
-        let in_files = releases_in(&files).map(|(place, release)| {
-            let namespace = release.namespace().or(namespace).or_else(|| shown_namespace(release.name(), &unclaimed));
-            (id_of(release, namespace.unwrap_or("default")), Declaration { holder: None, place })
-        });
-        let queue = in_files.collect();
-        let mut inputs =
-            Self { files, renders: BTreeMap::new(), declarations: BTreeMap::new(), parents: BTreeMap::new() };
+        let (queue, parents) = declared_in(&files, namespace, &unclaimed);
+        let mut inputs = Self { files, renders: BTreeMap::new(), declarations: BTreeMap::new(), parents };
         inputs.link(queue, &mut unclaimed)?;
         // Where an edge names the same release, the finding about that edge says more than an error.
         let awaited: HashSet<_> = inputs.fleet().units.iter().flat_map(Unit::depends_on).map(|id| id.name).collect();
         let mut unknown = unclaimed.values().flatten().map(|(render, _)| render).filter(|render| render.is_explicit);
         match unknown.find(|render| !awaited.contains(&render.release.name)) {
-            _ if inputs.declarations.is_empty() => Err(FleetError::Empty),
+            _ if !inputs.declarations.keys().any(UnitId::is_release) => Err(FleetError::Empty),
             Some(render) => Err(FleetError::UnknownRelease(render.release.to_string())),
             None => Ok(inputs),
         }
@@ -102,6 +97,7 @@ impl<'s> Inputs<'s> {
             // A release in a file and in a render is one release. Twice in files, neither can be trusted.
             match (self.declarations.contains_key(&id), &declaration.holder) {
                 (true, Some(_)) => continue,
+                (true, None) if !id.is_release() => continue,
                 (true, None) => {
                     let cause = "this HelmRelease is given twice: pass the files of one cluster, after \
                                  `kustomize build` if they are overlays";
@@ -136,13 +132,36 @@ impl<'s> Inputs<'s> {
             parent: self.parents.get(id).and_then(|parent| ids.binary_search(&parent).ok()),
             is_generated: declaration.holder.is_some(),
         };
-        Fleet { units: self.declarations.iter().map(unit).collect(), loose_objects: self.loose_objects().collect() }
+        let units = self.declarations.iter().map(unit).collect();
+        Fleet { units, loose_objects: self.loose_objects().collect(), scope: Scope::Files }
     }
 
     /// The objects in the files beside the HelmReleases, such as Namespaces.
     pub fn loose_objects(&self) -> impl Iterator<Item = &Object<'s>> {
         self.files.objects()
     }
+}
+
+/// The HelmReleases and the Kustomizations in the files, and the parent of each that has one there.
+fn declared_in(
+    files: &Manifest,
+    namespace: Option<&str>,
+    unclaimed: &Unclaimed,
+) -> (VecDeque<(UnitId, Declaration)>, BTreeMap<UnitId, UnitId>) {
+    let applied = lineage::find(files);
+    let how = |object: &Object| applied.get(&lineage::file_of(object));
+    let id = |object: &Object| {
+        // A namespace that Flux fills in later is no help.
+        let given = how(object).and_then(|it| it.namespace).filter(|it| !it.contains("${"));
+        let own = given.or(object.namespace()).or(namespace).or_else(|| shown_namespace(object.name(), unclaimed));
+        id_of(object, own.unwrap_or("default"))
+    };
+    let kustomizations =
+        files.all().iter().enumerate().filter(|(_, it)| it.is(kustomization::GROUP, kustomization::KIND));
+    let units: Vec<_> = releases_in(files).chain(kustomizations).collect();
+    let parents = units.iter().filter_map(|(_, object)| Some((id(object), id(&files.all()[how(object)?.by]))));
+    let queue = units.iter().map(|&(place, object)| (id(object), Declaration { holder: None, place }));
+    (queue.collect(), parents.filter(|(child, parent)| child != parent).collect())
 }
 
 fn id_of(release: &Object, namespace: &str) -> UnitId {
@@ -158,7 +177,7 @@ fn shown_namespace<'u>(name: &str, unclaimed: &'u Unclaimed) -> Option<&'u str> 
 
 /// Takes the objects of every render that names this release, with its namespace or else without.
 fn claim<'s>(unclaimed: &mut Unclaimed<'s>, id: &UnitId) -> Result<Option<Vec<Object<'s>>>, InputError> {
-    let mut take = |namespace| unclaimed.remove(&(id.name.clone(), namespace));
+    let mut take = |namespace| id.is_release().then(|| unclaimed.remove(&(id.name.clone(), namespace)))?;
     let Some(parts) = take(Some(id.namespace.clone())).or_else(|| take(None)) else { return Ok(None) };
     let manifests: Result<Vec<_>, _> = parts.into_iter().map(|(_, manifest)| manifest).collect();
     Ok(Some(manifests?.into_iter().flat_map(Manifest::into_objects).collect()))

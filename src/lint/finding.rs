@@ -26,6 +26,8 @@ pub(crate) struct Finding<'m> {
     pub remedy: Option<String>,
     pub place: Place<'m>,
     pub related: Vec<Place<'m>>,
+    /// The provider that it concerns. A report on a repository keeps such findings together.
+    pub group: Option<String>,
 }
 
 impl<'m> Finding<'m> {
@@ -43,6 +45,7 @@ impl<'m> Finding<'m> {
             remedy: None,
             place: Place { object, path, label: String::new() },
             related: Vec::new(),
+            group: None,
         }
     }
 
@@ -53,6 +56,10 @@ impl<'m> Finding<'m> {
 
     pub(crate) fn remedy(self, remedy: impl Into<String>) -> Self {
         Self { remedy: Some(remedy.into()), ..self }
+    }
+
+    pub(crate) fn concerning(self, provider: impl ToString) -> Self {
+        Self { group: Some(provider.to_string()), ..self }
     }
 
     pub(crate) fn is_silenced(&self, ignored: &[RuleId]) -> bool {

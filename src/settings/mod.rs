@@ -1,6 +1,7 @@
 //! Every option, in the groups of the manual. Each stage of the program gets only its own group.
 
 mod catalog;
+mod fleet;
 pub(crate) mod hosts;
 mod read;
 pub(crate) mod rule;
@@ -12,6 +13,7 @@ use k8s_openapi::api::core::v1::{Affinity, ResourceRequirements, Toleration};
 use serde::{Deserialize, Serialize};
 
 pub use catalog::{DatabaseKind, Health, KnownConfiguration, KnownOperator};
+pub(crate) use fleet::{ControllerLine, FleetSettings};
 pub use validate::{ConfigError, is_dns_label};
 pub use values::{Delivery, NamespacedName, ServiceRef, Timeout};
 
@@ -36,6 +38,8 @@ pub struct Settings {
     pub(crate) pod: PodSettings,
     #[serde(flatten)]
     pub(crate) lint: LintSettings,
+    #[serde(flatten)]
+    pub(crate) fleet: FleetSettings,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

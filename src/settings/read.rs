@@ -64,6 +64,7 @@ impl Settings {
             delivery: place.group(options)?,
             pod: place.group(options)?,
             lint: place.group(options)?,
+            fleet: place.group(options)?,
         };
         let kept = json!(settings);
         let own_keys = || kept.as_object().into_iter().flatten().map(|(key, _)| key.as_str());
@@ -134,7 +135,7 @@ fn normalised(value: &Value) -> Value {
         let value = match key.as_str() {
             _ if defaults[key].is_boolean() && (is_false || value.is_true()) => value.is_true().into(),
             "syncWave" => value.text().parse::<i32>().map_or_else(|_| value.clone(), Value::from),
-            "resources" => numbers_as_text(value),
+            "resources" | "variables" => numbers_as_text(value),
             _ => value.clone(),
         };
         (key.clone(), value)

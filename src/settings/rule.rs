@@ -38,6 +38,7 @@ pub(crate) enum RuleId {
     BackendInSameRelease,
     MissingHealthCheck,
     NotAnalysed,
+    HookCrashesFlux,
 }
 
 impl RuleId {

@@ -25,12 +25,17 @@ fn each<'a>(
 
 impl Settings {
     pub(crate) fn validate(&self) -> Result<(), ConfigError> {
-        let Self { targets, probe, pod, .. } = self;
+        let Self { targets, probe, pod, fleet, .. } = self;
         if probe.strict && probe.proxy_only {
             let cause = "it cannot pass with --proxy-only, which leaves every stage but reach unproved".to_owned();
             return Err(ConfigError { option: "strict", cause });
         }
         each("namespace", &targets.namespace, is_dns_label, "is not a namespace name")?;
+        let is_version = |text: &str| {
+            text.trim_start_matches('v').split('.').take(2).filter(|it| it.parse::<u8>().is_ok()).count() == 2
+        };
+        each("kubeVersion", &fleet.kube_version, is_version, "is not a version, such as 1.34 or v1.34.2")?;
+        each("sources", fleet.sources.keys(), |key| key.split('/').count() == 2, "is not NAMESPACE/NAME")?;
         for (option, map) in [("labels", &pod.labels), ("annotations", &pod.annotations)] {
             each(option, map.keys(), is_qualified_name, "is not a valid key")?;
             each(

@@ -1,5 +1,52 @@
 //! The one place that starts a program.
 
+use std::ffi::OsStr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+
+/// A program that waits for a server or a password must not hold a CI job for ever.
+const TIME_LIMIT: Duration = Duration::from_secs(300);
+
+/// A program on the PATH. It is run with no shell and no stdin.
+#[derive(Clone, Debug)]
+pub(crate) struct Program {
+    path: PathBuf,
+    variables: &'static [(&'static str, &'static str)],
+}
+
+impl Program {
+    pub(crate) fn find(name: &str, variables: &'static [(&'static str, &'static str)]) -> Option<Self> {
+        Some(Self { path: which::which(name).ok()?, variables })
+    }
+
+    /// Text that changes when the program is replaced. Asking for its version would cost a start.
+    pub(crate) fn identity(&self) -> String {
+        let stamp = self.path.metadata().map(|metadata| (metadata.len(), metadata.modified().ok()));
+        format!("{:?} {:?}", self.path, stamp.ok())
+    }
+
+    /// Returns its stdout. The error holds what it wrote to stderr.
+    pub(crate) fn run<A: AsRef<OsStr>>(&self, arguments: impl IntoIterator<Item = A>) -> Result<Vec<u8>> {
+        let name = self.path.file_name().unwrap_or_default().display();
+        let command = duct::cmd(&self.path, arguments.into_iter().map(|argument| argument.as_ref().to_owned()));
+        let command = self.variables.iter().fold(command, |command, (key, value)| command.env(key, value));
+        let started = command.stdin_null().stdout_capture().stderr_capture().unchecked().start();
+        let child = started.with_context(|| format!("cannot start {}", self.path.display()))?;
+        if child.wait_timeout(TIME_LIMIT)?.is_none() {
+            child.kill()?;
+            bail!("{name} did not end within {}", humantime::format_duration(TIME_LIMIT));
+        }
+        let output = child.into_output()?;
+        if !output.status.success() {
+            let said = String::from_utf8_lossy(&output.stderr).split_whitespace().collect::<Vec<_>>().join(" ");
+            bail!("{name} failed: {}", if said.is_empty() { output.status.to_string() } else { said });
+        }
+        Ok(output.stdout)
+    }
+}
+
 /// Replaces this process with a fresh run of the same binary. It returns only where that fails.
 pub(crate) fn restart_with(arguments: &[&str]) {
     #[cfg(unix)]

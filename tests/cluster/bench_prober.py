@@ -15,15 +15,25 @@ import faults
 from faults import sh
 from kit import GATE, PROBES, ROOT, eventually, kubectl_json, succeeded
 
-RUNS = 9
+RUNS = 15
 
 
-def test_what_a_gate_adds_to_a_healthy_install(operator, monkeypatch):
+def cut_short(folder, name, line):
+    """A post-renderer whose gate runs only this line. It shows what the Job costs, whatever the probe."""
+    path = folder / name
+    path.write_text(f"#!/bin/sh\n{GATE} --host helm4 | sed 's|^\\( *\\)trap .*|\\1{line}|'\n")
+    path.chmod(0o755)
+    return [str(path)]
+
+
+def test_what_a_gate_adds_to_a_healthy_install(operator, monkeypatch, tmp_path):
     renderers = {
         "none": [],
         "baseline.py proxy": [str(ROOT / "tests/lab/baseline.py"), "proxy"],
         "native": [GATE, *PROBES["native"]],
         "script": [GATE],
+        "no request": cut_short(tmp_path, "none", "exit 0"),
+        "one request": cut_short(tmp_path, "one", "exec curl -sk https://$server:$KUBERNETES_SERVICE_PORT/version"),
     }
     chance = random.Random(7)
     seconds = {name: [] for name in renderers}
@@ -36,9 +46,10 @@ def test_what_a_gate_adds_to_a_healthy_install(operator, monkeypatch):
             sh("helm4", "install", "op", chart, "-n", op.ns, "--wait", *flags)
             seconds[name].append(time.monotonic() - started)
             op.remove()
-            # The kubelet looks at its pods once a second. A fixed pause would start each gate at its own point of that.
-            time.sleep(2 + chance.random())
-    added = {name: statistics.median(samples) - statistics.median(seconds["none"]) for name, samples in seconds.items()}
+            # The kubelet looks at its pods once a second. A fixed pause would start each install at its own point of that.
+            time.sleep(1 + chance.random())
+    # Each time falls on one of two steps, a second apart, between which a median would jump.
+    added = {name: statistics.mean(samples) - statistics.mean(seconds["none"]) for name, samples in seconds.items()}
     for name, samples in seconds.items():
         ratio = added[name] / added["baseline.py proxy"]
         print(f"\n{name}: {added[name]:+.1f} s, {ratio:.2f} of the baseline, from {[round(it, 1) for it in samples]}", end="")

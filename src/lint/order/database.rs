@@ -14,13 +14,13 @@ pub(super) fn built_in_kinds() -> Vec<DatabaseKind> {
 }
 
 pub(super) struct Database<'m> {
-    pub release: usize,
+    pub unit: usize,
     pub object: &'m Object<'m>,
     pub kind: DatabaseKind,
 }
 
 impl Database<'_> {
-    /// Its entry for a HelmRelease's `healthCheckExprs`.
+    /// Its entry for `healthCheckExprs`.
     pub(super) fn health_check(&self) -> Value {
         let mut entry = json!({"apiVersion": self.kind.api_version, "kind": self.kind.kind});
         for (key, expression) in json!(self.kind.health).labels().into_iter().rev() {
@@ -61,7 +61,7 @@ impl<'m> Databases<'m> {
                 databases.services.extend(kind.service_suffixes.iter().map(entry));
                 databases.suffixes.extend(kind.service_suffixes.clone());
                 databases.secrets.extend(kind.secret_suffixes.iter().map(entry));
-                databases.all.push(Database { release: index, object, kind: kind.clone() });
+                databases.all.push(Database { unit: index, object, kind: kind.clone() });
             }
         }
         databases

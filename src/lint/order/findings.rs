@@ -1,157 +1,77 @@
-//! Words for what the analysis found.
-
-use std::collections::BTreeSet;
-
-use indexmap::IndexMap;
-use serde_json::Value;
+//! Gathers the findings of an analysis, and words those about the fleet's own shape.
 
 use super::database::split_steps;
-use super::{Analysis, Edge, Gap, position};
-use crate::flux::fleet::{Unit, UnitId};
-use crate::k8s::manifest::Address;
+use super::{Analysis, gaps, health};
+use crate::flux::fleet::{Scope, Unit};
+use crate::flux::waits::{Reference, unit_of};
 use crate::lint::finding::Finding;
-use crate::settings::Delivery;
 use crate::settings::rule::{RuleId, Severity};
 use crate::syntax::yaml::path;
-use crate::targets::{CRASHES_FLUX, ExistingGates, asks_for_log, may_crash_flux};
 
-/// How many objects or releases a finding names. A policy engine intercepts hundreds.
+/// How many objects or units a finding names. A policy engine intercepts hundreds.
 const MAX_NAMED: usize = 3;
 
 pub(super) fn all<'m>(analysis: &Analysis<'m>) -> Vec<Finding<'m>> {
-    let mut findings: Vec<_> =
-        analysis.gaps.iter().filter_map(|(edge, gap)| missing_dependency(analysis, *edge, gap)).collect();
-    findings.extend(analysis.releases.iter().flat_map(|release| dangling_dependency(analysis, release)));
+    let mut findings = gaps::findings(analysis);
+    findings.extend(analysis.dangling().map(|reference| dangling_dependency(analysis, reference)));
     findings.extend(analysis.actual.cycles().iter().map(|cycle| dependency_cycle(analysis, cycle)));
-    findings.extend(provider_not_gated(analysis));
+    findings.extend(analysis.ungated_providers().into_iter().map(|(_, finding)| finding));
     findings.extend(backend_in_same_release(analysis));
-    findings.extend(missing_health_check(analysis));
-    findings.extend(analysis.releases.iter().filter(|release| release.render.is_none()).map(not_analysed));
+    findings.extend(health::findings(analysis));
+    // The walk of a repository knows each cause, and reports these itself.
+    let unknown = analysis.units.iter().filter(|it| it.render.is_none() && it.id.is_release());
+    findings.extend(unknown.filter(|_| analysis.scope == Scope::Files).map(not_analysed));
     findings
 }
 
-fn about<'m>(release: &Unit<'m>, rule: RuleId, severity: Severity, message: String) -> Finding<'m> {
-    Finding::new(rule, severity, release.declaration, path!["metadata", "name"], message)
+pub(super) fn about<'m>(unit: &Unit<'m>, rule: RuleId, severity: Severity, message: String) -> Finding<'m> {
+    Finding::new(rule, severity, unit.declaration, path!["metadata", "name"], message)
 }
 
-fn some_of(items: Vec<String>, separator: &str) -> String {
+pub(super) fn some_of(items: Vec<String>, separator: &str) -> String {
     let more = items.len().checked_sub(MAX_NAMED).filter(|&more| more > 0).map(|more| format!("and {more} more"));
     items.into_iter().take(MAX_NAMED).chain(more).collect::<Vec<_>>().join(separator)
 }
 
-fn chain(analysis: &Analysis, releases: &[usize]) -> String {
-    releases.iter().map(|&release| analysis.releases[release].to_string()).collect::<Vec<_>>().join(" -> ")
+pub(super) fn chain(analysis: &Analysis, units: &[usize]) -> String {
+    units.iter().map(|&unit| analysis.units[unit].to_string()).collect::<Vec<_>>().join(" -> ")
 }
 
-fn missing_dependency<'m>(analysis: &Analysis<'m>, edge: Edge, gap: &Gap) -> Option<Finding<'m>> {
-    let (consumer, provider) = (&analysis.releases[edge.0], &analysis.releases[edge.1]);
-    let mut seen = BTreeSet::new();
-    let reasons: Vec<_> =
-        analysis.unmet(edge).filter(|reason| seen.insert(std::ptr::from_ref(reason.object))).collect();
-    let first = reasons.first()?;
-    let why = some_of(reasons.iter().map(|reason| format!("{} {}", reason.object, reason.text)).collect(), "; ");
-    let entry = format!("`{{name: {}, namespace: {}}}`", provider.id.name, provider.id.namespace);
-    let (remedy, obstacle) = match gap {
-        Gap::Proposed => (format!("Add {entry} to spec.dependsOn, or run with --fix."), String::new()),
-        Gap::Covered => ("The edges that --fix adds for other findings cover this one.".to_owned(), String::new()),
-        Gap::Doubtful => {
-            (format!("If it does, add {entry} to spec.dependsOn. --fix leaves this to you."), String::new())
-        }
-        Gap::WouldCycle(way) => (
-            "Move the object to a third release that depends on both, or exempt it from the webhook.".to_owned(),
-            format!(". That edge would close the cycle {consumer} -> {}, so it is not proposed", chain(analysis, way)),
-        ),
+fn dangling_dependency<'m>(analysis: &Analysis<'m>, reference: &Reference) -> Finding<'m> {
+    let (unit, target) = (&analysis.units[reference.from], &reference.target);
+    let namesakes = analysis.units.iter().filter(|other| other.id.name == target.name);
+    let namesake = namesakes.min_by_key(|other| other.id.kind != target.kind);
+    let hint = namesake.map(|other| format!(" (there is {other})")).unwrap_or_default();
+    let verb = if reference.is_health_check { "has a health check of" } else { "depends on" };
+    let subject = format!("{unit} {verb} {}", target.title());
+    let (severity, message) = match analysis.has_unseen_units() {
+        true => (Severity::Warning, format!("{subject}, which is not in what could be analysed{hint}")),
+        false => (Severity::Error, format!("{subject}, which does not exist{hint}, so it waits forever")),
     };
-    let message = format!("{consumer} does not wait for {provider}: {why}{obstacle}");
-    Some(
-        about(consumer, RuleId::MissingDependency, first.severity, message)
-            .see(first.object, Vec::new(), first.object.to_string())
-            .remedy(remedy),
-    )
+    Finding::new(RuleId::DanglingDependency, severity, unit.declaration, reference.path.clone(), message)
 }
 
-fn dangling_dependency<'m>(analysis: &Analysis<'m>, release: &Unit<'m>) -> Vec<Finding<'m>> {
-    let dangling = release.depends_on().enumerate().filter(|(_, key)| position(&analysis.releases, key).is_none());
-    let findings = dangling.map(|(index, UnitId { namespace, name, .. })| {
-        let namesake =
-            analysis.releases.iter().find(|other| other.id.name == name).map(|other| format!(" (there is {other})"));
-        let message = format!(
-            "{release} depends on {namespace}/{name}, which does not exist{}, so it waits forever",
-            namesake.unwrap_or_default()
-        );
-        Finding::new(
-            RuleId::DanglingDependency,
-            Severity::Error,
-            release.declaration,
-            path!["spec", "dependsOn", index],
-            message,
-        )
-    });
-    findings.collect()
-}
-
-fn dependency_cycle<'m>(analysis: &Analysis<'m>, cycle: &[usize]) -> Finding<'m> {
-    let message = format!("these releases wait for each other forever: {}", chain(analysis, cycle));
-    Finding::new(
-        RuleId::DependencyCycle,
-        Severity::Error,
-        analysis.releases[cycle[0]].declaration,
-        path!["spec", "dependsOn"],
-        message,
-    )
-}
-
-fn provider_not_gated<'m>(analysis: &Analysis<'m>) -> Vec<Finding<'m>> {
-    let mut relied_on: IndexMap<usize, (BTreeSet<&Address>, Vec<String>)> = IndexMap::new();
-    for (&(consumer, provider), reasons) in
-        analysis.needs.iter().filter(|((from, to), _)| analysis.actual.waits_for(*from, *to))
-    {
-        let mut webhooks = reasons.iter().filter_map(|reason| reason.webhook.as_ref()).peekable();
-        if webhooks.peek().is_some() {
-            let (addresses, consumers) = relied_on.entry(provider).or_default();
-            addresses.extend(webhooks);
-            consumers.push(analysis.releases[consumer].to_string());
-        }
-    }
-    let findings = relied_on.into_iter().filter_map(|(provider, (addresses, consumers))| {
-        let provider = &analysis.releases[provider];
-        let message = format!(
-            "{provider} {}, so its Ready does not tell {} that its webhook works",
-            gate_fault(provider, &addresses)?,
-            some_of(consumers, ", ")
-        );
-        Some(about(provider, RuleId::ProviderNotGated, Severity::Warning, message))
-    });
-    findings.collect()
-}
-
-fn gate_fault(provider: &Unit, addresses: &BTreeSet<&Address>) -> Option<String> {
-    let patched_in = provider.release().patched_in();
-    let in_render = provider.render?.all().iter().filter(|object| object.gate().is_some()).map(|object| &object.value);
-    let objects: Vec<&Value> = patched_in.iter().chain(in_render).collect();
-    let gates = ExistingGates::among(objects.iter().copied());
-    if let Some(address) = addresses.iter().find(|address| !gates.has(address)) {
-        return Some(format!("has no gate for {address}"));
-    }
-    if patched_in.iter().any(asks_for_log) || provider.render?.all().iter().any(may_crash_flux) {
-        return Some(format!("has a gate that {CRASHES_FLUX}"));
-    }
-    let runner = objects.iter().rfind(|object| object["spec"]["template"].is_object())?;
-    let delivery =
-        match runner["spec"]["template"]["metadata"]["annotations"][crate::contract::marks::REVISION_ANNOTATION] {
-            _ if runner["kind"] != "Job" => Delivery::Sentinel,
-            Value::Null => Delivery::Hook,
-            _ => Delivery::Job,
-        };
-    // A hook gate still runs without waiting, but Ready then says nothing of the release's other objects.
-    let mut switches = crate::flux::helm_release::switches_against(delivery).iter().chain(&["disableWait"]);
-    switches.find_map(|switch| Some(format!("sets spec.{}.{switch}", provider.release().switch(switch)?)))
+fn dependency_cycle<'m>(analysis: &Analysis<'m>, events: &[usize]) -> Finding<'m> {
+    let mut units: Vec<_> = events.iter().copied().map(unit_of).collect();
+    units.dedup();
+    // A unit that waits for itself is both ends of its cycle.
+    units.resize(units.len().max(2), units[0]);
+    let are_releases = units.iter().all(|&unit| analysis.units[unit].id.is_release());
+    let subject = if are_releases { "these releases" } else { "these" };
+    let message = format!("{subject} wait for each other forever: {}", chain(analysis, &units));
+    let is_step = |it: &&Reference| units.windows(2).any(|step| step[0] == it.from && Some(step[1]) == it.to);
+    let (unit, path) = match analysis.references.iter().find(is_step) {
+        Some(written) => (written.from, written.path[..2].to_vec()),
+        None => (units[0], path!["spec"]),
+    };
+    Finding::new(RuleId::DependencyCycle, Severity::Error, analysis.units[unit].declaration, path, message)
 }
 
 fn backend_in_same_release<'m>(analysis: &Analysis<'m>) -> Vec<Finding<'m>> {
     let mut findings = Vec::new();
-    for database in &analysis.databases.all {
-        let release = &analysis.releases[database.release];
+    // A Kustomization has no timeout that a crash loop could outlast.
+    for database in analysis.databases.all.iter().filter(|it| analysis.units[it.unit].id.is_release()) {
+        let release = &analysis.units[database.unit];
         let uses_it =
             |workload| analysis.databases.used_by(workload, release).iter().any(|used| std::ptr::eq(*used, database));
         let users: Vec<_> =
@@ -168,27 +88,6 @@ fn backend_in_same_release<'m>(analysis: &Analysis<'m>) -> Vec<Finding<'m>> {
         findings.push(finding.see(database.object, Vec::new(), "the database").see(first, Vec::new(), "uses it"));
     }
     findings
-}
-
-fn missing_health_check<'m>(analysis: &Analysis<'m>) -> Vec<Finding<'m>> {
-    let mut seen = BTreeSet::new();
-    let findings = analysis.unwatched().filter(|database| seen.insert(database.release)).map(|database| {
-        let release = &analysis.releases[database.release];
-        let cause = match release.release().switch("disableWait") {
-            Some(action) => format!("spec.{action}.disableWait is true"),
-            None if release.declaration.spec()["waitStrategy"]["name"] == "legacy" => {
-                "the legacy wait strategy evaluates no healthCheckExprs".to_owned()
-            }
-            None => "it has no healthCheckExprs for that kind".to_owned(),
-        };
-        let message = format!("others depend on {release}, but Flux counts {} ready at once: {cause}", database.object);
-        about(release, RuleId::MissingHealthCheck, Severity::Error, message).see(
-            database.object,
-            Vec::new(),
-            "the database",
-        )
-    });
-    findings.collect()
 }
 
 fn not_analysed<'m>(release: &Unit<'m>) -> Finding<'m> {

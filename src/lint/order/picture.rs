@@ -1,30 +1,44 @@
 //! The fleet as a Mermaid flowchart.
 
-use super::{Analysis, Gap, position};
+use super::Analysis;
+use super::mend::Gap;
 
 impl Analysis<'_> {
-    /// An arrow runs from a release to one that it waits for. Dotted arrows are faults.
+    /// An arrow runs from a unit to one that it waits for, and dotted arrows are faults. A line that ends in a
+    /// dot runs from a Kustomization to a unit that it applies.
     pub fn mermaid(&self) -> String {
         let mut lines = vec!["flowchart LR".to_owned()];
-        for (index, release) in self.releases.iter().enumerate() {
-            let remark = if release.render.is_none() { " (not analysed)" } else { "" };
-            lines.push(format!("  r{index}[\"{}{remark}\"]", escaped(&release.to_string())));
+        for (index, unit) in self.units.iter().enumerate() {
+            let remark = if unit.render.is_none() && self.is_subject(index) { " (not analysed)" } else { "" };
+            let label = format!("[\"{}{remark}\"]", escaped(&unit.id.to_string()));
+            lines.push(if unit.id.is_release() {
+                format!("  r{index}{label}")
+            } else {
+                format!("  r{index}({label})")
+            });
         }
-        lines.extend(self.written.iter().map(|(from, to)| format!("  r{from} --> r{to}")));
-        for ((from, to), gap) in &self.gaps {
-            let label = match gap {
-                Gap::Proposed => "missing",
-                Gap::WouldCycle(_) => "missing, would close a cycle",
-                Gap::Doubtful => "may be missing",
+        let children = self.units.iter().enumerate().filter_map(|(child, unit)| Some((unit.parent?, child)));
+        let applied = children.filter(|(parent, _)| !self.units[*parent].id.is_release());
+        lines.extend(applied.map(|(parent, child)| format!("  r{parent} --o r{child}")));
+        for (reference, to) in self.references.iter().filter_map(|it| Some((it, it.to?))) {
+            let label = if reference.is_health_check { "|\"checks\"|" } else { "" };
+            lines.push(format!("  r{} -->{label} r{to}", reference.from));
+        }
+        for (&pair, gap) in &self.mends.gaps {
+            let arrows = match gap {
+                Gap::Proposed(mend) => [(mend.edge, "missing"), (mend.check, "missing health check")].to_vec(),
+                Gap::WouldCycle(_) => vec![(Some(pair), "missing, would close a cycle")],
+                Gap::Stuck(_) | Gap::NoPlace => vec![(Some(pair), "missing, cannot be added")],
+                Gap::Slight => vec![(Some(pair), "may be missing")],
                 Gap::Covered => continue,
             };
-            lines.push(format!("  r{from} -.->|\"{label}\"| r{to}"));
-        }
-        for (index, release) in self.releases.iter().enumerate() {
-            for (number, id) in release.depends_on().filter(|key| position(&self.releases, key).is_none()).enumerate() {
-                lines
-                    .push(format!("  r{index} -.->|\"dangling\"| d{index}_{number}[\"{}\"]", escaped(&id.to_string())));
+            for ((from, to), label) in arrows.into_iter().filter_map(|(pair, label)| Some((pair?, label))) {
+                lines.push(format!("  r{from} -.->|\"{label}\"| r{to}"));
             }
+        }
+        for (number, reference) in self.dangling().enumerate() {
+            let (from, target) = (reference.from, escaped(&reference.target.to_string()));
+            lines.push(format!("  r{from} -.->|\"dangling\"| d{from}_{number}[\"{target}\"]"));
         }
         lines.join("\n") + "\n"
     }

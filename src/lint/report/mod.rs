@@ -22,6 +22,9 @@ pub struct Entry {
     pub(crate) location: Location,
     pub(crate) remedy: String,
     pub(crate) related: Vec<Location>,
+    /// The heading that it stands under in the text.
+    #[serde(skip)]
+    pub(crate) heading: Option<String>,
 }
 
 impl Entry {
@@ -73,6 +76,7 @@ impl Entry {
             location: Location::from(&finding.place),
             remedy: finding.remedy.clone().unwrap_or_else(|| finding.rule.remedy()),
             related: finding.related.iter().map(Location::from).collect(),
+            heading: None,
         }
     }
 }

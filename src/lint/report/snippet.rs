@@ -10,7 +10,12 @@ use crate::syntax::text::{one_line, printable};
 
 pub(crate) fn text(entries: &[Entry], is_coloured: bool) -> String {
     let renderer = if is_coloured { Renderer::styled() } else { Renderer::plain() };
-    let mut report: String = entries.par_iter().map(|entry| render(entry, &renderer) + "\n\n").collect();
+    let section = |(index, entry): (usize, &Entry)| {
+        let is_first = index == 0 || entries[index - 1].heading != entry.heading;
+        let heading = entry.heading.as_ref().filter(|_| is_first).map(|it| format!("== {} ==\n\n", one_line(it)));
+        heading.unwrap_or_default() + &render(entry, &renderer) + "\n\n"
+    };
+    let mut report: String = entries.par_iter().enumerate().map(section).collect();
     let counts = [(Severity::Error, "error"), (Severity::Warning, "warning"), (Severity::Note, "note")].map(
         |(severity, word)| {
             let count = entries.iter().filter(|entry| entry.severity == severity).count();

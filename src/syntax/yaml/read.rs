@@ -46,6 +46,8 @@ impl From<serde_yaml::Error> for YamlError {
 }
 
 pub fn parse(text: &str) -> Result<Value, YamlError> {
+    // The parser counts a BOM as indentation, and would end the mapping at its second key.
+    let text = text.trim_start_matches('\u{feff}');
     // JSON allows tabs and escapes that YAML does not.
     if text.trim_start().starts_with('{')
         && check_node_count(text).is_ok()

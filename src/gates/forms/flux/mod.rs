@@ -1,12 +1,14 @@
 //! Flux runs no post-renderer program, so the gate is generated ahead of time and kept in Git.
 
+mod fit;
 mod patch;
 mod standalone;
 
 use serde_json::{Value, json};
 
+pub(crate) use fit::{comparable, misfit, misnamed};
 pub use patch::Patched;
-pub(crate) use patch::patch;
+pub(crate) use patch::{Fitting, fitting, literal_pattern, patch, storing};
 pub(crate) use standalone::standalone;
 pub use standalone::{Placement, STANDALONE_HEADER};
 

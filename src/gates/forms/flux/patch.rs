@@ -23,14 +23,19 @@ pub struct Patched {
     pub notes: Vec<String>,
 }
 
-pub(crate) fn patch(
-    render: &Source,
+/// The patch that gates a render, which is `None` where there is nothing to gate.
+pub(crate) struct Fitting {
+    pub patch: Option<Value>,
+    pub notes: Vec<String>,
+}
+
+pub(crate) fn fitting(
+    manifest: &Manifest,
     release: HelmRelease,
     settings: &Settings,
     controller: Controller,
-) -> Result<Patched, FormError> {
-    let manifest = read_render(render, release, &settings.targets)?;
-    let detection = detect_as_released(&manifest, &settings.targets)?;
+) -> Result<Fitting, FormError> {
+    let detection = detect_as_released(manifest, &settings.targets)?;
     let host = hosts::for_patch(controller);
     if !host.runs_added_hooks && settings.delivery.mode == Some(Delivery::Hook) {
         return Err(FormError::HookWouldNotRun { host: host.title });
@@ -39,30 +44,38 @@ pub(crate) fn patch(
     // changed. The Job has to outlast Helm's wait, to which a missing one is an error.
     let longest_wait = release.timeouts_seconds().into_iter().max().filter(|_| !host.runs_added_hooks);
     let job_lifetime_seconds = longest_wait.and_then(|seconds| seconds.saturating_add(600).try_into().ok());
-    let planner =
-        Planner { manifest: &manifest, settings, host, content: stable_digest(&detection), job_lifetime_seconds };
+    let planner = Planner { manifest, settings, host, content: stable_digest(&detection), job_lifetime_seconds };
     let mut plan = planner.plan(&detection)?;
-    let source = release.0.document.source;
-    let stored = release.gate_patch();
-    let mut patched = Patched {
-        text: source.text.clone(),
-        stored: stored.clone().map(|(_, patch)| patch.clone()),
-        fitting: None,
-        notes: Vec::new(),
-    };
-    if !plan.gates.is_empty() {
-        plan.notes.extend(check_settings(release, &plan.gates)?);
-        let fitting = list_patch(carrier(&manifest, &detection)?, gate_objects(&plan));
-        let change = match stored {
-            Some((path, _)) => Change::Set(path, fitting.clone()),
-            None => Change::Append(path!["spec", "postRenderers"], vec![json!({"kustomize": {"patches": [fitting]}})]),
-        };
-        if patched.stored.as_ref() != Some(&fitting) {
-            patched.text = edited(source, &[(release.0, change)])?;
-        }
-        patched.fitting = Some(fitting);
+    if plan.gates.is_empty() {
+        return Ok(Fitting { patch: None, notes: plan.notes });
     }
-    Ok(Patched { notes: plan.notes, ..patched })
+    plan.notes.extend(check_settings(release, &plan.gates)?);
+    Ok(Fitting { patch: Some(list_patch(carrier(manifest, &detection)?, gate_objects(&plan))), notes: plan.notes })
+}
+
+/// Puts the fitting patch into the HelmRelease's own text.
+pub(crate) fn patch(
+    render: &Source,
+    release: HelmRelease,
+    settings: &Settings,
+    controller: Controller,
+) -> Result<Patched, FormError> {
+    let manifest = read_render(render, release, &settings.targets)?;
+    let Fitting { patch: fitting, notes } = fitting(&manifest, release, settings, controller)?;
+    let (source, stored) = (release.0.document.source, release.gate_patch().map(|(_, patch)| patch.clone()));
+    let text = match fitting.as_ref().filter(|_| fitting != stored) {
+        Some(patch) => edited(source, &[(release.0, storing(release, patch))])?,
+        None => source.text.clone(),
+    };
+    Ok(Patched { text, stored, fitting, notes })
+}
+
+/// The change that puts `patch` in place of the one that `release` has, or else after its post-renderers.
+pub(crate) fn storing(release: HelmRelease, patch: &Value) -> Change {
+    match release.gate_patch() {
+        Some((path, _)) => Change::Set(path, patch.clone()),
+        None => Change::Append(path!["spec", "postRenderers"], vec![json!({"kustomize": {"patches": [patch]}})]),
+    }
 }
 
 /// Refuses settings that turn the gate off, and returns notes on those that only weaken it.
@@ -126,7 +139,7 @@ fn list_patch(service: &Object, gate: Vec<Value>) -> Value {
 }
 
 /// kustomize reads a target's name as a regular expression.
-fn literal_pattern(name: &str) -> String {
+pub(crate) fn literal_pattern(name: &str) -> String {
     name.chars()
         .map(
             |c| {

@@ -1,0 +1,163 @@
+"""What is reported, and how gravely."""
+
+import json
+
+import pytest
+from repos import COMMON, HR, WIDGET, chart, layer, operator, release, sh, text_of, thing
+
+ALL = "clusters/prod/all.yaml"
+TEMPLATE = "charts/widget-operator/templates/all.yaml"
+TO_OPERATOR = [{"name": "widget-operator", "namespace": "ops"}]
+UNGATED = "warning provider-not-gated"
+
+
+@pytest.mark.parametrize(
+    ("spec", "flags", "severity"),
+    [
+        ({}, [], "error"),
+        ({"install": {"remediation": {"retries": 3}}}, [], "error"),
+        ({"install": {"remediation": {"retries": -1}}}, [], "warning"),
+        ({"install": {"strategy": {"name": "RetryOnFailure"}}}, [], "warning"),
+        ({}, ["--retry-by-default"], "warning"),
+        ({"install": {"strategy": {"name": "RemediateOnFailure"}}}, ["--retry-by-default"], "error"),
+        ({"suspend": True}, [], "warning"),
+    ],
+)
+def test_a_refused_release_is_an_error_unless_flux_tries_again(repo, spec, flags, severity):
+    own = repo({ALL: [operator(), release("retail/shop", **spec)]})
+    assert own.findings(*flags) == [f"{severity} missing-dependency", UNGATED]
+
+
+def test_a_missing_kind_is_a_warning_and_a_fail_open_webhook_gets_no_edge(repo):
+    fail_open = COMMON[TEMPLATE].replace("sideEffects", "failurePolicy: Ignore\n    sideEffects")
+    own = repo({TEMPLATE: fail_open, ALL: [operator(), release("retail/shop")]})
+    assert own.findings() == ["warning missing-dependency"] and "15m" in own.said()
+    own.edit(ALL, "  namespace: ops\n", "  namespace: ops\n  annotations: {webhook-gate/preinstalled: crds}\n")
+    before = own.files()
+    assert (own.findings("--fix", notes=True), own.files()) == (["note missing-dependency"], before)
+    own.edit(ALL, "crds}", "'true'}")
+    assert "all.yaml, line 6" in own.refusal()
+
+
+def test_a_plain_object_costs_its_retry_interval(repo):
+    own = repo({ALL: [layer("a"), layer("b", retryInterval="7m")], "a/all.yaml": operator(), "b/all.yaml": WIDGET})
+    finding = own.report()["findings"][0]
+    assert (finding["severity"], finding["file"], finding["related"][0]["file"]) == ("warning", ALL, "b/all.yaml")
+    assert "after 7m" in finding["message"] and own.run().stdout.startswith("== ops/widget-operator ==")
+    assert json.loads(own.run("--format=sarif").stdout)["runs"][0]["results"][0]["ruleId"] == "missing-dependency"
+    assert f"::warning file={ALL}," in own.run("--format=github").stdout
+    assert '-.->|"missing health check"|' in own.run("--format=mermaid").stdout
+
+
+def test_what_is_stored_before_a_webhook_exists_is_not_refused_by_it(repo):
+    everything = COMMON[TEMPLATE].replace("apiGroups: [widgets.example]", 'apiGroups: ["*"]').replace("[widgets]}", '["*"]}')
+    assert repo({TEMPLATE: everything, ALL: layer("a"), "a/all.yaml": operator()}).findings("--ignore=self-deadlock,intercepts-own-object", notes=True) == []
+
+
+def test_a_cycle_is_found_whichever_levels_it_crosses(repo):
+    own = repo({
+        ALL: [layer("a", wait=True), layer("b", ["a"])],
+        "a/all.yaml": release("ops/first", "shop", dependsOn=[{"name": "second"}]),
+        "b/all.yaml": release("ops/second", "shop"),
+    })  # fmt: skip
+    assert own.findings() == ["error dependency-cycle"]
+    own.edit(ALL, "wait: true", "wait: false")
+    assert own.findings() == []
+    own.write({ALL: layer("a", wait=True), "a/all.yaml": layer("b", ["a"])})
+    assert own.findings() == ["error dependency-cycle"]
+
+
+def test_wait_turns_health_checks_off_and_they_have_no_default_namespace(repo):
+    check = {"apiVersion": "helm.toolkit.fluxcd.io/v2", "kind": "HelmRelease", "name": "widget-operator"}
+
+    def findings(**spec):
+        return repo({ALL: [layer("a", **spec), layer("b", ["a"])], "a/all.yaml": layer("c"), "c/all.yaml": operator(), "b/all.yaml": WIDGET}).findings()
+
+    assert findings(healthChecks=[check | {"namespace": "ops"}]) == [UNGATED]
+    assert findings(healthChecks=[check | {"namespace": "ops"}], wait=True) == ["warning missing-health-check", UNGATED]
+    assert "error dangling-dependency" in findings(healthChecks=[check])
+
+
+def test_a_ready_expression_orders_only_if_it_tests_ready(repo):
+    def with_(expression):
+        return repo({ALL: [operator(), release("retail/shop", dependsOn=[TO_OPERATOR[0] | {"readyExpr": expression}])]})
+
+    assert with_("dep.status.conditions.exists(c, c.type == 'Ready' && c.status == 'True')").findings() == [UNGATED]
+    own = with_("dep.spec.values.version == self.spec.values.version")
+    before = own.files()
+    assert (own.fix(), own.files()) == (["error missing-dependency"], before)
+
+
+def test_nothing_is_made_to_wait_for_what_is_suspended(repo):
+    own = repo({ALL: [layer("a", suspend=True), layer("b")], "a/all.yaml": operator(), "b/all.yaml": release("retail/shop")})
+    before = own.files()
+    assert (own.fix(), own.files()) == (["warning missing-dependency"], before) and "suspended" in own.said()
+
+
+def test_each_render_is_checked_as_the_post_renderers_leave_it(repo):
+    other_port = {"target": {"kind": "Service"}, "patch": '[{"op": "replace", "path": "/spec/ports/0/port", "value": 8443}]'}
+    own = repo({ALL: operator(postRenderers=[{"kustomize": {"patches": [other_port]}}])})
+    assert (own.findings(), own.findings("--ignore=port-missing")) == (["error port-missing"], [])
+
+
+def test_hook_crashes_flux(repo):
+    hook = thing("batch/v1", "Job", "migrate")
+    hook["metadata"]["annotations"] = {"helm.sh/hook": "pre-install", "helm.sh/hook-output-log-policy": "hook-failed"}
+    own = repo(chart("jobs", hook) | {ALL: release("ops/jobs")})
+    assert own.findings() == ["error hook-crashes-flux"]
+    removal = [{"op": "remove", "path": "/metadata/annotations/helm.sh~1hook-output-log-policy"}]
+    patches = [{"target": {"kind": "Job"}, "patch": json.dumps(removal)}]
+    own.write({ALL: release("ops/jobs", postRenderers=[{"kustomize": {"patches": patches}}])})
+    assert own.findings() == []
+
+
+def test_a_gate_apart_from_its_release_counts(repo):
+    own = repo({ALL: [layer("a"), layer("b", ["widget-operator-gate"]), layer("gates")], "a/all.yaml": operator(), "b/all.yaml": WIDGET})
+    render = sh("helm", "template", "widget-operator", own.root / "charts/widget-operator", "-n", "ops")
+    own.run("--release=a/all.yaml", "--standalone=gates", "--write", command="flux", input=render)
+    assert own.findings() == []
+
+
+def test_flux_check_fails_where_the_patch_would_not_apply(repo):
+    def check(spec, name):
+        own = repo({ALL: operator(**spec)})
+        render = sh("helm", "template", name, own.root / "charts/widget-operator", "-n", "ops")
+        assert own.run("--release", ALL, "--write", command="flux", input=render).returncode == 0
+        done = own.run("--release", ALL, "--check", command="flux", input=render)
+        assert bool(own.cluster().gated()) == (done.returncode == 0) == (own.findings() == [])
+        return done.stderr
+
+    def patched(path, value):
+        patch = {"target": {"kind": "Service"}, "patch": json.dumps([{"op": "add", "path": path, "value": value}])}
+        return {"postRenderers": [{"kustomize": {"patches": [patch]}}]}
+
+    assert check({"targetNamespace": "ops"}, "ops-widget-operator") == check(patched("/spec/type", "NodePort"), "widget-operator") == ""
+    assert "Flux names this release ops-widget-operator" in check({"targetNamespace": "ops"}, "widget-operator")
+    assert "dropped in silence" in check(patched("/metadata/name", "renamed"), "widget-operator")
+
+
+def test_order_sees_the_kustomizations_that_it_is_given(repo):
+    def fixed(layers, **spec):
+        own = repo({
+            ALL: layers,
+            "a/kustomization.yaml": "apiVersion: kustomize.config.k8s.io/v1beta1\nkind: Kustomization\nresources: [../base]\n",
+            "base/all.yaml": release("widget-operator", **spec),
+            "b/all.yaml": release("retail/shop"),
+            "renders/retail/shop.yaml": text_of(WIDGET),
+        })  # fmt: skip
+        own.write({"renders/ops/widget-operator.yaml": sh("helm", "template", "op", own.root / "charts/widget-operator", "-n", "ops")})
+        done = own.run("clusters", "a", "b", "base", "--rendered=renders", "--fix", command="order")
+        assert done.returncode < 2, done.stderr
+        return "dependsOn" in (own.root / "b/all.yaml").read_text(), done.returncode
+
+    first = {"targetNamespace": "ops", "wait": True}
+    assert fixed([layer("a", **first), layer("b")]) == (True, 0)
+    assert fixed([layer("a", **first), layer("b", ["a"])]) == (False, 0)
+    assert fixed([layer("a", ["b"], **first), layer("b", wait=True)]) == (False, 1)
+    assert fixed([layer("a", **first), layer("b")], suspend=True) == (False, 0)
+
+
+def test_require_gate_wants_one_where_nothing_depends_on_it(repo):
+    own = repo({ALL: layer("a"), "a/all.yaml": operator(), "gate.yaml": {"apiVersion": "webhook-gate/v1", "requireGate": True}})
+    assert (own.findings(), own.findings("--config=gate.yaml"), own.fix("--config=gate.yaml")) == ([], ["error gate-missing"], [])
+    assert [HR + key for key in own.cluster().gated()] == [HR + "ops/widget-operator"]

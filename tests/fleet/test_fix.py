@@ -1,0 +1,224 @@
+"""What --fix writes, and when it writes nothing."""
+
+import json
+import shutil
+
+import pytest
+from repos import CASES, COMMON, HR, KS, WIDGET, chart, layer, objects_in, operator, release, sh, text_of, thing
+
+ALL = "clusters/prod/all.yaml"
+OPERATOR, SHOP = HR + "ops/widget-operator", HR + "retail/shop"
+GATED = {"ops/widget-operator": ["widget-operator-webhook"]}
+MIRROR = [{"kustomize": {"images": [{"name": "registry.example/widget-operator", "newName": "mirror.example/widget-operator"}]}}]
+LAYERED = {ALL: [layer("a", wait=True), layer("b", ["a"])], "a/operator.yaml": operator(), "b/widget.yaml": WIDGET}
+INDEXED = LAYERED | {"a/kustomization.yaml": "resources:\n  - operator.yaml\n"}
+
+
+def second_cluster(*objects):
+    sync = COMMON["clusters/prod/flux-system/gotk-sync.yaml"].replace("clusters/prod", "clusters/test")
+    return {"clusters/test/flux-system/gotk-sync.yaml": sync, "clusters/test/all.yaml": list(objects)}
+
+
+def replacing(kind, **spec):
+    return [{"target": {"kind": kind}, "patch": text_of(thing("any/v1", kind, "any", spec=spec))}]
+
+
+def defining(kind):
+    names = {"kind": kind, "plural": kind.lower()}
+    return thing("apiextensions.k8s.io/v1", "CustomResourceDefinition", f"{kind.lower()}.kinds.example", spec={"group": "kinds.example", "names": names})
+
+
+def using(kind):
+    return thing("kinds.example/v1", kind, "one")
+
+
+def test_one_edge_serves_a_whole_layer(repo):
+    shops = {f"b/{number}.yaml": release(f"retail/shop-{number}", "shop") for number in range(4)}
+    own = repo({ALL: [layer("a"), layer("b")], "a/all.yaml": operator()} | shops)
+    assert own.fix() == []
+    cluster = own.cluster()
+    assert cluster.edges() == 1 and all(cluster.orders(f"{SHOP}-{number}", OPERATOR) for number in range(4))
+    assert "wait" not in cluster.units[KS + "a"]["spec"] and cluster.gated() == GATED
+
+
+def test_a_coarse_edge_never_blocks_a_need_that_runs_the_other_way(repo):
+    own = repo(chart("low", defining("Low")) | chart("user", using("Low")) | {
+        ALL: [layer("a"), layer("b")],
+        "a/all.yaml": [operator(), release("ops/user")],
+        "b/all.yaml": [release("retail/shop"), release("retail/outlet", "shop"), release("retail/low")],
+    })  # fmt: skip
+    assert own.fix() == []
+    cluster = own.cluster()
+    assert cluster.can_come_up() and cluster.orders(SHOP, OPERATOR) and cluster.orders(HR + "ops/user", HR + "retail/low")
+
+
+def test_an_edge_that_would_close_a_cycle_through_kustomizations_is_not_added(repo):
+    own = repo({ALL: [layer("a", ["b"]), layer("b", wait=True)], "a/all.yaml": operator(), "b/all.yaml": release("retail/shop")})
+    before = own.files()
+    assert (own.fix(), own.files()) == (["error missing-dependency"], before)
+
+
+def test_the_users_own_post_renderers_can_come_and_go(repo):
+    own = repo(INDEXED)
+    assert own.fix() == [] and own.files()["a/kustomization.yaml"].count(b"\n") == 4
+    own.write({"a/operator.yaml": operator(postRenderers=MIRROR)})
+    cluster = own.cluster()
+    assert cluster.units[OPERATOR]["spec"]["postRenderers"][:1] == MIRROR and cluster.gated() == GATED and own.findings() == []
+    own.write({"a/operator.yaml": release("ops/other", "shop"), "b/widget.yaml": thing("v1", "Namespace", "x")})
+    assert own.fix() == [] and not [name for name in own.files() if name.endswith(".gate.yaml")]
+    assert own.cluster().gated() == {}
+
+
+@pytest.mark.parametrize("is_indexed", [True, False])
+def test_clusters_that_share_a_path_keep_their_own_gates(repo, is_indexed):
+    def layers(suffix):
+        return [layer("a", wait=True, postBuild={"substitute": {"SUFFIX": suffix}}), layer("b", ["a"])]
+
+    files = (INDEXED if is_indexed else LAYERED) | {ALL: layers("one"), "a/operator.yaml": operator(values={"suffix": "${SUFFIX}"})}
+    own = repo(files | second_cluster(*layers("two")))
+    assert own.fix("--entry=clusters/prod") == [] and own.cluster("clusters/test").gated() == {}
+    assert own.fix("--entry=clusters/test") == []
+    services = [own.cluster(f"clusters/{name}").gated()["ops/widget-operator"] for name in ["prod", "test"]]
+    assert services == [["widget-operator-one"], ["widget-operator-two"]]
+
+
+def test_a_shared_overlay_that_replaces_the_list_drops_no_gate(repo):
+    overlay = {"a/kustomization.yaml": {"resources": ["operator.yaml"], "patches": replacing("HelmRelease", postRenderers=MIRROR)}}
+    own = repo(LAYERED | overlay | second_cluster(*LAYERED[ALL]))
+    untouched = own.cluster("clusters/test").objects
+    assert own.fix("--entry=clusters/prod") == []
+    assert own.cluster().gated() == GATED and own.cluster("clusters/test").objects == untouched
+    assert "annotations" not in own.cluster().units[OPERATOR]["metadata"]
+
+
+def test_a_path_that_comes_to_be_shared_is_fixed_for_both_or_for_none(repo):
+    own = repo(INDEXED)
+    own.fix()
+    renamed = layer("a", wait=True, patches=replacing("HelmRelease", releaseName="other"))
+    own.write(second_cluster(renamed, layer("b", ["a"])))
+    assert own.findings("--entry=clusters/test") == ["error gate-missing"]
+    assert "fix them in one run" in own.refusal("--entry=clusters/test", "--fix")
+    assert own.fix("--entry=clusters/prod", "--entry=clusters/test") == []
+    assert (own.cluster().gated(), own.cluster("clusters/test").gated()) == (GATED, {"ops/widget-operator": ["other-webhook"]})
+
+
+def test_an_edge_does_not_dangle_in_a_cluster_that_lacks_its_provider(repo):
+    files = {ALL: [layer("a"), layer("b")], "a/all.yaml": operator(), "b/all.yaml": release("retail/shop")}
+    own = repo(files | second_cluster(layer("b")))
+    assert own.fix("--entry=clusters/prod") == []
+    assert own.cluster().orders(SHOP, OPERATOR) and own.cluster("clusters/test").edges() == 0
+
+
+def test_a_change_that_a_parents_patch_would_undo_is_generated_instead(repo):
+    own = repo({
+        ALL: layer("all", patches=replacing("Kustomization", components=[], healthChecks=[])),
+        "all/kustomization.yaml": {"resources": ["layers.yaml"]},
+        "all/layers.yaml": [layer("a"), layer("b", ["a"])],
+        "a/all.yaml": operator(),
+        "b/all.yaml": WIDGET,
+    })  # fmt: skip
+    before = own.files()
+    assert own.fix() == [] and own.files()["all/layers.yaml"] == before["all/layers.yaml"]
+    assert own.cluster().orders(KS + "b", OPERATOR) and own.cluster().gated() == GATED
+
+
+def test_nothing_is_written_where_a_gate_cannot_take_effect(repo):
+    own = repo(LAYERED | {ALL: [layer("a", patches=replacing("HelmRelease", postRenderers=MIRROR)), layer("b")]})
+    assert "the gate of ops/widget-operator does not take effect" in own.refusal("--fix")
+    own.write(INDEXED | {"a/webhook-gate/kustomization.yaml": "# Mine.\n"})
+    assert "in the way" in own.refusal("--fix")
+    shutil.rmtree(own.root / "a/webhook-gate")
+    own.write({".gitignore": "webhook-gate\n"})
+    sh("git", "init", "-q", own.root)
+    assert "Git ignores" in own.refusal("--fix")
+
+
+def test_a_sops_file_is_never_touched(repo):
+    sealed = {"sops": {"mac": "ENC[AES256_GCM,data:x]"}}
+    secret = {"values": {"password": "ENC[AES256_GCM,data:x]"}}
+    own = repo({ALL: layer("a"), "a/all.yaml": [operator(**secret) | sealed, release("retail/shop", **secret) | sealed]})
+    before = own.files()
+    assert own.fix() == [] and own.files()["a/all.yaml"] == before["a/all.yaml"]
+    assert own.cluster().orders(SHOP, OPERATOR) and own.cluster().gated() == GATED
+
+
+def test_no_gate_is_made_for_a_guessed_name(repo):
+    variables = {"substituteFrom": [{"kind": "Secret", "name": "terraform"}]}
+    template = COMMON["charts/widget-operator/templates/all.yaml"].replace(".Release.Name }}-", ".Values.fullnameOverride | default .Release.Name }}-")
+    own = repo(LAYERED | {
+        ALL: [layer("a", wait=True, postBuild=variables), layer("b", ["a"])],
+        "a/operator.yaml": operator(values={"fullnameOverride": "${NAME}"}),
+        "charts/widget-operator/templates/all.yaml": template,
+    })  # fmt: skip
+    before = own.files()
+    assert (own.fix(), own.files()) == (["warning provider-not-gated"], before)
+    assert own.fix("--var=NAME=mine") == [] and b"mine-webhook" in b"".join(own.files().values())
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_gate_of_the_flux_command_counts_and_is_replaced_when_stale(repo, is_shared):
+    own, entry = repo(INDEXED | (second_cluster(*LAYERED[ALL]) if is_shared else {})), "--entry=clusters/prod"
+    render = sh("helm", "template", "widget-operator", own.root / "charts/widget-operator", "-n", "ops")
+    own.run("--release=a/operator.yaml", "--write", "--timeout=30s", command="flux", input=render)
+    before = own.files()
+    assert (own.fix(entry), own.files()) == ([], before)
+    own.write({ALL: [layer("a", wait=True, patches=replacing("HelmRelease", values={"suffix": "new"})), layer("b", ["a"])]})
+    assert (own.findings(entry), own.fix(entry)) == (["error gate-missing"], [])
+    assert own.cluster().gated() == {"ops/widget-operator": ["widget-operator-new"]}
+    assert not is_shared or own.cluster("clusters/test").gated() == GATED
+
+
+def test_a_gate_is_stale_when_it_would_fail_a_healthy_release_or_not_run(repo):
+    own, template = repo(INDEXED), "charts/widget-operator/templates/all.yaml"
+    own.fix()
+    own.edit(template, "widget-operator:1", "widget-operator:2")
+    assert (own.findings(), own.findings("--helm-controller=1.4")) == ([], ["error gate-missing"])
+    own.edit(template, "kind: Deployment\nmetadata:\n  name: {{ .Release.Name }}", "kind: Deployment\nmetadata:\n  name: manager")
+    own.edit(template, "Configuration\nmetadata:\n  name: {{ .Release.Name }}", "Configuration\nmetadata:\n  name: widget-operator")
+    assert (own.findings(), own.fix()) == (["error gate-missing"], [])
+    render = sh("helm", "template", "widget-operator", own.root / "charts/widget-operator", "-n", "ops")
+    own.run("--release=a/operator.yaml", "--write", command="flux", input=render)
+    assert "there twice" in own.said() and own.fix() == [] and own.cluster().gated() == GATED
+
+
+def test_the_controller_in_git_decides_the_form(repo):
+    pod = {"spec": {"containers": [{"name": "manager", "image": "registry.example/fluxcd/helm-controller:v1.4.5"}]}}
+    own = repo(INDEXED | {"clusters/prod/flux.yaml": thing("apps/v1", "Deployment", "flux-system/helm-controller", spec={"template": pod})})
+    assert (own.fix(), own.findings("--helm-controller=1.4")) == ([], [])
+
+
+def test_a_plain_database_and_a_plain_webhook_get_health_checks(repo):
+    client = thing("apps/v1", "Deployment", "web", spec={"template": {"spec": {"containers": [{"name": "web", "args": ["pg-rw"]}]}}})
+    own = repo(chart("web", client) | {
+        ALL: [layer("a"), layer("b"), layer("db"), layer("web")],
+        "b/all.yaml": WIDGET,
+        "db/all.yaml": thing("postgresql.cnpg.io/v1", "Cluster", "retail/pg"),
+        "web/all.yaml": release("retail/web"),
+    })  # fmt: skip
+    own.write({"a/all.yaml": sh("helm", "template", "op", own.root / "charts/widget-operator", "-n", "ops")})
+    assert own.fix() == ["warning provider-not-gated"]
+    cluster = own.cluster()
+    assert cluster.orders(HR + "retail/web", KS + "db") and cluster.orders(KS + "b", KS + "a")
+    assert [cluster.units[KS + name]["spec"]["healthChecks"][0]["name"] for name in ["a", "db"]] == ["op", "pg"]
+    assert cluster.units[KS + "db"]["spec"]["healthCheckExprs"][0]["kind"] == "Cluster"
+
+
+def test_a_release_that_is_named_by_a_variable_or_lies_in_the_entry_is_gated(repo):
+    named = {ALL: [layer("a", wait=True, postBuild={"substitute": {"APP": "widget-operator"}}), layer("b", ["a"])]}
+    own = repo(INDEXED | named | {"a/operator.yaml": release("ops/${APP}", "widget-operator")})
+    assert own.fix() == [] and own.cluster().gated() == GATED
+    own = repo({ALL: [operator(), release("retail/shop")]}, "flat")
+    assert own.fix() == [] and "webhook-gate/targets" in json.dumps(own.saved()[OPERATOR])
+
+
+def test_files_as_windows_saves_them_give_the_same_result(repo):
+    files = objects_in((CASES / "edge-without-wait.yaml").read_text())[0] | {"controllers/kustomization.yaml": "resources:\n  - widgets/operator.yaml\n"}
+    clean, own = repo(files, "clean"), repo(files)
+    for name, content in own.files().items():
+        (own.root / name).write_bytes((b"" if name.startswith("charts") else b"\xef\xbb\xbf") + content.replace(b"\n", b"\r\n"))
+    assert (own.findings(), own.fix()) == (clean.findings(), clean.fix()) and own.cluster().gated() == GATED
+    assert b"\n" not in own.files()["controllers/kustomization.yaml"].replace(b"\r\n", b"")
+    for name, content in own.files().items():
+        (own.root / name).write_bytes(content.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n"))
+    before = own.files()
+    assert (own.fix(), own.files()) == ([], before)
