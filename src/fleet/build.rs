@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 
 use super::artifact::{Artifact, Artifacts, Recipe};
 use super::known::{Known, referent};
+use super::output::Output;
 use super::tools::Tools;
 use super::tree::{File, Tree};
-use super::walk::Output;
 use crate::flux::kustomization::{self, BUILD_FIELDS, FILE_NAMES};
 use crate::flux::substitute::{Expansion, UNKNOWN};
 use crate::k8s::manifest::parse_document;

@@ -66,6 +66,8 @@ impl Chart {
         if !values.is_empty() {
             tree.files.insert("values.yaml".to_owned(), File::new(b"", None));
         }
+        // A schema can send Helm to the network, and can refuse a render for a value that Git does not hold.
+        tree.files.retain(|name, _| path::file_name(name) != "values.schema.json");
         let described = chart_file(&tree).ok();
         let entrance = tree.files.keys().next().filter(|_| described.is_none()).cloned().unwrap_or_default();
         let label = described.map(|it| format!("{} {}", it["name"].text(), it["version"].scalar().unwrap_or_default()));

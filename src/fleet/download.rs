@@ -8,13 +8,11 @@ use anyhow::{Context, Result, bail};
 use nodejs_semver::{Range, Version};
 use serde_json::{Value, json};
 
+use super::registry;
 use super::tools::Tools;
 use super::tree::Tree;
 use crate::syntax::json::View;
 use crate::syntax::yaml;
-
-/// Helm cannot list tags, so a `semverFilter` is met by asking for one older version after another.
-const MAX_FILTERED_VERSIONS: usize = 20;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize)]
 pub(super) struct RemoteChart {
@@ -35,6 +33,10 @@ impl RemoteChart {
             false => (url.to_owned(), Some(name.to_owned())),
         };
         Self { url, name, version: Some(version.unwrap_or("*").to_owned()), filter: None, is_plain_http }
+    }
+
+    fn admits(&self, tag: &str) -> bool {
+        self.filter.as_ref().is_none_or(|filter| regex_lite::Regex::new(filter).is_ok_and(|it| it.is_match(tag)))
     }
 
     /// Whether it can come to mean another chart with no commit.
@@ -68,20 +70,28 @@ impl Tools {
     }
 
     pub(super) fn chart(&self, wanted: &RemoteChart) -> Result<Arc<Tree>> {
-        let pulled = self.download(&json!(["chart", wanted]), wanted.can_move(), |scratch| self.pull(wanted, scratch));
-        let mut chart = pulled.with_context(|| format!("the chart {wanted} cannot be had"))?;
-        let Some(filter) = &wanted.filter else { return Ok(chart) };
-        let pattern = regex_lite::Regex::new(filter).context("semverFilter")?;
-        for _ in 0..MAX_FILTERED_VERSIONS {
-            let found = chart_file(&chart)?["version"].scalar().unwrap_or_default();
-            if pattern.is_match(&found) {
-                return Ok(chart);
-            }
-            let older = wanted.version.iter().flat_map(|range| range.split("||")).map(|it| format!("{it} <{found}"));
-            let version = Some(older.collect::<Vec<_>>().join(" || "));
-            chart = self.chart(&RemoteChart { version, filter: None, ..wanted.clone() })?;
+        // Helm passes over tags that start with `v`, and has no filter. It is asked only where we may not list them.
+        let tagged = self.newest_tag(wanted).map(|tag| RemoteChart {
+            url: format!("{}:{tag}", wanted.url),
+            version: None,
+            filter: None,
+            ..wanted.clone()
+        });
+        let chosen = tagged.as_ref().unwrap_or(wanted);
+        let pulled = self.download(&json!(["chart", chosen]), chosen.can_move(), |scratch| self.pull(chosen, scratch));
+        let chart = pulled.with_context(|| format!("the chart {wanted} cannot be had"))?;
+        let version = chart_file(&chart)?["version"].scalar().unwrap_or_default();
+        if !chosen.admits(&version) {
+            bail!("the newest chart for {wanted} is {version}, which fails its semverFilter");
         }
-        bail!("none of the newest {MAX_FILTERED_VERSIONS} versions of {wanted} passes its semverFilter")
+        Ok(chart)
+    }
+
+    fn newest_tag(&self, wanted: &RemoteChart) -> Option<String> {
+        let range = wanted.version.as_ref().filter(|_| wanted.url.starts_with("oci://") && wanted.can_move())?;
+        let list = || Ok(registry::tags(&wanted.url, wanted.is_plain_http)?.join("\n").into_bytes());
+        let listed = String::from_utf8(self.cache.fetched(&json!(["tags", wanted.url]), true, list).ok()?).ok()?;
+        newest(listed.lines().filter(|tag| wanted.admits(tag)), range).map(str::to_owned)
     }
 
     fn pull(&self, wanted: &RemoteChart, scratch: &Path) -> Result<Tree> {
@@ -143,11 +153,37 @@ impl Tools {
             let branch = || format!("refs/heads/{}", reference["branch"].scalar().unwrap_or("master".to_owned()));
             return Ok(reference["tag"].scalar().map_or_else(branch, |tag| format!("refs/tags/{tag}")));
         };
-        let parsed = Range::parse(range.replace(',', " ")).ok().with_context(|| format!("{range:?} is no range"))?;
         let listed = String::from_utf8(self.git()?.run(["ls-remote", "--tags", "--refs", "--", url])?)?;
         let tags = listed.lines().filter_map(|line| Some(line.split_once("refs/tags/")?.1));
-        let fitting =
-            tags.filter_map(|tag| Some((Version::parse(tag).ok()?, tag))).filter(|it| parsed.satisfies(&it.0));
-        Ok(format!("refs/tags/{}", fitting.max().with_context(|| format!("no tag is in the range {range}"))?.1))
+        Ok(format!("refs/tags/{}", newest(tags, &range).with_context(|| format!("no tag is in the range {range}"))?))
+    }
+}
+
+/// The tag that Flux takes for `range`. A range that names one pre-release admits all, and a registry writes `+` as `_`.
+fn newest<'t>(tags: impl Iterator<Item = &'t str>, range: &str) -> Option<&'t str> {
+    let words = || range.split([',', ' ']);
+    let excluded: Vec<_> = words().filter_map(|word| Version::parse(word.strip_prefix("!=")?).ok()).collect();
+    let parsed = Range::parse(words().filter(|word| !word.starts_with("!=")).collect::<Vec<_>>().join(" ")).ok()?;
+    let admits_all = words().any(|word| word != "-" && word.contains('-'));
+    let versions = tags.filter_map(|tag| Some((Version::parse(tag.replace('_', "+")).ok()?, tag)));
+    let fitting = versions.filter(|(it, _)| parsed.satisfies_with_prerelease(it, admits_all) && !excluded.contains(it));
+    fitting.max().map(|(_, tag)| tag)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_range_takes_the_newest_tag_in_it() {
+        let tags = ["latest", "1.0.0", "v1.10.0", "1.9.0_build.1", "1.11.0-rc.1", "2.0.0", "sha256-0a.sig"];
+        for (range, expected) in [
+            ("*", Some("2.0.0")),
+            ("1.x", Some("v1.10.0")),
+            (">= 1.0.0-0, <2.0.0", Some("1.11.0-rc.1")),
+            (">=1.0.0 <2 !=1.10.0", Some("1.9.0_build.1")),
+            ("~1.0 || 3.x", Some("1.0.0")),
+            (">=3", None),
+        ] {
+            assert_eq!(super::newest(tags.into_iter(), range), expected, "{range}");
+        }
     }
 }

@@ -13,6 +13,8 @@ mod fix;
 mod gates;
 mod inputs;
 mod known;
+mod output;
+mod registry;
 mod render;
 mod survey;
 mod tools;

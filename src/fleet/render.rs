@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 use super::chart::{Chart, ChartRecipe};
 use super::inputs::Values;
 use super::known::{Known, key_of};
+use super::output::Output;
 use super::tools::Tools;
-use super::walk::Output;
 use crate::contract::marks::GATE_LABEL;
 use crate::flux::helm_release::{is_gate_patch, release_name};
 use crate::flux::kustomization::metadata_patch;
@@ -43,7 +43,6 @@ impl Render {
             ("--skip-tests", true),
             ("--include-crds", install["crds"] != "Skip" && !install["skipCRDs"].is_true()),
             ("--no-hooks", install["disableHooks"].is_true()),
-            ("--skip-schema-validation", install["disableSchemaValidation"].is_true() || !values.lacking.is_empty()),
         ];
         let mut flags: Vec<_> = switches.into_iter().filter(|it| it.1).map(|(flag, _)| flag.to_owned()).collect();
         flags.push(format!("--kube-version={}", known.settings.kube_version()));

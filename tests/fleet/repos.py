@@ -25,7 +25,11 @@ def sh(*command, **options):
 
 def thing(api_version, kind, key, **fields):
     namespace, _, name = key.rpartition("/")
-    return {"apiVersion": api_version, "kind": kind, "metadata": {"name": name} | ({"namespace": namespace} if namespace else {})} | fields
+    return {
+        "apiVersion": api_version,
+        "kind": kind,
+        "metadata": {"name": name} | ({"namespace": namespace} if namespace else {}),
+    } | fields
 
 
 def layer(name, after=(), **spec):
@@ -35,7 +39,11 @@ def layer(name, after=(), **spec):
 
 
 def release(key, of=None, **spec):
-    chart = {} if "chartRef" in spec else {"chart": {"spec": {"chart": f"./charts/{of or key.split('/')[-1]}", "sourceRef": CHECKOUT}}}
+    chart = (
+        {}
+        if "chartRef" in spec
+        else {"chart": {"spec": {"chart": f"./charts/{of or key.split('/')[-1]}", "sourceRef": CHECKOUT}}}
+    )
     return thing("helm.toolkit.fluxcd.io/v2", "HelmRelease", key, spec={"interval": "1h"} | chart | spec)
 
 
@@ -48,7 +56,10 @@ def operator(**spec):
 
 
 def chart(name, *objects):
-    return {f"charts/{name}/Chart.yaml": {"apiVersion": "v2", "name": name, "version": "1.0.0"}, f"charts/{name}/templates/all.yaml": list(objects)}
+    return {
+        f"charts/{name}/Chart.yaml": {"apiVersion": "v2", "name": name, "version": "1.0.0"},
+        f"charts/{name}/templates/all.yaml": list(objects),
+    }
 
 
 def text_of(content):
@@ -89,7 +100,9 @@ class Repo:
         return {str(it.relative_to(self.root)): it.read_bytes() for it in self.root.rglob("*") if it.is_file()}
 
     def run(self, *flags, command="fleet", **options):
-        return subprocess.run([GATE, command, *map(str, flags)], cwd=self.root, capture_output=True, text=True, check=False, **options)
+        return subprocess.run(
+            [GATE, command, *map(str, flags)], cwd=self.root, capture_output=True, text=True, check=False, **options
+        )
 
     def report(self, *flags):
         before = self.files()
@@ -103,7 +116,9 @@ class Repo:
         return report
 
     def findings(self, *flags, notes=False):
-        return sorted(f"{it['severity']} {it['id']}" for it in self.report(*flags)["findings"] if notes or it["severity"] != "note")
+        return sorted(
+            f"{it['severity']} {it['id']}" for it in self.report(*flags)["findings"] if notes or it["severity"] != "note"
+        )
 
     def said(self, *flags):
         return "\n".join(it["message"] for it in self.report(*flags)["findings"])
@@ -171,7 +186,10 @@ class Cluster:
 
     def can_come_up(self):
         waits = {(event, key): self.awaited(event, key) for key in self.units for event in ["applied", "ready"]}
-        return all(own not in all_ and all(key in self.units or key == KS + "flux-system" for _, key in all_) for own, all_ in waits.items())
+        return all(
+            own not in all_ and all(key in self.units or key == KS + "flux-system" for _, key in all_)
+            for own, all_ in waits.items()
+        )
 
     def edges(self):
         return sum(len(it["spec"].get("dependsOn") or []) for it in self.units.values())
@@ -181,7 +199,9 @@ class Cluster:
         spec, target = it["spec"], it["spec"].get("targetNamespace")
         name = spec.get("releaseName") or "-".join(filter(None, [target, it["metadata"]["name"]]))
         flags = ["-n", target or it["metadata"]["namespace"], "-f", "-"]
-        text = sh("helm", "template", name, self.root / spec["chart"]["spec"]["chart"], *flags, input=json.dumps(spec.get("values", {})))
+        text = sh(
+            "helm", "template", name, self.root / spec["chart"]["spec"]["chart"], *flags, input=json.dumps(spec.get("values", {}))
+        )
         for entry in spec.get("postRenderers", []):
             with tempfile.TemporaryDirectory() as folder:
                 Path(folder, "all.yaml").write_text(text)
@@ -193,7 +213,11 @@ class Cluster:
         """Each release whose post-renderers really add a gate, with the Services that it probes."""
         gated = {}
         for key in (key for key, it in self.units.items() if it["spec"].get("postRenderers")):
-            lists = [it["metadata"].get("annotations", {}).get("webhook-gate/targets") for it in self.rendered(key) if it["kind"] == "Job"]
+            lists = [
+                it["metadata"].get("annotations", {}).get("webhook-gate/targets")
+                for it in self.rendered(key)
+                if it["kind"] == "Job"
+            ]
             services = [target.split("/")[1].split(":")[0] for targets in filter(None, lists) for target in targets.split()]
             gated |= {key.removeprefix(HR): services} if services else {}
         return gated

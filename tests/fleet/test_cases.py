@@ -22,7 +22,9 @@ def matches(pattern, finding):
 
 
 def without_fixes(cluster):
-    return {key: it | {"spec": {k: v for k, v in it.get("spec", {}).items() if k not in ADDED}} for key, it in cluster.objects.items()}
+    return {
+        key: it | {"spec": {k: v for k, v in it.get("spec", {}).items() if k not in ADDED}} for key, it in cluster.objects.items()
+    }
 
 
 @pytest.mark.parametrize("name", sorted(it.stem for it in CASES.glob("*.yaml") if it.stem != "common"))
@@ -53,4 +55,6 @@ def test_case(repo, name):
             if any(fnmatch.fnmatch(path, pattern) for pattern in expected["untouched"]):
                 assert new == old
             if "webhook-gate/" not in path:
-                assert re.findall(b"#.*", new) == re.findall(b"#.*", old) and new.count(b"\n") <= old.count(b"\n") + MOST_NEW_LINES
+                assert (
+                    re.findall(b"#.*", new) == re.findall(b"#.*", old) and new.count(b"\n") <= old.count(b"\n") + MOST_NEW_LINES
+                )

@@ -51,7 +51,12 @@ def test_a_plain_object_costs_its_retry_interval(repo):
 
 def test_what_is_stored_before_a_webhook_exists_is_not_refused_by_it(repo):
     everything = COMMON[TEMPLATE].replace("apiGroups: [widgets.example]", 'apiGroups: ["*"]').replace("[widgets]}", '["*"]}')
-    assert repo({TEMPLATE: everything, ALL: layer("a"), "a/all.yaml": operator()}).findings("--ignore=self-deadlock,intercepts-own-object", notes=True) == []
+    assert (
+        repo({TEMPLATE: everything, ALL: layer("a"), "a/all.yaml": operator()}).findings(
+            "--ignore=self-deadlock,intercepts-own-object", notes=True
+        )
+        == []
+    )
 
 
 def test_a_cycle_is_found_whichever_levels_it_crosses(repo):
@@ -71,7 +76,14 @@ def test_wait_turns_health_checks_off_and_they_have_no_default_namespace(repo):
     check = {"apiVersion": "helm.toolkit.fluxcd.io/v2", "kind": "HelmRelease", "name": "widget-operator"}
 
     def findings(**spec):
-        return repo({ALL: [layer("a", **spec), layer("b", ["a"])], "a/all.yaml": layer("c"), "c/all.yaml": operator(), "b/all.yaml": WIDGET}).findings()
+        return repo(
+            {
+                ALL: [layer("a", **spec), layer("b", ["a"])],
+                "a/all.yaml": layer("c"),
+                "c/all.yaml": operator(),
+                "b/all.yaml": WIDGET,
+            }
+        ).findings()
 
     assert findings(healthChecks=[check | {"namespace": "ops"}]) == [UNGATED]
     assert findings(healthChecks=[check | {"namespace": "ops"}], wait=True) == ["warning missing-health-check", UNGATED]
@@ -112,7 +124,9 @@ def test_hook_crashes_flux(repo):
 
 
 def test_a_gate_apart_from_its_release_counts(repo):
-    own = repo({ALL: [layer("a"), layer("b", ["widget-operator-gate"]), layer("gates")], "a/all.yaml": operator(), "b/all.yaml": WIDGET})
+    own = repo(
+        {ALL: [layer("a"), layer("b", ["widget-operator-gate"]), layer("gates")], "a/all.yaml": operator(), "b/all.yaml": WIDGET}
+    )
     render = sh("helm", "template", "widget-operator", own.root / "charts/widget-operator", "-n", "ops")
     own.run("--release=a/all.yaml", "--standalone=gates", "--write", command="flux", input=render)
     assert own.findings() == []
@@ -131,7 +145,11 @@ def test_flux_check_fails_where_the_patch_would_not_apply(repo):
         patch = {"target": {"kind": "Service"}, "patch": json.dumps([{"op": "add", "path": path, "value": value}])}
         return {"postRenderers": [{"kustomize": {"patches": [patch]}}]}
 
-    assert check({"targetNamespace": "ops"}, "ops-widget-operator") == check(patched("/spec/type", "NodePort"), "widget-operator") == ""
+    assert (
+        check({"targetNamespace": "ops"}, "ops-widget-operator")
+        == check(patched("/spec/type", "NodePort"), "widget-operator")
+        == ""
+    )
     assert "Flux names this release ops-widget-operator" in check({"targetNamespace": "ops"}, "widget-operator")
     assert "dropped in silence" in check(patched("/metadata/name", "renamed"), "widget-operator")
 
@@ -145,7 +163,9 @@ def test_order_sees_the_kustomizations_that_it_is_given(repo):
             "b/all.yaml": release("retail/shop"),
             "renders/retail/shop.yaml": text_of(WIDGET),
         })  # fmt: skip
-        own.write({"renders/ops/widget-operator.yaml": sh("helm", "template", "op", own.root / "charts/widget-operator", "-n", "ops")})
+        own.write(
+            {"renders/ops/widget-operator.yaml": sh("helm", "template", "op", own.root / "charts/widget-operator", "-n", "ops")}
+        )
         done = own.run("clusters", "a", "b", "base", "--rendered=renders", "--fix", command="order")
         assert done.returncode < 2, done.stderr
         return "dependsOn" in (own.root / "b/all.yaml").read_text(), done.returncode

@@ -25,7 +25,12 @@ def replacing(kind, **spec):
 
 def defining(kind):
     names = {"kind": kind, "plural": kind.lower()}
-    return thing("apiextensions.k8s.io/v1", "CustomResourceDefinition", f"{kind.lower()}.kinds.example", spec={"group": "kinds.example", "names": names})
+    return thing(
+        "apiextensions.k8s.io/v1",
+        "CustomResourceDefinition",
+        f"{kind.lower()}.kinds.example",
+        spec={"group": "kinds.example", "names": names},
+    )
 
 
 def using(kind):
@@ -60,7 +65,7 @@ def test_an_edge_that_would_close_a_cycle_through_kustomizations_is_not_added(re
 
 def test_the_users_own_post_renderers_can_come_and_go(repo):
     own = repo(INDEXED)
-    assert own.fix() == [] and own.files()["a/kustomization.yaml"].count(b"\n") == 4
+    assert own.fix() == [] and own.files()["a/kustomization.yaml"].endswith(b"operator.yaml\ntransformers:\n  - webhook-gate\n")
     own.write({"a/operator.yaml": operator(postRenderers=MIRROR)})
     cluster = own.cluster()
     assert cluster.units[OPERATOR]["spec"]["postRenderers"][:1] == MIRROR and cluster.gated() == GATED and own.findings() == []
@@ -74,7 +79,10 @@ def test_clusters_that_share_a_path_keep_their_own_gates(repo, is_indexed):
     def layers(suffix):
         return [layer("a", wait=True, postBuild={"substitute": {"SUFFIX": suffix}}), layer("b", ["a"])]
 
-    files = (INDEXED if is_indexed else LAYERED) | {ALL: layers("one"), "a/operator.yaml": operator(values={"suffix": "${SUFFIX}"})}
+    files = (INDEXED if is_indexed else LAYERED) | {
+        ALL: layers("one"),
+        "a/operator.yaml": operator(values={"suffix": "${SUFFIX}"}),
+    }
     own = repo(files | second_cluster(*layers("two")))
     assert own.fix("--entry=clusters/prod") == [] and own.cluster("clusters/test").gated() == {}
     assert own.fix("--entry=clusters/test") == []
@@ -83,7 +91,9 @@ def test_clusters_that_share_a_path_keep_their_own_gates(repo, is_indexed):
 
 
 def test_a_shared_overlay_that_replaces_the_list_drops_no_gate(repo):
-    overlay = {"a/kustomization.yaml": {"resources": ["operator.yaml"], "patches": replacing("HelmRelease", postRenderers=MIRROR)}}
+    overlay = {
+        "a/kustomization.yaml": {"resources": ["operator.yaml"], "patches": replacing("HelmRelease", postRenderers=MIRROR)}
+    }
     own = repo(LAYERED | overlay | second_cluster(*LAYERED[ALL]))
     untouched = own.cluster("clusters/test").objects
     assert own.fix("--entry=clusters/prod") == []
@@ -144,7 +154,9 @@ def test_a_sops_file_is_never_touched(repo):
 
 def test_no_gate_is_made_for_a_guessed_name(repo):
     variables = {"substituteFrom": [{"kind": "Secret", "name": "terraform"}]}
-    template = COMMON["charts/widget-operator/templates/all.yaml"].replace(".Release.Name }}-", ".Values.fullnameOverride | default .Release.Name }}-")
+    template = COMMON["charts/widget-operator/templates/all.yaml"].replace(
+        ".Release.Name }}-", ".Values.fullnameOverride | default .Release.Name }}-"
+    )
     own = repo(LAYERED | {
         ALL: [layer("a", wait=True, postBuild=variables), layer("b", ["a"])],
         "a/operator.yaml": operator(values={"fullnameOverride": "${NAME}"}),
@@ -174,7 +186,9 @@ def test_a_gate_is_stale_when_it_would_fail_a_healthy_release_or_not_run(repo):
     own.edit(template, "widget-operator:1", "widget-operator:2")
     assert (own.findings(), own.findings("--helm-controller=1.4")) == ([], ["error gate-missing"])
     own.edit(template, "kind: Deployment\nmetadata:\n  name: {{ .Release.Name }}", "kind: Deployment\nmetadata:\n  name: manager")
-    own.edit(template, "Configuration\nmetadata:\n  name: {{ .Release.Name }}", "Configuration\nmetadata:\n  name: widget-operator")
+    own.edit(
+        template, "Configuration\nmetadata:\n  name: {{ .Release.Name }}", "Configuration\nmetadata:\n  name: widget-operator"
+    )
     assert (own.findings(), own.fix()) == (["error gate-missing"], [])
     render = sh("helm", "template", "widget-operator", own.root / "charts/widget-operator", "-n", "ops")
     own.run("--release=a/operator.yaml", "--write", command="flux", input=render)
@@ -183,12 +197,17 @@ def test_a_gate_is_stale_when_it_would_fail_a_healthy_release_or_not_run(repo):
 
 def test_the_controller_in_git_decides_the_form(repo):
     pod = {"spec": {"containers": [{"name": "manager", "image": "registry.example/fluxcd/helm-controller:v1.4.5"}]}}
-    own = repo(INDEXED | {"clusters/prod/flux.yaml": thing("apps/v1", "Deployment", "flux-system/helm-controller", spec={"template": pod})})
+    own = repo(
+        INDEXED
+        | {"clusters/prod/flux.yaml": thing("apps/v1", "Deployment", "flux-system/helm-controller", spec={"template": pod})}
+    )
     assert (own.fix(), own.findings("--helm-controller=1.4")) == ([], [])
 
 
 def test_a_plain_database_and_a_plain_webhook_get_health_checks(repo):
-    client = thing("apps/v1", "Deployment", "web", spec={"template": {"spec": {"containers": [{"name": "web", "args": ["pg-rw"]}]}}})
+    client = thing(
+        "apps/v1", "Deployment", "web", spec={"template": {"spec": {"containers": [{"name": "web", "args": ["pg-rw"]}]}}}
+    )
     own = repo(chart("web", client) | {
         ALL: [layer("a"), layer("b"), layer("db"), layer("web")],
         "b/all.yaml": WIDGET,
@@ -212,7 +231,9 @@ def test_a_release_that_is_named_by_a_variable_or_lies_in_the_entry_is_gated(rep
 
 
 def test_files_as_windows_saves_them_give_the_same_result(repo):
-    files = objects_in((CASES / "edge-without-wait.yaml").read_text())[0] | {"controllers/kustomization.yaml": "resources:\n  - widgets/operator.yaml\n"}
+    files = objects_in((CASES / "edge-without-wait.yaml").read_text())[0] | {
+        "controllers/kustomization.yaml": "resources:\n  - widgets/operator.yaml\n"
+    }
     clean, own = repo(files, "clean"), repo(files)
     for name, content in own.files().items():
         (own.root / name).write_bytes((b"" if name.startswith("charts") else b"\xef\xbb\xbf") + content.replace(b"\n", b"\r\n"))

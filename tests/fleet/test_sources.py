@@ -13,7 +13,7 @@ import time
 import pytest
 from repos import COMMON, layer, release, sh, source
 
-VERSIONS = ["1.0.0", "1.1.0", "1.2.0-rc.1", "2.0.0"]
+VERSIONS = ["1.0.0", "v1.1.0", "1.2.0-rc.1", "2.0.0"]
 
 
 @pytest.fixture
@@ -53,7 +53,9 @@ def registry(archives, tmp_path):
     host = f"{address[0]}:{address[1]}"
     config = {"version": "0.1", "http": {"addr": host}, "storage": {"filesystem": {"rootdirectory": str(tmp_path / "blobs")}}}
     (tmp_path / "registry.yaml").write_text(json.dumps(config))
-    with subprocess.Popen(["docker-registry", "serve", tmp_path / "registry.yaml"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+    with subprocess.Popen(
+        ["docker-registry", "serve", tmp_path / "registry.yaml"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    ) as server:
         try:
             for _ in range(100):
                 with socket.socket() as probe:
@@ -61,19 +63,26 @@ def registry(archives, tmp_path):
                         break
                 time.sleep(0.1)
             push = ["helm", "push", "--plain-http"]
-            said = [subprocess.getoutput(" ".join([*push, f"{archives}/shop-{it}.tgz", f"oci://{host}/charts"])) for it in VERSIONS]
+            said = [
+                subprocess.getoutput(" ".join([*push, f"{archives}/shop-{it}.tgz", f"oci://{host}/charts"])) for it in VERSIONS
+            ]
             yield f"oci://{host}/charts", said[0].split("Digest: ")[1].strip(), server
         finally:
             server.terminate()
 
 
 def from_repository(name, repository, version=None):
-    spec = {"chart": "shop", "sourceRef": {"kind": "HelmRepository", "name": repository}} | ({"version": version} if version else {})
+    spec = {"chart": "shop", "sourceRef": {"kind": "HelmRepository", "name": repository}} | (
+        {"version": version} if version else {}
+    )
     return release(f"retail/{name}", chart={"spec": spec})
 
 
 def versions(report):
-    return {it["release"].removeprefix("retail/"): it["chart"].removeprefix("shop ") for it in report["clusters"][0]["charts"]}
+    return {
+        it["release"].removeprefix("retail/"): it["chart"].removeprefix("shop ").lstrip("v")
+        for it in report["clusters"][0]["charts"]
+    }
 
 
 @pytest.mark.parametrize("helm", ["helm3", "helm4"])
@@ -89,7 +98,10 @@ def test_a_registry_serves_each_kind_of_reference(repo, registry, tmp_path, monk
         "tag": {"tag": "2.0.0"},
         "absent": {"tag": "9.0.0"},
     }
-    objects = [source("HelmRepository", "retail/all", type="oci", url=url, insecure=True), from_repository("listed", "all", "<1.1")]
+    objects = [
+        source("HelmRepository", "retail/all", type="oci", url=url, insecure=True),
+        from_repository("listed", "all", "<1.1"),
+    ]
     for name, reference in references.items():
         objects.append(source("OCIRepository", f"retail/{name}", url=f"{url}/shop", ref=reference, insecure=True))
         objects.append(release(f"retail/{name}", chartRef={"kind": "OCIRepository", "name": name}))
@@ -97,11 +109,41 @@ def test_a_registry_serves_each_kind_of_reference(repo, registry, tmp_path, monk
     assert len(own.report("--offline")["notAnalysed"]) == 6
     report = own.report()
     assert versions(report) == {"digest": "1.0.0", "range": "1.1.0", "filtered": "1.2.0-rc.1", "tag": "2.0.0", "listed": "1.0.0"}
-    assert report["notAnalysed"] == ["retail/absent"] and "retail/range has shop 1.1.0 today" in own.run().stdout
+    assert report["notAnalysed"] == ["retail/absent"] and "retail/range has shop v1.1.0 today" in own.run().stdout
     server.terminate()
     server.wait()
     assert versions(own.report("--offline")) == versions(report)
     assert versions(own.report()) == {"digest": "1.0.0", "tag": "2.0.0"}
+
+
+def test_tags_are_listed_in_pages_with_a_guests_token(repo):
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            status, headers, body = 200, {}, {"tags": ["v1.5.0"]}
+            if self.path == "/token?service=lab&scope=pull":
+                body = {"token": "guest"}
+            elif self.headers["Authorization"] != "Bearer guest":
+                status, headers = 401, {"WWW-Authenticate": f'Bearer realm="http://{host}/token",service="lab",scope="pull"'}
+            elif "/tags/" not in self.path:
+                status = 404
+            elif "last=" not in self.path:
+                headers, body = {"Link": '</v2/shop/tags/list?last=1>; rel="next"'}, {"tags": ["1.0.0"]}
+            self.send_response(status)
+            for header in headers.items():
+                self.send_header(*header)
+            self.end_headers()
+            self.wfile.write(json.dumps(body).encode())
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        host = f"127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        declared = source("OCIRepository", "retail/shop", url=f"oci://{host}/shop", ref={"semver": "1.x"}, insecure=True)
+        own = repo(
+            {"clusters/prod/all.yaml": [declared, release("retail/shop", chartRef={"kind": "OCIRepository", "name": "shop"})]}
+        )
+        said = own.said()
+        server.shutdown()
+    assert "v1.5.0" in said
 
 
 def test_a_helm_repository_is_asked_only_for_what_can_move(repo, web, tmp_path):
@@ -110,7 +152,9 @@ def test_a_helm_repository_is_asked_only_for_what_can_move(repo, web, tmp_path):
     assert versions(own.report()) == {"pinned": "1.1.0"}
     web.requests = 0
     assert (versions(own.report()), web.requests) == ({"pinned": "1.1.0"}, 0)
-    shared = source("HelmChart", "retail/shared", chart="shop", version="~1.0", sourceRef={"kind": "HelmRepository", "name": "web"})
+    shared = source(
+        "HelmChart", "retail/shared", chart="shop", version="~1.0", sourceRef={"kind": "HelmRepository", "name": "web"}
+    )
     by_reference = release("retail/shared", chartRef={"kind": "HelmChart", "name": "shared"})
     own.write({"clusters/prod/more.yaml": [from_repository("any", "web"), shared, by_reference]})
     assert versions(own.report()) == {"pinned": "1.1.0", "any": "2.0.0", "shared": "1.0.0"}
@@ -137,12 +181,14 @@ def test_a_local_charts_remote_dependency_is_fetched(repo, web):
 )
 def test_another_git_repository_holds_charts_and_manifests(repo, reference, expected):
     there = {"kind": "GitRepository", "name": "other", "namespace": "flux-system"}
-    other = repo({"apps/shop.yaml": release("retail/shop", chart={"spec": {"chart": "charts/shop", "sourceRef": there}})}, "other")
+    other = repo(
+        {"apps/shop.yaml": release("retail/shop", chart={"spec": {"chart": "charts/shop", "sourceRef": there}})}, "other"
+    )
     git = ["git", "-C", other.root, "-c", "user.name=test", "-c", "user.email=test@git.invalid"]
     sh(*git, "init", "-qb", "main")
     for version in VERSIONS:
         other.write({"charts/shop/Chart.yaml": {"apiVersion": "v2", "name": "shop", "version": version}})
-        for words in [["add", "."], ["commit", "-qm", version], ["tag", f"v{version}"]]:
+        for words in [["add", "."], ["commit", "-qm", version], ["tag", f"v{version.lstrip('v')}"]]:
             sh(*git, *words)
     declared = source("GitRepository", "flux-system/other", url=other.root.as_uri(), ref=reference)
     own = repo({"clusters/prod/all.yaml": [declared, layer("apps", sourceRef=there)]})

@@ -16,7 +16,9 @@ def settings(key, kind="ConfigMap", **data):
 
 
 def echo(expression):
-    return chart("echo", "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: echo}\ndata:\n  said: {{ " + expression + " | quote }}\n")
+    return chart(
+        "echo", "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: echo}\ndata:\n  said: {{ " + expression + " | quote }}\n"
+    )
 
 
 def echoed(own, *flags):
@@ -37,7 +39,7 @@ def test_builds_give_the_same_specs_as_the_flux_program(repo):
         "apps/kustomization.yaml": {"namespace": "x", "namePrefix": "x-", "resources": ["../base"]},
         "base/kustomization.yml": {"resources": ["all.yaml"]},
         "base/all.yaml": [release("shop", values={"host": "${NAME/./-}", "on": "${ON}", "kept": "$${NAME} $NAME"}), kept],
-        "parts/kustomization.yaml": {"apiVersion": "kustomize.config.k8s.io/v1alpha1", "kind": "Component", "resources": ["one.yaml"]},
+        "parts/kustomization.yaml": "{apiVersion: kustomize.config.k8s.io/v1alpha1, kind: Component, resources: [one.yaml]}",
         "parts/one.yaml": release("part", "shop"),
         "loose/deep/er.yml": release("ops/loose", "shop", values={"a": "${LEFT}"}),
         "loose/notes.txt": "not a manifest",
@@ -98,18 +100,24 @@ def test_flux_sees_no_link_and_nothing_ignored(repo):
 def test_nothing_outside_the_source_is_loaded(repo, tmp_path):
     (tmp_path / "outside.yaml").write_text("{apiVersion: v1, kind: ConfigMap, metadata: {name: outside}}")
     outside = "../" * 20 + str(tmp_path / "outside.yaml")
-    own = repo({LAYERS: [layer("apps"), layer("up", path="../"), layer("gone")], "apps/kustomization.yaml": {"resources": [outside]}})
+    own = repo(
+        {LAYERS: [layer("apps"), layer("up", path="../"), layer("gone")], "apps/kustomization.yaml": {"resources": [outside]}}
+    )
     assert own.findings() == ["warning not-analysed"] * 3
     assert all(words in own.said() for words in ["outside its source", "leads out of its source", "does not exist"])
 
 
 def test_variables_come_from_git_and_then_from_the_user(repo):
-    sources = [{"kind": "ConfigMap", "name": "first"}, {"kind": "Secret", "name": "second"}, {"kind": "Secret", "name": "terraform"}]
+    sources = [
+        {"kind": "ConfigMap", "name": "first"},
+        {"kind": "Secret", "name": "second"},
+        {"kind": "Secret", "name": "terraform"},
+    ]
     own = repo(echo(".Values.text") | {
         LAYERS: [layer("apps", postBuild={"substitute": {"A": "own"}, "substituteFrom": sources}), layer("z")],
         "z/all.yaml": [
             settings("flux-system/first", A="1", B="1", C="1"),
-            thing("v1", "Secret", "flux-system/second", data={"B": base64.b64encode(b"2").decode(), "D": "ENC[AES256_GCM,data:x]"}),
+            thing("v1", "Secret", "flux-system/second", data={"B": base64.b64encode(b"2").decode(), "D": "ENC[AES256_GCM]"}),
         ],
         "apps/all.yaml": release("retail/echo", values={"text": "${A} ${B} ${C} ${D}"}, targetNamespace="${NAMESPACE}"),
     })  # fmt: skip
@@ -154,7 +162,9 @@ def test_the_release_is_named_as_flux_names_it(repo, spec, expected):
 
 def test_a_chart_is_told_the_version_and_the_fleets_apis(repo):
     asked = 'print .Capabilities.KubeVersion.Minor (.Capabilities.APIVersions.Has "widgets.example/v1/Widget")'
-    own = repo(echo(asked + ' (.Capabilities.APIVersions.Has "cloud.example/v1")') | {"clusters/prod/all.yaml": release("retail/echo")})
+    own = repo(
+        echo(asked + ' (.Capabilities.APIVersions.Has "cloud.example/v1")') | {"clusters/prod/all.yaml": release("retail/echo")}
+    )
     assert echoed(own) == "34false false"
     own.write({"clusters/prod/operator.yaml": operator()})
     assert echoed(own, "--kube-version=1.31", "--api-versions=cloud.example/v1") == "31true true"
@@ -186,7 +196,9 @@ def test_an_artifact_generator_moves_folders_and_a_gate_still_arrives(repo):
         "infra/controllers/operator.yaml": operator(),
         "infra/configs/widget.yaml": WIDGET,
     })  # fmt: skip
-    assert [(it["id"], it["file"]) for it in own.report()["findings"]] == [("provider-not-gated", "infra/controllers/operator.yaml")]
+    assert [(it["id"], it["file"]) for it in own.report()["findings"]] == [
+        ("provider-not-gated", "infra/controllers/operator.yaml")
+    ]
     assert own.fix() == []
     assert own.saved()[KS + "controllers"]["spec"]["components"] == ["../webhook-gate/prod.flux-system.controllers"]
 

@@ -52,7 +52,9 @@ fn targets(gate: &[Value]) -> BTreeSet<(&str, &str)> {
 /// The workloads and the configurations that the gate has the right to read.
 fn read_names(gate: &[Value]) -> BTreeSet<(&str, &str)> {
     let rules = gate.iter().flat_map(|object| object["rules"].items()).filter(|rule| !rule["apiGroups"].has_item(""));
-    rules.flat_map(|rule| rule["resourceNames"].items().iter().map(|name| (rule["resources"][0].text(), name.text()))).collect()
+    rules
+        .flat_map(|rule| rule["resourceNames"].items().iter().map(|name| (rule["resources"][0].text(), name.text())))
+        .collect()
 }
 
 fn revisions(gate: &[Value]) -> BTreeSet<&str> {

@@ -21,6 +21,25 @@ pub(super) fn splices(text: &str, path: &[Step], wanted: &Value) -> Vec<Splice> 
     descend(text, 0..text.len(), path, wanted).unwrap_or_default()
 }
 
+fn is_item(content: &str) -> bool {
+    content.starts_with('-') && content[1..].chars().next().is_none_or(char::is_whitespace)
+}
+
+fn is_flat_list(value: &Value) -> bool {
+    let is_flat =
+        |item: &Value| item.as_object().into_iter().flatten().all(|(_, it)| !it.is_array() && !it.is_object());
+    value.as_array().is_some_and(|items| items.iter().all(is_flat))
+}
+
+/// How far the text indents a list below its key. A linter wants one style in a file.
+fn list_indent(text: &str) -> usize {
+    let depth = |line: &str| line.len() - line.trim_start().len();
+    let mut pairs = text.lines().zip(text.lines().skip(1));
+    let first = pairs
+        .find(|(key, item)| key.trim_end().ends_with(':') && !is_item(key.trim_start()) && is_item(item.trim_start()));
+    first.map_or(0, |(key, item)| depth(item).saturating_sub(depth(key)))
+}
+
 /// `region` holds the collection that should become `wanted`.
 fn descend(text: &str, region: Range<usize>, path: &[Step], wanted: &Value) -> Option<Vec<Splice>> {
     let (&step, rest) = path.split_first()?;
@@ -38,7 +57,10 @@ fn descend(text: &str, region: Range<usize>, path: &[Step], wanted: &Value) -> O
     };
     let Some((entry, value_start)) = found else {
         let last = entries.last()?;
-        let new = format!("{}{}", " ".repeat(last.column), indented(&addition(wanted, step), last.column));
+        let added = addition(wanted, step);
+        let shift =
+            if matches!(step, Step::Key(_)) && is_flat_list(child(wanted, step)) { list_indent(text) } else { 0 };
+        let new = format!("{}{}", " ".repeat(last.column), indented(&added, last.column + shift));
         let insert = |at: usize| Splice {
             range: at..at,
             text: if text[..at].ends_with('\n') { new.clone() } else { format!("\n{new}") },
@@ -69,8 +91,6 @@ fn descend(text: &str, region: Range<usize>, path: &[Step], wanted: &Value) -> O
 fn entries(text: &str, region: Range<usize>) -> Option<Vec<Entry>> {
     let line_start = text[..region.start].rfind('\n').map_or(0, |at| at + 1);
     let column = region.start - line_start;
-    let is_item =
-        |content: &str| content.starts_with('-') && content[1..].chars().next().is_none_or(char::is_whitespace);
     let is_list = is_item(text.get(region.clone())?);
     let mut entries: Vec<Entry> = Vec::new();
     let mut at = line_start;
