@@ -34,7 +34,7 @@ const MAX_UNITS: usize = 20_000;
 
 #[derive(Clone, PartialEq)]
 pub(super) enum Job {
-    Build(Build),
+    Build(Box<Build>),
     Render(Box<Render>),
 }
 
@@ -189,7 +189,7 @@ fn job(declaration: &Value, entry: Option<&str>, known: &Known) -> Result<Job, S
         _ if declaration["spec"]["kubeConfig"].is_object() => return Err("it is applied to another cluster".to_owned()),
         _ if is_kustomization(declaration) => Build::of(declaration, known).map(|mut build| {
             build.folder = entry.map_or(build.folder, str::to_owned);
-            Job::Build(build)
+            Job::Build(Box::new(build))
         }),
         _ => Render::of(declaration, known).map(|render| Job::Render(Box::new(render))),
     };
