@@ -2,12 +2,23 @@
 Written by `webhook-gate template`. Run it again when the chart's webhooks change.
 
 This renders the templates below once more to read their objects, so names, namespaces and
-scheduling follow the release's values, and what the values turn off is not gated.
+scheduling follow the release's values, and what the values turn off is not gated. A subchart's
+template gets that subchart's own values.
 */}}
 {{- $texts := dict }}
 {{- $objects := dict }}
-{{- range $file := list FILES }}
-  {{- $text := include (print $.Template.BasePath $file) $ }}
+{{- range $place := list FILES }}
+  {{- $scope := $ }}
+  {{- $base := $.Template.BasePath }}
+  {{- range rest $place }}
+    {{- $scope = index ($scope.Subcharts | default dict) . | default dict }}
+    {{- $base = print (dir $base) "/charts/" . "/templates" }}
+  {{- end }}
+  {{- $file := join " " $place }}
+  {{- $text := "" }}
+  {{- if $scope }}
+    {{- $text = include (print $base (first $place)) $scope }}
+  {{- end }}
   {{- $_ := set $texts $file $text }}
   {{- range regexSplit "(?m)^---.*$" $text -1 }}
     {{- $document := fromYaml . | default dict }}

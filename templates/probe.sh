@@ -1,7 +1,7 @@
 #!/bin/sh
 # The default probe. It needs only busybox and curl.
 #
-# Each argument is one check: STAGE NAMESPACE SERVICE PORT DETAIL... (src/gates/objects/script.rs).
+# Each argument is one check: [inferred] STAGE NAMESPACE SERVICE PORT DETAIL... (src/gates/objects/script.rs).
 # Variables take no braces here, and no dollar sign is doubled, because Flux and the kubelet would
 # expand them. The pod has little CPU, so a check that passes starts as few processes as it can.
 set -f
@@ -264,22 +264,37 @@ visit_replicas() {
   [ "$visited" != 1 ] || [ -n "$blocked" ] || saw no-endpoint "the Service has no ready endpoint"
 }
 
+# Reads a configuration. The first line of "found" says whether an APIService is available. Then comes
+# "ENTRY CABUNDLE" for each entry that dials the target.
+find_entries() {
+  fetch "/apis/$1/v1/$2/$3" 'print at[".kind"] != "APIService" ? "True" : at[".status.conditions.0.status"] " " at[".status.conditions.0.message"]
+    for (i = 0; i < clients; i++) { c = entry = client[i]; sub(/clientConfig$/, "name", entry)
+      if (at[c ".service.namespace"] "/" at[c ".service.name"] ":" at[c ".service.port"] != target) continue
+      bundle = at[c ".insecureSkipTLSVerify"] == "true" ? "skip" : at[c ".caBundle"]
+      if (!seen[bundle]++) print (entry ~ /^.webhooks/ ? at[entry] : at[".metadata.name"]), bundle }'
+}
+
+# Waits until one of the configurations that an inferred target's rights name dials it.
+registration() {
+  while [ $# != 0 ]; do
+    if find_entries "$@"; then { read -r line; read -r line; } <$scratch/found && confirmed="$confirmed $target " && return
+    elif [ "$code" != 404 ]; then saw unseen "$(no_answer)"; return; fi
+    shift 3
+  done
+  absence=$fault; saw configuration-missing "no configuration that its rights name dials it"
+}
+
 trust() {
   [ $# != 0 ] || { saw no-configuration "no configuration is known to dial it"; return; }
-  case $4 in certain) absence=$fault ;; likely) absence=$slow ;; *) absence=$unproved ;; esac
+  case $4 in certain | named) absence=$fault ;; likely) absence=$slow ;; *) absence=$unproved ;; esac
   [ -z "$logged" ] || find_endpoints
   if [ -n "$lacks_endpoints" ]; then
     fetch "/api/v1/namespaces/$namespace/services/$service" 'ip = at[".spec.clusterIP"]; n = split(target, word, ":")
       print (ip ~ /:/ ? "[" ip "]" : ip) ":" word[n], "behind the Service"' || { saw unseen "$(no_answer)"; return; }
     cat $scratch/found >$scratch/endpoints
   fi
-  # The first line says whether an APIService is available. Then comes "ENTRY CABUNDLE" for each entry that dials the target.
-  if ! fetch "/apis/$1/v1/$2/$3" 'print at[".kind"] != "APIService" ? "True" : at[".status.conditions.0.status"] " " at[".status.conditions.0.message"]
-    for (i = 0; i < clients; i++) { c = entry = client[i]; sub(/clientConfig$/, "name", entry)
-      if (at[c ".service.namespace"] "/" at[c ".service.name"] ":" at[c ".service.port"] != target) continue
-      bundle = at[c ".insecureSkipTLSVerify"] == "true" ? "skip" : at[c ".caBundle"]
-      if (!seen[bundle]++) print (entry ~ /^.webhooks/ ? at[entry] : at[".metadata.name"]), bundle }'; then
-    if [ "$code" = 404 ]; then saw configuration-missing "$2/$3 does not exist"; else saw unseen "$(no_answer)"; fi
+  if ! find_entries "$@"; then
+    case $code:$4 in 404:named) ;; 404:*) saw configuration-missing "$2/$3 does not exist" ;; *) saw unseen "$(no_answer)" ;; esac
     return
   fi
   {
@@ -287,7 +302,7 @@ trust() {
     [ "$available" = True ] || saw unavailable "$2/$3 is not Available: $why"
     while read -r name bundle; do entries=1; trust_entry "the caBundle of $name in $2/$3"; done
   } <$scratch/found
-  [ "$entries" = 1 ] || saw not-dialled "$2/$3 no longer dials it"
+  [ "$entries" = 1 ] || [ "$4" = named ] || saw not-dialled "$2/$3 no longer dials it"
 }
 
 trust_entry() {
@@ -313,7 +328,7 @@ finish() {
   wait
 }
 
-restart_clock() { started=0; clock; started=$now now=0 since=0 fault_since=''; }
+restart_clock() { started=0; clock; started=$now now=0 since=0 fault_since='' guess_since=''; }
 
 give_up() {
   printf '%s\n  target: %s\n  stage:  %s\n  cause:  %s\n  remedy: %s\n' "webhook-gate: the webhook is not ready after $now""s" \
@@ -327,7 +342,13 @@ give_up() {
 
 # Sets the time at which the present symptom is given up on. src/prober/patience.rs does the same.
 set_deadline() {
-  if [ "$level" = $fault ] || [ -n "$STRICT" ]; then
+  if [ -n "$is_guess" ] && { [ -z "$STRICT" ] || [ "$kind" = no-configuration ]; }; then
+    # No configuration is seen to dial an inferred target, so nothing is a fault. Its wait uses up no other target's time.
+    outcome=unproved deadline=$ROLLOUT_LIMIT
+    [ "$stage" = rollout ] || { [ -n "$guess_since" ] || guess_since=$now; deadline=$((guess_since + LIMIT)); }
+    [ "$level" != $slow ] || deadline=$((since + LIMIT / 2 < deadline ? since + LIMIT / 2 : deadline))
+    [ "$level" != $unproved ] && [ "$kind" != "$settled" ] || deadline=0
+  elif [ "$level" = $fault ] || [ -n "$STRICT" ]; then
     outcome=failed
     if [ "$stage:$settled" = rollout: ]; then deadline=$ROLLOUT_LIMIT fault_since=''
     else [ -n "$fault_since" ] || fault_since=$now; deadline=$((fault_since + LIMIT)); fi
@@ -340,6 +361,8 @@ set_deadline() {
 
 # Repeats one check until it is proved or its time is up. "settled" is how it ended in the last round.
 settle() {
+  is_guess=''
+  if [ "$1" = inferred ]; then shift; case $confirmed in *" $2/$3:$4 "*) ;; *) is_guess=1 ;; esac; fi
   stage=$1 namespace=$2 service=$3 port=$4 target=$2/$3:$4 host=$3.$2.svc logged='' symptom='' fault_depth=-1
   shift 4
   [ "$stage" = trust ] || verified=none
@@ -369,7 +392,7 @@ settle() {
 restart_clock
 [ ! -f $scratch/passed ] || rm $scratch/passed
 # What passed before a wait may no longer hold, so the last round is one without any.
-waited=1 settled=''
+waited=1 settled='' confirmed=''
 while [ -n "$waited" ]; do
   waited='' number=0
   for check; do

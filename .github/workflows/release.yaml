@@ -73,6 +73,10 @@ jobs:
         with:
           path: built
       - name: Binaries, Helm 4 plugin archives and checksums
+        env:
+          # Without this secret, the archives are not signed.
+          PLUGIN_SIGNING_KEY: ${{ secrets.PLUGIN_SIGNING_KEY }}
+          PLUGIN_SIGNING_PASSPHRASE: ${{ secrets.PLUGIN_SIGNING_PASSPHRASE }}
         run: |
           version=${GITHUB_REF_NAME#v}
           mkdir dist

@@ -4,7 +4,19 @@ metadata:
   name: helm-webhook-gate
 spec:
   init:
-    command: [helm, dependency, build]
+    command: [sh, -c]
+    args:
+      # With a Chart.lock, Helm fetches only from repositories that it has been told of. Each run has its own list.
+      - |
+        set -eu
+        own=$(mktemp -d)
+        trap 'rm -rf "$own"' EXIT
+        export HELM_REPOSITORY_CONFIG="$own/repositories.yaml" HELM_REPOSITORY_CACHE="$own"
+        helm dependency list --max-col-width=4096 >"$own/list"
+        cut -s -f3 "$own/list" | grep -E '^https?://' | sort -u | cat -n | while read -r number url; do
+          helm repo add "repository-$number" "$url"
+        done
+        helm dependency build
   generate:
     command: [sh, -c]
     args:

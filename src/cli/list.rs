@@ -12,7 +12,7 @@ use crate::gates::plan::needs;
 use crate::k8s::manifest::{Manifest, Reading, View};
 use crate::syntax::text;
 use crate::system::files;
-use crate::targets::{Detection, Origin, Skipped, Subject, Target, detect};
+use crate::targets::{Detection, Doubt, Origin, PORTS_ANNOTATION, Skipped, Subject, Target, detect};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub(super) enum Format {
@@ -40,10 +40,14 @@ pub(super) fn run(arguments: &Arguments) -> Result<Answer> {
     let detection = detect(&manifest, &settings)?;
     let targets: Vec<_> = detection.targets.iter().map(target_json).collect();
     files::print(&[&match arguments.format {
-        Format::Text => as_text(&detection, &targets),
+        Format::Text => as_text(&detection, &targets) + &format!("\nNot seen: {}.\n", unseen(&manifest).join("; ")),
         Format::Json => {
             let skipped: Vec<_> = detection.skipped.iter().map(skipped_json).collect();
-            format!("{:#}\n", json!({"targets": targets, "skipped": skipped}))
+            let unsure: Vec<_> = detection.doubts.iter().map(doubt_json).collect();
+            format!(
+                "{:#}\n",
+                json!({"targets": targets, "skipped": skipped, "unsure": unsure, "unseen": unseen(&manifest)})
+            )
         }
     }])?;
     Ok(Answer::Yes)
@@ -61,12 +65,42 @@ fn target_json(target: &Target) -> Value {
             Origin::KnownOperator(name) => format!("known operator: {name}"),
             Origin::Annotation => "annotation".to_owned(),
             Origin::Option => "option".to_owned(),
+            Origin::Inferred(_) => "inferred".to_owned(),
         },
+        "evidence": evidence(target),
         "workloads": target.workloads.iter().map(ToString::to_string).collect::<Vec<_>>(),
         "configurations": dials().map(|(dial, _)| dial.object.to_string()).collect::<BTreeSet<_>>(),
         "certificateSources": dials().map(|(_, source)| source).collect::<BTreeSet<_>>(),
         "paths": target.paths(),
     })
+}
+
+fn evidence(target: &Target) -> String {
+    let configurations: BTreeSet<_> = target.dials.iter().map(|(dial, _)| dial.object.to_string()).collect();
+    let named: BTreeSet<_> = target.known_configurations.iter().map(|it| it.name.as_str()).collect();
+    match &target.origin {
+        Origin::Declared if configurations.is_empty() => "a CRD with one version names it for conversion".to_owned(),
+        Origin::Declared if configurations.len() > 3 => format!("{} configurations dial it", configurations.len()),
+        Origin::Declared => format!("it is dialled by {}", Vec::from_iter(configurations).join(", ")),
+        Origin::KnownOperator(name) => format!("it fits the entry for {name}, which registers its webhook at run time"),
+        Origin::Annotation => format!("its Service has the annotation {PORTS_ANNOTATION}"),
+        Origin::Option => "--service names it".to_owned(),
+        Origin::Inferred(evidence) if named.is_empty() => evidence.clone(),
+        Origin::Inferred(evidence) => format!("{evidence}. Its rights name {}", Vec::from_iter(named).join(", ")),
+    }
+}
+
+/// What could hide a webhook from this stream, so that an empty list does not read as safety.
+fn unseen(manifest: &Manifest) -> Vec<&'static str> {
+    let has_hooks = manifest.objects().any(|object| object.hook().is_some());
+    let hooks = (!has_hooks).then_some("hooks, if the stream is from a host that hides them");
+    let always =
+        ["CRDs in crds/, unless rendered with --include-crds", "what an operator registers or creates at run time"];
+    always.into_iter().chain(hooks).collect()
+}
+
+fn doubt_json(Doubt { workload, service, evidence }: &Doubt) -> Value {
+    json!({"workload": workload, "evidence": evidence, "flag": service.as_ref().map(|it| format!("--service {it}"))})
 }
 
 fn skipped_json(Skipped { subject, reason }: &Skipped) -> Value {
@@ -93,10 +127,23 @@ fn as_text(detection: &Detection, details: &[Value]) -> String {
         ]
     }));
     let mut report = if details.is_empty() { "Nothing to gate.\n".to_owned() } else { text::table(&rows) };
-    if !detection.skipped.is_empty() {
-        let mut rows = vec![vec!["SKIPPED".to_owned(), "REASON".to_owned()]];
-        rows.extend(detection.skipped.iter().map(|skip| vec![skip.subject.to_string(), skip.reason.to_owned()]));
-        report = format!("{report}\n{}", text::table(&rows));
-    }
+    let mut section = |header: [&str; 2], rows: Vec<Vec<String>>| {
+        if !rows.is_empty() {
+            report = format!("{report}\n{}", text::table(&[vec![header.map(str::to_owned).into()], rows].concat()));
+        }
+    };
+    section(
+        ["TARGET", "EVIDENCE"],
+        detection.targets.iter().map(|it| vec![it.address.to_string(), evidence(it)]).collect(),
+    );
+    section(
+        ["SKIPPED", "REASON"],
+        detection.skipped.iter().map(|it| vec![it.subject.to_string(), it.reason.to_owned()]).collect(),
+    );
+    let flag = |doubt: &Doubt| format!("--service {}", doubt.service.as_deref().unwrap_or("NAMESPACE/NAME:PORT"));
+    section(
+        ["NOT GATED, UNLESS", "EVIDENCE"],
+        detection.doubts.iter().map(|it| vec![flag(it), it.evidence.clone()]).collect(),
+    );
     report
 }

@@ -18,7 +18,6 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::system::caller::Caller;
 use crate::system::files;
 
 const EXAMPLES: &str = "\
@@ -40,13 +39,13 @@ struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
     #[command(flatten)]
-    render: options::GateFlags,
+    render: render::Arguments,
 }
 
 #[derive(Subcommand)]
 enum Command {
     /// Append a gate to the manifests on stdin (the default)
-    Render(options::GateFlags),
+    Render(render::Arguments),
     /// Show what would be gated, what is skipped, and why
     List(list::Arguments),
     /// Find webhook faults in rendered manifests, without a cluster
@@ -102,13 +101,13 @@ impl From<bool> for Answer {
 pub fn run() -> ExitCode {
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
-        Err(usage) if usage.use_stderr() && Caller::find().is_helm_plugin() => {
-            return render::fail(usage.to_string().trim_start_matches("error: "), None);
+        Err(usage) if usage.use_stderr() && render::needs_care() => {
+            return render::fail(usage.to_string().trim_start_matches("error: "), None, Default::default());
         }
         Err(usage) => usage.exit(),
     };
     let answer = match cli.command.unwrap_or(Command::Render(cli.render)) {
-        Command::Render(flags) => return render::run(&flags),
+        Command::Render(arguments) => return render::run(&arguments),
         Command::List(arguments) => list::run(&arguments),
         Command::Check(arguments) => check::run(&arguments),
         Command::Fleet(arguments) => fleet::run(&arguments),

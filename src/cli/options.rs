@@ -27,6 +27,9 @@ pub(super) struct TargetFlags {
     /// Leave this Service alone (repeatable)
     #[arg(long, value_name = "NS/NAME")]
     skip: Vec<NamespacedName>,
+    /// Gate no webhook that is only inferred from an operator's rights and ports
+    #[arg(long)]
+    no_infer: bool,
 }
 
 impl TargetFlags {
@@ -39,6 +42,7 @@ impl TargetFlags {
         settings.targets.namespace = self.namespace.clone().or(settings.targets.namespace);
         settings.targets.services.extend(self.services.clone());
         settings.targets.skip.extend(self.skip.clone());
+        settings.targets.no_infer |= self.no_infer;
         Ok(settings)
     }
 }
@@ -154,6 +158,11 @@ struct PodFlags {
 }
 
 impl GateFlags {
+    /// The flag alone, for when the settings cannot be read.
+    pub(super) fn host(&self) -> HostChoice {
+        self.delivery.host.unwrap_or_default()
+    }
+
     pub(super) fn settings(&self) -> Result<Settings> {
         self.over(Settings::default())
     }

@@ -6,8 +6,8 @@ use std::{env, fs};
 use anyhow::{Context, Result, bail};
 
 use super::Answer;
-use crate::syntax::yaml;
 use crate::system::files;
+use crate::system::plugins::{default_folder, manifest_in};
 
 const NAME: &str = "webhook-gate";
 const MANIFEST: &str = include_str!("../../templates/plugin.yaml");
@@ -53,26 +53,6 @@ pub(super) fn run(command: &Command) -> Result<Answer> {
     };
     files::print(&[&report])?;
     Ok(Answer::Yes)
-}
-
-/// Helm's own rules, so that this works where Helm is not on the PATH.
-fn default_folder() -> Result<PathBuf> {
-    let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
-    if let Some(first) = variable("HELM_PLUGINS").and_then(|list| env::split_paths(&list).next()) {
-        return Ok(first);
-    }
-    let platform_data = || match env::consts::OS {
-        "windows" => variable("APPDATA").map(PathBuf::from),
-        "macos" => Some(env::home_dir()?.join("Library")),
-        _ => Some(env::home_dir()?.join(".local/share")),
-    };
-    let helm_data = || Some(variable("XDG_DATA_HOME").map(PathBuf::from).or_else(platform_data)?.join("helm"));
-    let data = variable("HELM_DATA_HOME").map(PathBuf::from).or_else(helm_data);
-    Ok(data.context("cannot tell where Helm keeps its plugins: pass --dir")?.join("plugins"))
-}
-
-fn manifest_in(plugin: &Path) -> Option<serde_json::Value> {
-    yaml::parse(&fs::read_to_string(plugin.join("plugin.yaml")).ok()?).ok()
 }
 
 /// Helm sees either the old plugin or the whole new one.

@@ -3,35 +3,73 @@
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow, bail};
 use clap::CommandFactory;
 
 use super::options::GateFlags;
 use super::{Cli, trouble};
 use crate::gates::forms::{krm, stream};
 use crate::gates::plan;
+use crate::k8s::manifest::{self, Manifest};
 use crate::settings::Settings;
-use crate::settings::hosts::{self, Clues};
+use crate::settings::hosts::{self, Clues, HostChoice};
 use crate::syntax::stream::Source;
 use crate::syntax::text;
 use crate::system::caller::{Caller, variable};
-use crate::system::files;
+use crate::system::programs::Filter;
+use crate::system::{files, plugins};
 
-pub(super) fn run(flags: &GateFlags) -> ExitCode {
+#[derive(clap::Args)]
+#[group(id = "render")]
+pub(super) struct Arguments {
+    /// Run this post-renderer on the manifests first. Under Helm 4 it may be a plugin's name
+    #[arg(long, value_name = "PROGRAM")]
+    after: Option<String>,
+    /// An argument for that program (repeatable)
+    #[arg(long = "after-arg", value_name = "ARGUMENT", requires = "after", allow_hyphen_values = true)]
+    after_arguments: Vec<String>,
+    #[command(flatten)]
+    gate: GateFlags,
+}
+
+pub(super) fn run(arguments: &Arguments) -> ExitCode {
     if io::stdin().is_terminal() {
         let _ = Cli::command().print_help();
         return ExitCode::from(2);
     }
-    match files::read_stdin() {
-        Ok(source) => match gate(flags, &source) {
-            Ok(()) => ExitCode::SUCCESS,
-            Err(error) => fail(&format!("{error:#}"), Some(&source)),
-        },
-        Err(error) => fail(&format!("{error:#}"), None),
+    let source = files::read_stdin();
+    let gated = source.as_ref().map_err(|error| anyhow!("{error:#}")).and_then(|source| {
+        // A mistake in our own options should not wait for the other program.
+        let changed = arguments
+            .after
+            .as_ref()
+            .map(|name| arguments.gate.settings().and_then(|_| run_first(name, arguments, source)));
+        gate(&arguments.gate, changed.transpose()?.as_ref(), source)
+    });
+    match gated {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            fail(&format!("{error:#}"), Some(source.as_ref().map_or("", |it| &it.text)), arguments.gate.host())
+        }
     }
 }
 
-fn gate(flags: &GateFlags, source: &Source) -> Result<()> {
+fn run_first(name: &str, arguments: &Arguments, source: &Source) -> Result<Source> {
+    let has_plugins = arguments.gate.host().for_unparsed(&source.text, &variable).has_plugins;
+    let plugin = if has_plugins { plugins::post_renderer(name)? } else { None };
+    let (output, said) =
+        plugin.unwrap_or_else(|| Filter::program(name)).run(&arguments.after_arguments, &source.text)?;
+    said.lines().for_each(|line| files::tell(&format!("{name}: {line}")));
+    let is_empty = |source: &Source| source.documents().iter().all(|document| document.is_empty());
+    if is_empty(&output) && !is_empty(source) {
+        bail!("{name} printed no manifest, which would delete the release");
+    }
+    Ok(output)
+}
+
+/// `changed` is what another post-renderer has made of the `original`.
+fn gate(flags: &GateFlags, changed: Option<&Source>, original: &Source) -> Result<()> {
+    let source = changed.unwrap_or(original);
     let settings_over = |base: Settings| -> Result<Settings> {
         let mut settings = flags.over(base)?;
         settings.targets.namespace = settings.targets.namespace.or_else(|| hosts::namespace_from(&variable));
@@ -47,7 +85,10 @@ fn gate(flags: &GateFlags, source: &Source) -> Result<()> {
     let caller = std::cell::LazyCell::new(Caller::find);
     // The process is about to end, and freeing every parsed value would take a tenth of its time.
     let manifest = std::mem::ManuallyDrop::new(plan::read(source, &settings)?);
-    let rendered = stream::render_parsed(source, &manifest, &settings, |has_annotation| {
+    let rendered = stream::render_parsed(source, &manifest, &settings, |in_source| {
+        // The other program may have dropped the annotation by which the host shows itself.
+        let in_original = |key: &str| manifest::has_annotation(original, &Manifest::new(Vec::new(), None), key);
+        let has_annotation = &|key: &str| in_source(key) || changed.is_some() && in_original(key);
         settings.delivery.host.for_stream(&Clues { variable: &variable, has_annotation, caller: &|| caller.kind() })
     })?;
     for note in rendered.notes.iter().map(|note| text::one_line(note)) {
@@ -58,18 +99,27 @@ fn gate(flags: &GateFlags, source: &Source) -> Result<()> {
     files::print(&rendered.pieces(source))
 }
 
-/// Reports `message` so that the user sees it, also where a plugin's stderr is discarded.
-pub(super) fn fail(message: &str, source: Option<&Source>) -> ExitCode {
+/// Whether the host would hide or pass over an ordinary failure.
+pub(super) fn needs_care() -> bool {
+    Caller::find().is_helm_plugin() || !HostChoice::default().for_unparsed("", &variable).heeds_exit_code
+}
+
+/// Reports `message` so that the user sees it, also where our stderr is discarded, and so that the host stops.
+/// `input` is `None` where stdin has not been read.
+pub(super) fn fail(message: &str, input: Option<&str>, choice: HostChoice) -> ExitCode {
     let code = trouble(message);
     let caller = Caller::find();
-    if !caller.is_helm_plugin() || caller.relay(&format!("error: {}", text::printable(message))) {
-        return code;
+    let is_heeded = [choice, HostChoice::default()].iter().all(|it| it.for_unparsed("", &variable).heeds_exit_code);
+    let is_hidden = caller.is_helm_plugin() || !is_heeded;
+    let is_seen = !is_hidden || caller.relay(&format!("error: {}", text::printable(message)));
+    // No host takes a document that is only a string, and some quote it in their refusal.
+    let refused = serde_json::Value::from(format!("webhook-gate: error: {}", message.replace('\n', " ")));
+    let print = || files::print(&[&refused.to_string(), "\n"]);
+    let is_quoted = |text: &str| HostChoice::default().for_unparsed(text, &|_| None).quotes_a_bare_string;
+    if !is_heeded {
+        let _ = print();
+    } else if !is_seen && input.map_or_else(|| files::read_stdin().is_ok_and(|it| is_quoted(&it.text)), is_quoted) {
+        return print().map_or(code, |()| ExitCode::SUCCESS);
     }
-    // As a last resort, the host is made to show it, by refusing it. Only the stream can tell that it surely will.
-    let is_quoted = |source: &Source| hosts::sender_of(&source.text).quotes_a_bare_string;
-    if !source.map_or_else(|| files::read_stdin().is_ok_and(|source| is_quoted(&source)), is_quoted) {
-        return code;
-    }
-    let document = serde_json::Value::from(format!("webhook-gate: error: {}", message.replace('\n', " ")));
-    files::print(&[&document.to_string(), "\n"]).map_or(code, |()| ExitCode::SUCCESS)
+    code
 }

@@ -14,6 +14,7 @@ use super::probe::{block_on, conclude};
 use super::status::Status;
 use crate::cluster::api::Api;
 use crate::cluster::discover::{Found, Search};
+use crate::contract::brief::Brief;
 use crate::contract::spec::{Spec, Target};
 use crate::prober::own_canary::OwnCanary;
 use crate::prober::summary::Summary;
@@ -71,11 +72,18 @@ async fn wait(arguments: &Arguments, settings: &Settings, sources: &[Source]) ->
     let namespace = settings.targets.namespace.clone().unwrap_or(kubeconfig.default_namespace.clone());
     let api = Api::new(kubeconfig).context("cannot use the kubeconfig")?;
     let search = Search { targets: &settings.targets, probe: &settings.probe, namespace: &namespace };
-    let Found { mut targets, notes } = match sources {
+    let mut found = match sources {
         [] => search.in_cluster(&api, arguments.all, deadline).await?,
         _ => search.in_files(sources)?,
     };
-    files::tell_all(&notes);
+    files::tell_all(&found.notes);
+    for &place in &found.inferred {
+        files::tell_all(&[format!("waiting for a configuration that dials {}", found.targets[place])]);
+    }
+    // Some of the time is kept for the probe of a target that is never registered.
+    let kept = Duration::from_secs(settings.probe.timeout.seconds / 2).min(Duration::from_secs(15));
+    search.confirm(&api, &mut found, deadline - kept).await?;
+    let Found { mut targets, inferred, .. } = found;
     let mut canary = None;
     if targets.is_empty() {
         files::tell("nothing to wait for");
@@ -90,7 +98,8 @@ async fn wait(arguments: &Arguments, settings: &Settings, sources: &[Source]) ->
         timeout_seconds: remaining.as_secs_f32().round() as u64,
         ..crate::targets::spec(&settings.probe, targets)
     };
-    let Some(mut summary) = watch_with_canary(&api, &spec, canary.as_ref()).await? else {
+    let brief = Brief { inferred, ..spec.clone().into() };
+    let Some(mut summary) = watch_with_canary(&api, &brief, canary.as_ref()).await? else {
         files::tell("interrupted");
         return Ok(Answer::No);
     };
@@ -111,15 +120,14 @@ async fn kubeconfig(arguments: &Arguments) -> Result<kube::Config> {
 }
 
 /// Returns `None` after a signal. Either way the canary is gone.
-async fn watch_with_canary(api: &Api, spec: &Spec, canary: Option<&OwnCanary<'_>>) -> Result<Option<Summary>> {
+async fn watch_with_canary(api: &Api, brief: &Brief, canary: Option<&OwnCanary<'_>>) -> Result<Option<Summary>> {
     let interrupted = interruption()?;
-    let brief = spec.clone().into();
     let probing = async {
-        let status = Status::new(&spec.targets);
+        let status = Status::new(&brief.spec.targets);
         let listener = |index, target: &_| status.show(index, target);
         let summary = tokio::select! {
             () = interrupted => None,
-            summary = prober::run(api, &brief, Vantage::Outside, &listener) => Some(summary),
+            summary = prober::run(api, brief, Vantage::Outside, &listener) => Some(summary),
         };
         canary.inspect(|canary| canary.release());
         summary

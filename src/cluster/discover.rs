@@ -1,6 +1,7 @@
 //! Finds `wait`'s targets. Live objects go through the same detection as a rendered chart.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use k8s_openapi::Resource;
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, StatefulSet};
@@ -27,6 +28,8 @@ pub(crate) enum DiscoverError {
 #[derive(Default)]
 pub(crate) struct Found {
     pub targets: Vec<Target>,
+    /// The places of the targets that are only inferred.
+    pub inferred: BTreeSet<usize>,
     pub notes: Vec<String>,
 }
 
@@ -86,6 +89,32 @@ impl Search<'_> {
         Ok(Found { notes: [live.notes, found.notes].concat(), ..found })
     }
 
+    /// Waits until the cluster's configurations dial the inferred targets, which are then as good as declared.
+    pub(crate) async fn confirm(&self, api: &Api, found: &mut Found, until: Instant) -> Result<(), DiscoverError> {
+        while !found.inferred.is_empty() {
+            let named = found.inferred.iter().map(|&place| &found.targets[place]).map(|it| ServiceRef {
+                service: NamespacedName { namespace: Some(it.namespace.clone()), name: it.service.clone() },
+                port: it.port,
+            });
+            let targets =
+                &TargetSettings { services: named.collect(), known_operators: Vec::new(), ..self.targets.clone() };
+            let live = Search { targets, ..*self }.in_cluster(api, false, until).await?;
+            for dialled in live.targets.into_iter().filter(|it| !it.configurations.is_empty()) {
+                if let Some(place) = found.targets.iter().position(|it| it.to_string() == dialled.to_string()) {
+                    found.targets[place] = Target { workloads: found.targets[place].workloads.clone(), ..dialled };
+                    found.inferred.remove(&place);
+                }
+            }
+            let any = api::configurations(ConfigurationKind::ValidatingWebhookConfiguration) + "?limit=1";
+            if found.inferred.is_empty() || Instant::now() >= until || api.get(&any).await.code() == Some(403) {
+                break;
+            }
+            // Each look lists every CRD.
+            tokio::time::sleep(Duration::from_secs(2)).await;
+        }
+        Ok(())
+    }
+
     fn among(
         &self,
         manifest: &Manifest,
@@ -93,9 +122,10 @@ impl Search<'_> {
         is_wanted: impl Fn(&Address) -> bool,
     ) -> Result<Found, DiscoverError> {
         let detection = targets::detect_or_assume(manifest, settings, Some(self.namespace))?;
-        let wanted = detection.targets.iter().filter(|target| is_wanted(&target.address));
-        let targets = wanted.map(|target| probe_target(target, self.probe, |_, _| Arrival::Certain)).collect();
-        let mut found = Found { targets, notes: Vec::new() };
+        let wanted: Vec<_> = detection.targets.iter().filter(|target| is_wanted(&target.address)).collect();
+        let targets = wanted.iter().map(|target| probe_target(target, self.probe, |_, _| Arrival::Certain)).collect();
+        let inferred = (0..wanted.len()).filter(|&place| wanted[place].is_inferred()).collect();
+        let mut found = Found { targets, inferred, notes: Vec::new() };
         for skip in detection.skipped.iter().filter(|skip| skip.subject.address().is_none_or(&is_wanted)) {
             match skip.subject.address().filter(|_| self.probe.strict && skip.reason == SCALED_TO_ZERO).cloned() {
                 // A webhook with no pod does not work, so it is probed until one comes or the time is up.

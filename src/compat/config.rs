@@ -106,6 +106,8 @@ impl From<&Config> for Settings {
                 services: it.services,
                 skip: it.skip,
                 known_operators: it.known_operators,
+                // The released types have no way to say that a target is inferred.
+                no_infer: true,
             },
             probe: ProbeSettings {
                 timeout: it.timeout,

@@ -4,6 +4,7 @@
 //! shape, and the functions that name it convert to the new type and back.
 
 pub mod config;
+pub mod detect;
 pub mod finding;
 pub mod host;
 pub mod order;
@@ -40,28 +41,6 @@ pub mod check {
     ) -> Result<Vec<Finding<'m>>, DetectError> {
         let Settings { targets, lint, .. } = config.into();
         crate::lint::check::check(manifest, previous, &targets, &lint, now).map(released)
-    }
-}
-
-pub mod detect {
-    use super::config::Config;
-    use super::manifest::Manifest;
-    use crate::settings::Settings;
-    pub use crate::targets::{
-        CaSource, DetectError, Detection, Evidence, INJECT_FROM_CERTIFICATE, INJECT_FROM_SECRET, Origin,
-        PATHS_ANNOTATION, PORTS_ANNOTATION, SKIP_ANNOTATION, Skipped, Subject, Target, may_write_ca,
-    };
-
-    pub fn detect<'m>(manifest: &'m Manifest<'m>, config: &Config) -> Result<Detection<'m>, DetectError> {
-        detect_or_assume(manifest, config, None)
-    }
-
-    pub fn detect_or_assume<'m>(
-        manifest: &'m Manifest<'m>,
-        config: &Config,
-        fallback: Option<&str>,
-    ) -> Result<Detection<'m>, DetectError> {
-        crate::targets::detect_or_assume(manifest, &Settings::from(config).targets, fallback)
     }
 }
 

@@ -4,13 +4,13 @@ use indexmap::IndexMap;
 use serde_json::Value;
 
 use super::config::{Config, Delivery, Host};
+use super::detect::{CaSource, Detection, Target};
 pub use crate::contract::marks::TARGETS_ANNOTATION;
 use crate::contract::spec::{self, Arrival, Spec};
 use crate::gates::plan as current;
 pub use crate::gates::plan::{PlanError, Position};
 use crate::k8s::manifest::{Dial, GATE_LABEL, Labels, Manifest, Object};
 use crate::settings::Settings;
-use crate::targets::{CaSource, Detection, Target};
 pub use crate::targets::{Coverage, ExistingGates};
 
 pub mod names {
@@ -79,7 +79,7 @@ impl<'m> Planner<'_, 'm> {
             content,
             job_lifetime_seconds: None,
         };
-        let plan = planner.plan(detection)?;
+        let plan = planner.plan(&detection.current())?;
         let freeze = |it: current::Gate<'m>| Gate {
             name: it.name,
             namespace: it.namespace,
@@ -103,5 +103,5 @@ pub fn spec(config: &Config, targets: Vec<spec::Target>) -> Spec {
 }
 
 pub fn probe_target(target: &Target, config: &Config, arrival: impl Fn(&Dial, CaSource) -> Arrival) -> spec::Target {
-    crate::targets::probe_target(target, &Settings::from(config).probe, arrival)
+    crate::targets::probe_target(&target.current(), &Settings::from(config).probe, arrival)
 }

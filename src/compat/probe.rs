@@ -130,7 +130,7 @@ pub mod patience {
 
     impl Progress {
         pub fn new(patience: Patience) -> Self {
-            let limits = Limits { fault: patience.limit, rollout: None, strict: patience.strict };
+            let limits = Limits { fault: patience.limit, rollout: None, strict: patience.strict, is_inferred: false };
             Self { current: patience::Progress::new(limits), verdicts: BTreeMap::new() }
         }
 

@@ -38,9 +38,10 @@ pub(crate) async fn run(api: &Api, brief: &Brief, vantage: Vantage, listener: Li
     let started = Instant::now();
     let spec = &brief.spec;
     let rollout = brief.rollout_seconds.map(Duration::from_secs);
-    let limits = Limits { fault: Duration::from_secs(spec.timeout_seconds), rollout, strict: spec.strict };
+    let fault = Duration::from_secs(spec.timeout_seconds);
     let watches = spec.targets.iter().enumerate().map(|(index, target)| async move {
-        let observer = Observer::new(api, target, vantage, spec.proxy_only);
+        let limits = Limits { fault, rollout, strict: spec.strict, is_inferred: brief.inferred.contains(&index) };
+        let observer = Observer::new(api, target, vantage, spec.proxy_only, limits.is_inferred);
         watch(&observer, target, limits, started, &|summary| listener(index, summary)).await
     });
     let targets = join_all(watches).await;
@@ -62,6 +63,9 @@ async fn watch(
             progress.cut_short();
             return summary(&progress);
         };
+        if observer.has_seen_registration() {
+            progress.confirm();
+        }
         progress.record(verdicts, started.elapsed());
         listener(&summary(&progress));
         if progress.is_over() {

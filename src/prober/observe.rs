@@ -33,14 +33,22 @@ pub(super) struct Observer<'a> {
     target: &'a Target,
     vantage: Vantage,
     proxy_only: bool,
+    is_inferred: bool,
+    is_registered: Cell<bool>,
     /// The canary's call was verified without a caBundle.
     system_trusts: Cell<bool>,
     warnings: RefCell<Vec<String>>,
 }
 
 impl<'a> Observer<'a> {
-    pub(super) fn new(api: &'a Api, target: &'a Target, vantage: Vantage, proxy_only: bool) -> Self {
-        Self { api, target, vantage, proxy_only, system_trusts: Cell::new(false), warnings: RefCell::default() }
+    pub(super) fn new(api: &'a Api, target: &'a Target, vantage: Vantage, proxy_only: bool, is_inferred: bool) -> Self {
+        let (is_registered, system_trusts, warnings) = Default::default();
+        Self { api, target, vantage, proxy_only, is_inferred, is_registered, system_trusts, warnings }
+    }
+
+    /// Whether a configuration has been seen to dial an inferred target.
+    pub(super) fn has_seen_registration(&self) -> bool {
+        self.is_registered.get()
     }
 
     pub(super) fn warnings(&self) -> Vec<String> {
@@ -73,7 +81,9 @@ impl<'a> Observer<'a> {
         if let Some(mut survey) = survey {
             survey.system_trusts = self.system_trusts.get();
             self.warnings.replace(judge::expiry_warnings(&survey));
-            verdicts.push((Stage::Trust, judge::trust(self.target, &survey)));
+            let unregistered = self.is_inferred.then(|| judge::keep_registered(self.target, &mut survey)).flatten();
+            self.is_registered.set(self.is_inferred && !survey.configurations.is_empty());
+            verdicts.push((Stage::Trust, unregistered.unwrap_or_else(|| judge::trust(self.target, &survey))));
             verdicts.push((Stage::Replicas, judge::replicas(self.target, &survey)));
         }
         verdicts

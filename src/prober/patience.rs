@@ -15,6 +15,8 @@ pub(crate) struct Limits {
     /// How long the rollout may take before that. Without this, the two share the one limit.
     pub rollout: Option<Duration>,
     pub strict: bool,
+    /// No configuration is seen to dial the target, so a fault that lasts only leaves it unproved.
+    pub is_inferred: bool,
 }
 
 impl Limits {
@@ -98,6 +100,13 @@ impl Progress {
         }
     }
 
+    /// A configuration dials the inferred target. It is as good as declared, and its time starts anew.
+    pub(crate) fn confirm(&mut self) {
+        if std::mem::take(&mut self.limits.is_inferred) && self.limits.rollout.is_some() {
+            self.fault_since = None;
+        }
+    }
+
     /// Ends the wait although a round is under way. Half a round is no pass.
     pub(crate) fn cut_short(&mut self) {
         self.elapsed = self.limits.total();
@@ -105,6 +114,8 @@ impl Progress {
             self.verdicts
                 .insert(Stage::Reach, (Cause::OutOfTime.seen("the checks did not finish in time"), self.elapsed));
         }
+        // An inferred target cannot fail, so this is its end.
+        self.whole_rounds += if self.has_failed() { 0 } else { 2 };
     }
 
     pub(crate) fn verdict(&self, stage: Stage) -> Option<&Verdict> {
@@ -124,6 +135,7 @@ impl Progress {
             Level::Blind => (*since + limits.fault, State::Unproved),
             Level::Unproved | Level::Fault => return State::Unproved,
         };
+        let afterwards = if limits.is_inferred && !limits.strict { State::Unproved } else { afterwards };
         if self.elapsed < deadline.min(limits.total()) { State::Waiting } else { afterwards }
     }
 
@@ -152,7 +164,9 @@ impl Progress {
 }
 
 fn counts_as_fault(verdict: &Verdict, limits: Limits) -> bool {
-    verdict.level == Level::Fault || limits.strict && verdict.level != Level::Proved
+    // Nothing could show the configuration of a target that is inferred and has no name for it.
+    let is_unknowable = limits.is_inferred && verdict.cause == Cause::NoConfiguration;
+    verdict.level == Level::Fault || limits.strict && verdict.level != Level::Proved && !is_unknowable
 }
 
 /// Losing sight of a fault does not mend it.

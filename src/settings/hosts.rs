@@ -29,6 +29,14 @@ pub(crate) struct Profile {
     pub passes_empty_replica_set: bool,
     /// Whether it refuses a document that is only a string, and shows that string to the user.
     pub quotes_a_bare_string: bool,
+    /// Whether it stops when we fail. One that does not would take our empty output for an empty release.
+    pub heeds_exit_code: bool,
+    /// Whether its own post-renderers are plugins, which `--after` may then name.
+    pub has_plugins: bool,
+    /// How many seconds it gives a hook by default, where that is short, and the setting that gives more.
+    pub time_limit: Option<(u64, &'static str)>,
+    /// How the name of its process starts, where that does not say that it embeds Helm.
+    program: Option<&'static str>,
 }
 
 /// The annotations that a host reads on a hook.
@@ -56,6 +64,8 @@ pub(crate) enum ChartHooks {
 pub(crate) enum CallerKind {
     Helm,
     EmbedsHelm,
+    /// The program of the row with this name, which embeds Helm.
+    Row(&'static str),
     Other,
 }
 
@@ -80,6 +90,10 @@ const PLAIN: Profile = Profile {
     prints_hook_log: false,
     passes_empty_replica_set: false,
     quotes_a_bare_string: false,
+    heeds_exit_code: true,
+    has_plugins: false,
+    time_limit: None,
+    program: None,
 };
 
 const HELM3: Profile = Profile {
@@ -104,13 +118,17 @@ const HELM4: Profile = Profile {
     creates_in_stream_order: false,
     prints_hook_log: true,
     quotes_a_bare_string: true,
+    has_plugins: true,
     ..PLAIN
 };
 
 const HELM4_EMBEDDED: Profile = Profile {
     name: "helm4-embedded",
     help: Some("Another program with Helm 4 inside: the same, but it is not asked to print a log"),
-    is_shown_by: |clues| (clues.has_annotation)(HELM4_FILENAME) && (clues.caller)() == CallerKind::EmbedsHelm,
+    is_shown_by: |clues| {
+        (clues.has_annotation)(HELM4_FILENAME)
+            && matches!((clues.caller)(), CallerKind::EmbedsHelm | CallerKind::Row(_))
+    },
     prints_hook_log: false,
     ..HELM4
 };
@@ -122,6 +140,57 @@ const ARGO_CD: Profile = Profile {
     is_shown_by: |clues| (clues.variable)("ARGOCD_APP_NAME").is_some(),
     namespace_variable: Some("ARGOCD_APP_NAMESPACE"),
     hook_dialect: HookDialect::Waves,
+    ..HELM4_EMBEDDED
+};
+
+const TERRAFORM: Profile = Profile {
+    name: "terraform",
+    help: Some("Terraform's and OpenTofu's helm_release, which has Helm 3 inside"),
+    title: "helm_release",
+    is_shown_by: |clues| (clues.caller)() == CallerKind::Row("terraform"),
+    program: Some("terraform-provider-helm"),
+    ..HELM3
+};
+
+/// Its Release has Helm 3 inside, and its Chart applies the objects itself. Both wait for a Deployment.
+const PULUMI: Profile = Profile {
+    name: "pulumi",
+    help: Some("Pulumi's Release and Chart"),
+    title: "Pulumi",
+    is_shown_by: |clues| (clues.caller)() == CallerKind::Row("pulumi"),
+    program: Some("pulumi-resource-kubernetes"),
+    passes_empty_replica_set: false,
+    ..HELM3
+};
+
+/// It runs us from its own post-renderer, and by default has Helm wait for nothing. It then watches Deployments itself.
+const SKAFFOLD: Profile = Profile {
+    name: "skaffold",
+    help: Some("Skaffold, with Helm 3"),
+    title: "Skaffold",
+    is_shown_by: |clues| (clues.variable)("SKAFFOLD_CMDLINE").is_some(),
+    heeds_exit_code: false,
+    passes_empty_replica_set: false,
+    ..HELM3
+};
+
+const SKAFFOLD_ON_HELM4: Profile = Profile {
+    name: "skaffold-helm4",
+    help: Some("Skaffold, with Helm 4"),
+    title: "Skaffold",
+    is_shown_by: |clues| (SKAFFOLD.is_shown_by)(clues) && (HELM4.is_shown_by)(clues),
+    heeds_exit_code: false,
+    ..HELM4
+};
+
+/// It runs no post-renderer program. A sentinel in a bundle's manifests holds its Ready with no limit on time.
+const RANCHER_FLEET: Profile = Profile {
+    name: "rancher-fleet",
+    help: Some("Rancher Fleet"),
+    title: "Rancher Fleet",
+    is_shown_by: |_| false,
+    delivery: Delivery::Sentinel,
+    time_limit: Some((30, "helm.timeoutSeconds")),
     ..HELM4_EMBEDDED
 };
 
@@ -141,17 +210,17 @@ const FLUX_KUSTOMIZATION: Profile = Profile {
 };
 
 /// The hosts that run this program. The first that its clues show is taken.
-const TABLE: [Profile; 5] = [ARGO_CD, HELM4_EMBEDDED, HELM4, HELM3, PLAIN];
+const TABLE: [Profile; 10] =
+    [ARGO_CD, SKAFFOLD_ON_HELM4, SKAFFOLD, HELM4_EMBEDDED, HELM4, TERRAFORM, PULUMI, HELM3, RANCHER_FLEET, PLAIN];
+
+/// The row that knows the process with this name.
+pub(crate) fn caller_named(program: &str) -> Option<CallerKind> {
+    TABLE.iter().find(|row| row.program.is_some_and(|it| program.starts_with(it))).map(|row| CallerKind::Row(row.name))
+}
 
 /// The namespace of the release, where a host passes it.
 pub(crate) fn namespace_from(variable: &dyn Fn(&str) -> Option<String>) -> Option<String> {
     TABLE.iter().find_map(|row| variable(row.namespace_variable?))
-}
-
-/// The host that a stream shows by itself. The text need not parse.
-pub(crate) fn sender_of(text: &str) -> Profile {
-    let clues = Clues { variable: &|_| None, has_annotation: &|key| text.contains(key), caller: &|| CallerKind::Other };
-    HostChoice::default().for_stream(&clues)
 }
 
 /// The host of a patch in a HelmRelease.
@@ -209,6 +278,11 @@ impl HostChoice {
         self.0.or_else(|| TABLE.into_iter().find(|row| (row.is_shown_by)(clues))).unwrap_or(PLAIN)
     }
 
+    /// The host, as far as it shows before `text` is parsed.
+    pub(crate) fn for_unparsed(self, text: &str, variable: &dyn Fn(&str) -> Option<String>) -> Profile {
+        self.for_stream(&Clues { variable, has_annotation: &|key| text.contains(key), caller: &|| CallerKind::Other })
+    }
+
     /// The host of what kustomize builds, which may end up in a chart that any program installs.
     pub(crate) fn for_resource_list(self, variable: &dyn Fn(&str) -> Option<String>) -> Profile {
         let clues = Clues { variable, has_annotation: &|_| false, caller: &|| CallerKind::Other };
@@ -217,7 +291,12 @@ impl HostChoice {
 
     /// The host of a chart's own template. Every host runs that as a hook, Flux included.
     pub(crate) fn for_template(self) -> Profile {
-        self.0.filter(|row| row.hook_dialect != HookDialect::Events).unwrap_or(HELM4_EMBEDDED)
+        let Profile { title, time_limit, .. } = self.0.unwrap_or(HELM4_EMBEDDED);
+        self.0.filter(|row| row.hook_dialect != HookDialect::Events).unwrap_or(Profile {
+            title,
+            time_limit,
+            ..HELM4_EMBEDDED
+        })
     }
 }
 
@@ -251,10 +330,13 @@ mod tests {
             (false, true, CallerKind::EmbedsHelm, "helm4-embedded"),
             (false, false, CallerKind::Helm, "helm3"),
             (false, false, CallerKind::EmbedsHelm, "helm3"),
+            (false, false, caller_named("terraform-provider-helm_v3.1.2").unwrap(), "terraform"),
+            (false, true, caller_named("terraform-provider-helm_v4").unwrap(), "helm4-embedded"),
+            (false, false, caller_named("pulumi-resource-kubernetes").unwrap(), "pulumi"),
             (false, false, CallerKind::Other, "plain"),
         ];
         for (has_variable, has_annotation, caller, name) in cases {
-            let variable = |_: &str| has_variable.then(String::new);
+            let variable = |name: &str| (has_variable && name.starts_with("ARGOCD")).then(String::new);
             let clues = Clues { variable: &variable, has_annotation: &|_| has_annotation, caller: &|| caller };
             assert_eq!(HostChoice::default().for_stream(&clues).name, name);
         }

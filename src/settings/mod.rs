@@ -49,6 +49,7 @@ pub(crate) struct TargetSettings {
     pub services: Vec<ServiceRef>,
     pub skip: Vec<NamespacedName>,
     pub known_operators: Vec<KnownOperator>,
+    pub no_infer: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

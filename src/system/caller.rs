@@ -5,7 +5,7 @@ use std::io::Write;
 
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System, UpdateKind};
 
-use crate::settings::hosts::CallerKind;
+use crate::settings::hosts::{self, CallerKind};
 
 /// How many wrapper scripts may stand between Helm and us.
 const MAX_WRAPPERS: usize = 4;
@@ -76,6 +76,9 @@ fn kind_of(words: &[impl AsRef<str>]) -> CallerKind {
     let parts: Vec<_> = program.split(|c: char| !c.is_ascii_alphabetic()).filter(|part| !part.is_empty()).collect();
     let has_flag = words.iter().any(|word| word.as_ref().split('=').next() == Some("--post-renderer"));
     let is_suffix = |part: &&str| ["v", "exe", "linux", "darwin", "amd", "arm"].contains(part);
+    if let Some(kind) = hosts::caller_named(&program) {
+        return kind;
+    }
     match parts[..] {
         _ if has_flag => CallerKind::Helm,
         ["helm", ref rest @ ..] if rest.iter().all(is_suffix) => CallerKind::Helm,
@@ -95,7 +98,7 @@ mod tests {
             (&["helm-v3.19.0"], CallerKind::Helm),
             (&[r"C:\bin\Helm4.exe"], CallerKind::Helm),
             (&["h", "--post-renderer=gate"], CallerKind::Helm),
-            (&["terraform-provider-helm_v3.1.0_x5"], CallerKind::EmbedsHelm),
+            (&["terraform-provider-helm_v3.1.0_x5"], CallerKind::Row("terraform")),
             (&["helm-controller"], CallerKind::EmbedsHelm),
             (&["./overwhelm", "-c", "helm"], CallerKind::Other),
             (&["helmfile", "sync"], CallerKind::Other),

@@ -24,7 +24,7 @@ fn widen_pipe<T>(_: T) {}
 /// The limit on input holds for all that one run reads.
 static BYTES_READ: AtomicUsize = AtomicUsize::new(0);
 
-fn read_limited(reader: impl Read, name: &str, capacity: usize) -> Result<Source> {
+pub(super) fn read_limited(reader: impl Read, name: &str, capacity: usize) -> Result<Source> {
     let left = MAX_STREAM_BYTES.saturating_sub(BYTES_READ.load(Ordering::Relaxed));
     let mut bytes = Vec::with_capacity(capacity.min(left + 1));
     reader.take(left as u64 + 1).read_to_end(&mut bytes).with_context(|| format!("cannot read {name}"))?;

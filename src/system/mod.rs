@@ -2,6 +2,7 @@
 
 pub(crate) mod caller;
 pub(crate) mod files;
+pub(crate) mod plugins;
 pub(crate) mod programs;
 pub(crate) mod replace;
 pub(crate) mod signals;

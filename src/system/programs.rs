@@ -6,6 +6,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 
+use super::files;
+use crate::syntax::stream::Source;
+
 /// A program that waits for a server or a password must not hold a CI job for ever.
 const TIME_LIMIT: Duration = Duration::from_secs(300);
 
@@ -44,6 +47,41 @@ impl Program {
             bail!("{name} failed: {}", if said.is_empty() { output.status.to_string() } else { said });
         }
         Ok(output.stdout)
+    }
+}
+
+/// A post-renderer of the user's. It is run with no shell.
+pub(crate) struct Filter {
+    /// What messages call it.
+    pub name: String,
+    /// The program, and its own first arguments.
+    pub words: Vec<String>,
+    pub variables: Vec<(&'static str, String)>,
+}
+
+impl Filter {
+    pub(crate) fn program(name: &str) -> Self {
+        Self { name: name.to_owned(), words: vec![name.to_owned()], variables: Vec::new() }
+    }
+
+    /// Returns what it printed for `input`, and what it wrote to stderr.
+    pub(crate) fn run(&self, arguments: &[String], input: &str) -> Result<(Source, String)> {
+        let name = &self.name;
+        let (program, own) = self.words.split_first().with_context(|| format!("{name} has no command"))?;
+        let command = duct::cmd(program, own.iter().chain(arguments));
+        let command = self.variables.iter().fold(command, |command, (key, value)| command.env(key, value));
+        let started = command.stdin_bytes(input).stderr_capture().unchecked().reader();
+        let child = started.with_context(|| format!("cannot start {name}"))?;
+        let output = files::read_limited(&child, &format!("the output of {name}"), input.len());
+        let Some(ended) = child.try_wait()? else {
+            child.kill()?;
+            return output.map(|output| (output, String::new()));
+        };
+        let said = String::from_utf8_lossy(&ended.stderr).into_owned();
+        if !ended.status.success() {
+            bail!("{name} failed ({}): {}", ended.status, said.trim_end());
+        }
+        Ok((output?, said))
     }
 }
 

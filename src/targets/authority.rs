@@ -1,27 +1,16 @@
 //! Who supplies a configuration's caBundle, as far as the stream shows.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 
 use serde::Serialize;
 
+use super::rights::Bindings;
 use crate::contract::spec::ConfigurationKind;
-use crate::k8s::manifest::{Dial, Manifest, Needs, Object, View};
+use crate::k8s::manifest::{Dial, Manifest, Object, View};
 
 pub const INJECT_FROM_CERTIFICATE: &str = "cert-manager.io/inject-ca-from";
 pub const INJECT_FROM_SECRET: &str = "cert-manager.io/inject-ca-from-secret";
 const INJECT_OPENSHIFT_CA: &str = "service.beta.openshift.io/inject-cabundle";
-const RBAC: &str = "rbac.authorization.k8s.io";
-
-/// [`Evidence`] reads the roles that name a kind of configuration, and their bindings.
-pub(super) const NEEDS: Needs = Needs {
-    kinds: &["ClusterRoleBinding"],
-    kinds_with_word: &[
-        ("ClusterRole", "webhookconfigurations"),
-        ("ClusterRole", "apiservices"),
-        ("ClusterRole", "customresourcedefinitions"),
-    ],
-    ..Needs::NOTHING
-};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -40,30 +29,19 @@ pub enum CaSource {
 pub struct Evidence {
     has_writing_hook: bool,
     /// Kinds that a long-running workload may update.
-    updatable: Vec<ConfigurationKind>,
+    updatable: BTreeSet<ConfigurationKind>,
 }
 
 impl Evidence {
     pub fn new(manifest: &Manifest) -> Self {
         let (hooks, ordinary): (Vec<_>, Vec<_>) = manifest.objects().partition(|object| object.is_any_hook());
-        let pods = ordinary.iter().filter_map(|object| object.pod());
-        let accounts: HashSet<_> =
-            pods.map(|pod| pod["spec"]["serviceAccountName"].nonempty().unwrap_or("default")).collect();
-        let bindings = ordinary.iter().filter(|object| {
-            object.is(RBAC, "ClusterRoleBinding")
-                && object.value["subjects"].items().iter().any(|it| accounts.contains(it["name"].text()))
-        });
-        let roles =
-            bindings.flat_map(|binding| manifest.named(RBAC, "ClusterRole", binding.value["roleRef"]["name"].text()));
-        let rules: Vec<_> = roles
-            .flat_map(|role| role.value["rules"].items())
-            .filter(|rule| ["update", "patch", "*"].iter().any(|verb| rule["verbs"].has_item(verb)))
-            .collect();
-        let is_updatable =
-            |kind: &ConfigurationKind| rules.iter().any(|rule| rule["resources"].has_item(kind.plural()));
+        let bindings = Bindings::new(manifest);
+        // kustomize moves a binding's subjects to the new namespace only after we have run, so the name alone counts.
+        let rights =
+            ordinary.iter().filter(|object| object.pod().is_some()).map(|workload| bindings.of(workload, None));
         Self {
             has_writing_hook: hooks.iter().any(|hook| hook.is_installed() && may_write_ca(hook)),
-            updatable: ConfigurationKind::ALL.into_iter().filter(is_updatable).collect(),
+            updatable: rights.flat_map(|it| it.updates).collect(),
         }
     }
 

@@ -56,7 +56,7 @@ impl ExistingGates {
         self.0.contains_key(&key(address))
     }
 
-    pub fn coverage(&self, target: &Target) -> Coverage {
+    pub(crate) fn coverage_of(&self, target: &Target) -> Coverage {
         match self.0.get(&key(&target.address)) {
             None => Coverage::Missing,
             Some(stored) if *stored == fingerprint(target) => Coverage::Current,

@@ -2,7 +2,9 @@
 
 mod authority;
 pub(crate) mod existing;
+mod inferred;
 mod probe_spec;
+mod rights;
 mod undeclared;
 
 use indexmap::IndexMap;
@@ -10,6 +12,7 @@ use indexmap::IndexMap;
 pub use authority::{CaSource, Evidence, INJECT_FROM_CERTIFICATE, INJECT_FROM_SECRET, may_write_ca};
 pub(crate) use existing::{CRASHES_FLUX, asks_for_log, may_crash_flux};
 pub use existing::{Coverage, ExistingGates};
+pub(crate) use inferred::Doubt;
 pub(crate) use probe_spec::{probe_target, spec};
 
 use crate::k8s::manifest::{self, Address, Dial, Labels, Manifest, Needs, Object, View, WorkloadIndex};
@@ -28,7 +31,7 @@ pub(crate) const NEEDS: [Needs; 5] = [
     Needs { kinds: &["Service"], ..Needs::NOTHING },
     manifest::DIALS,
     manifest::PODS,
-    authority::NEEDS,
+    rights::NEEDS,
     undeclared::NEEDS,
 ];
 
@@ -41,16 +44,18 @@ pub enum DetectError {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum Origin {
+pub(crate) enum Origin {
     #[default]
     Declared,
     KnownOperator(String),
     Annotation,
     Option,
+    /// The stream only suggests it, by this evidence.
+    Inferred(String),
 }
 
 #[derive(Clone, Debug)]
-pub struct Target<'m> {
+pub(crate) struct Target<'m> {
     pub address: Address,
     pub origin: Origin,
     /// This is `None` only where an option names a Service that is not in the stream.
@@ -62,12 +67,16 @@ pub struct Target<'m> {
 }
 
 impl Target<'_> {
-    pub fn port_name(&self) -> Option<&str> {
+    pub(crate) fn is_inferred(&self) -> bool {
+        matches!(self.origin, Origin::Inferred(_))
+    }
+
+    pub(crate) fn port_name(&self) -> Option<&str> {
         self.service?.port(self.address.port)?.name()
     }
 
     /// The paths that must have a handler.
-    pub fn paths(&self) -> Vec<String> {
+    pub(crate) fn paths(&self) -> Vec<String> {
         let mut paths: Vec<_> = match self.service.and_then(|service| service.annotation(PATHS_ANNOTATION)) {
             Some(list) => list.split(',').map(str::trim).filter(|path| !path.is_empty()).map(str::to_owned).collect(),
             None => self.dials.iter().filter_map(|(dial, _)| dial.called_path()).map(str::to_owned).collect(),
@@ -106,10 +115,11 @@ pub struct Skipped {
 }
 
 #[derive(Debug, Default)]
-pub struct Detection<'m> {
+pub(crate) struct Detection<'m> {
     /// They are sorted by address.
     pub targets: Vec<Target<'m>>,
     pub skipped: Vec<Skipped>,
+    pub doubts: Vec<Doubt>,
 }
 
 /// A Service port that something asks to gate.
@@ -153,7 +163,9 @@ pub(crate) fn detect_or_assume<'m>(
     }
     refuse_unreadable_webhooks(manifest)?;
     let index = WorkloadIndex::new(manifest);
-    undeclared::add(&mut candidates, manifest, &index, settings, fallback)?;
+    let namespace = undeclared::release_namespace(&candidates, manifest).or(fallback.map(str::to_owned));
+    undeclared::add(&mut candidates, manifest, &index, settings, namespace.as_deref())?;
+    detection.doubts = inferred::add(&mut candidates, manifest, &index, settings, namespace.as_deref());
     candidates.sort_unstable_keys();
     let authorities = Evidence::new(manifest);
     let mut pairs = 0;
@@ -242,8 +254,9 @@ fn reason_to_skip(
         return Some("--skip names it");
     }
     let Some(service) = service else {
-        return (!candidate.is_demanded)
-            .then_some("the Service is not in the stream, so it belongs to another release");
+        return (!candidate.is_demanded).then_some(
+            "the Service is not in the stream. If another release or the operator makes it, pass --service",
+        );
     };
     if service.value["metadata"]["annotations"][SKIP_ANNOTATION].is_true() {
         Some("the Service has the webhook-gate/skip annotation")

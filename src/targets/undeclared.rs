@@ -21,10 +21,9 @@ pub(super) fn add<'m>(
     manifest: &'m Manifest<'m>,
     index: &WorkloadIndex<'m>,
     settings: &TargetSettings,
-    fallback: Option<&str>,
+    release_namespace: Option<&str>,
 ) -> Result<(), DetectError> {
-    let release_namespace = release_namespace(candidates, manifest).or(fallback.map(str::to_owned));
-    let address = |namespace: Option<&str>, service: &str, port| match namespace.or(release_namespace.as_deref()) {
+    let address = |namespace: Option<&str>, service: &str, port| match namespace.or(release_namespace) {
         Some(namespace) => Ok(Address { namespace: namespace.to_owned(), service: service.to_owned(), port }),
         None => Err(DetectError::UnknownNamespace(service.to_owned())),
     };
@@ -35,7 +34,7 @@ pub(super) fn add<'m>(
             candidates.entry(address(service.namespace(), service.name(), port)?).or_insert(candidate);
         }
         let is_skipped = settings.skip.iter().any(|skip| skip.name == service.name());
-        let namespace = service.namespace().or(release_namespace.as_deref());
+        let namespace = service.namespace().or(release_namespace);
         let behind = index.matching(&service.spec()["selector"].labels(), namespace.unwrap_or_default());
         count_pairs(&mut pairs, service, &behind)?;
         let mut operators = settings.known_operators.iter().chain(BUILT_IN.iter());
@@ -64,7 +63,7 @@ pub(super) fn add<'m>(
 }
 
 /// Helm does not say where it installs. A reference to an object that has no namespace does.
-fn release_namespace(candidates: &IndexMap<Address, Candidate>, manifest: &Manifest) -> Option<String> {
+pub(super) fn release_namespace(candidates: &IndexMap<Address, Candidate>, manifest: &Manifest) -> Option<String> {
     if manifest.namespace.is_some() {
         return manifest.namespace.clone();
     }

@@ -16,6 +16,9 @@ from faults import sh
 from kit import GATE, PROBES, ROOT, eventually, kubectl_json, succeeded
 
 RUNS = 15
+CURL, URL = "curl -s --cacert $account/ca.crt", "https://$server:$KUBERNETES_SERVICE_PORT/version"
+# What any script that gives the same proofs has to start: one curl for the apiserver, awk, base64, and a curl for the pod.
+FEWEST = f"{CURL} {f'{URL} ' * 9}>$scratch/all; awk 1 $scratch/all; echo AAAA \\| base64 -d \\| awk 1; exec {CURL} {URL}"
 
 
 def cut_short(folder, name, line):
@@ -33,7 +36,8 @@ def test_what_a_gate_adds_to_a_healthy_install(operator, monkeypatch, tmp_path):
         "native": [GATE, *PROBES["native"]],
         "script": [GATE],
         "no request": cut_short(tmp_path, "none", "exit 0"),
-        "one request": cut_short(tmp_path, "one", "exec curl -sk https://$server:$KUBERNETES_SERVICE_PORT/version"),
+        "one request": cut_short(tmp_path, "one", f"exec {CURL} {URL}"),
+        "the fewest processes": cut_short(tmp_path, "fewest", FEWEST),
     }
     chance = random.Random(7)
     seconds = {name: [] for name in renderers}

@@ -1,12 +1,16 @@
 """Runs the commands of each page under docs/hosts, against a slow webhook."""
 
+import functools
+import http.server
 import json
 import os
 import re
 import shutil
 import subprocess
+import threading
 from pathlib import Path
 
+import faults
 import pytest
 import two_pass
 from faults import sh
@@ -107,7 +111,7 @@ def test_argocd(operator):
     follow(op, "argocd.md")
     assert "argocd.argoproj.io/hook: Sync" in (op.work / "manifests.yaml").read_text()
     [plugin] = documents((PAGES / "argocd-plugin.yaml").read_text())
-    script = f"cd chart; {' '.join(plugin['spec']['init']['command'])} >&2; {plugin['spec']['generate']['args'][0]}"
+    script = f"cd chart; ({plugin['spec']['init']['args'][0]}) >&2; {plugin['spec']['generate']['args'][0]}"
     variables = {
         "ARGOCD_APP_NAME": "team_op",
         "ARGOCD_APP_NAMESPACE": op.ns,
@@ -166,7 +170,7 @@ def test_flux(operator):
     op = operator(env=SLOW)
     release = (ROOT / "fixtures/helmrelease.yaml").read_text().replace("widgets", op.ns).replace("widget-operator", "op")
     (op.work / "helmrelease.yaml").write_text(release)
-    follow(op, "flux.md")
+    follow(op, "flux.md", steps=slice(1, None))
     definitions = [
         item for item in documents(sh("flux", "install", "--export").stdout) if item["kind"] == "CustomResourceDefinition"
     ]
@@ -184,13 +188,117 @@ def test_flux(operator):
     assert op.admission_works()
 
 
-def test_the_release_archive_installs_as_a_helm4_plugin(operator):
+def test_the_release_archive_is_signed_and_installs_as_a_helm4_plugin(operator):
     op = operator()
     op.chart()
-    sh(ROOT / ".ci/package-plugin", GATE, "0.1.0", op.work / "webhook-gate-0.1.0-linux-amd64.tgz")
-    script = """unset HELM_PLUGINS; helm plugin install --verify=false webhook-gate-*.tgz
-                helm template op chart --namespace operators --post-renderer webhook-gate"""
-    assert "webhook-gate/targets" in succeeded(shell(op, 4, script, HELM_DATA_HOME=str(op.work / "data")))
+    archive = "webhook-gate-0.1.0-linux-amd64.tgz"
+    pack = f"""export GNUPGHOME=$(mktemp -d); trap 'gpgconf --kill gpg-agent; rm -r "$GNUPGHOME"' EXIT
+        gpg --batch --passphrase word --pinentry-mode loopback --quick-generate-key lab@sign.invalid rsa2048
+        gpg --export >public.gpg
+        export PLUGIN_SIGNING_PASSPHRASE=word
+        PLUGIN_SIGNING_KEY=$(gpg --batch --passphrase word --pinentry-mode loopback --armor --export-secret-keys) \\
+          {ROOT}/.ci/package-plugin {GATE} 0.1.0 {archive}"""
+    succeeded(shell(op, 4, pack))
+    install = f"""unset HELM_PLUGINS; helm plugin install --keyring public.gpg {archive}
+                  helm template op chart --namespace operators --post-renderer webhook-gate"""
+    said = succeeded(shell(op, 4, install, HELM_DATA_HOME=str(op.work / "data")))
+    assert "Signed by" in said and "webhook-gate/targets" in said
+    assert "sha256" in failed(shell(op, 4, f"echo >>{archive}; {install}", HELM_DATA_HOME=str(op.work / "other")))
+
+
+def test_argocds_plugin_fetches_locked_dependencies(operator):
+    op = operator()
+    sh("helm4", "package", op.chart(), "-d", op.work / "served")
+    sh("helm4", "repo", "index", op.work / "served")
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=op.work / "served")
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        wrapper = wrapper_of(
+            op.work, {"name": "op", "version": ">= 0.1, < 2", "repository": f"http://127.0.0.1:{server.server_port}"}
+        )
+        sh("helm4", "dependency", "update", wrapper)
+        [plugin] = documents((PAGES / "argocd-plugin.yaml").read_text())
+        for helm in (3, 4):
+            shutil.rmtree(wrapper / "charts")
+            succeeded(shell(op, helm, f"cd wrapper; {plugin['spec']['init']['args'][0]}"))
+            assert (wrapper / "charts/op-0.1.0.tgz").exists()
+        server.shutdown()
+
+
+def wrapper_of(folder, *dependencies):
+    (folder / "wrapper/templates").mkdir(parents=True)
+    described = {"apiVersion": "v2", "name": "wrapper", "version": "1.0.0", "dependencies": dependencies}
+    (folder / "wrapper/Chart.yaml").write_text(json.dumps(described))
+    return folder / "wrapper"
+
+
+@pytest.mark.parametrize("helm", ["helm3", "helm4"])
+def test_a_wrappers_gate_follows_its_subcharts(tmp_path, helm):
+    name = documents((ROOT / "fixtures/chart/Chart.yaml").read_text())[0]["name"]
+    aliases = ({"name": name, "version": "*", "alias": alias, "condition": f"{alias}.enabled"} for alias in ("one", "two-b"))
+    inner = wrapper_of(tmp_path, *aliases)
+    shutil.copytree(ROOT / "fixtures/chart", inner / "charts/op")
+    (inner / "values.yaml").write_text("{one: {fullnameOverride: a}, two-b: {fullnameOverride: b}}")
+    outer = wrapper_of(tmp_path / "outer", {"name": "wrapper", "version": "*", "alias": "middle", "condition": "middle.enabled"})
+    shutil.copytree(inner, outer / "charts/wrapper")
+
+    def reached(chart, values):
+        rendered = documents(sh(helm, "template", "second", chart, "-n", "there", f"--set={values}").stdout)
+        checks = [
+            word for it in rendered if it["kind"] == "Job" for word in it["spec"]["template"]["spec"]["containers"][0]["args"]
+        ]
+        return [" ".join(it.split()[1:3]) for it in checks if it.startswith("reach") and " - " not in it]
+
+    for chart, prefix in [(inner, ""), (outer, "middle.")]:
+        (chart / "templates/gate.yaml").write_text(sh(GATE, "template", stdin=sh(helm, "template", "first", chart).stdout).stdout)
+        assert reached(chart, f"{prefix}two-b.fullnameOverride=c") == ["there a-webhook", "there c-webhook"]
+        assert reached(chart, f"{prefix}one.enabled=false") == ["there b-webhook"]
+    assert reached(outer, "middle.enabled=false") == []
+
+
+@pytest.mark.parametrize("helm", [3, 4])
+def test_the_users_own_post_renderer_runs_first(operator, helm):
+    op = operator(env=SLOW)
+    label = ["--after-arg", '(select(.kind == "Service") | .metadata.labels.own) = "yes"']
+    (op.work / "plugins4/own").mkdir(parents=True)
+    plugin = {"apiVersion": "v1", "name": "own", "version": "1.0.0", "type": "postrenderer/v1", "runtime": "subprocess"}
+    (op.work / "plugins4/own/plugin.yaml").write_text(
+        json.dumps(plugin | {"runtimeConfig": {"platformCommand": [{"command": "yq"}]}})
+    )
+    assert "bad expression" in failed(op.deploy(helm, "--after=yq", "--after-arg=("))
+    succeeded(op.deploy(helm, "--after=own" if helm == 4 else "--after=yq", *label))
+    assert op.admission_works() and op.kubectl("get", "services", "-l", "own=yes", "-o", "name").stdout
+
+
+def test_opentofu(operator):
+    op = operator(env=SLOW)
+    op.chart()
+    dependent = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "app", "labels": {"for": op.ns}}}
+    faults.write_chart([dependent], op.work / "app").rename(op.work / "app-chart")
+    [(_, resources)] = blocks("terraform.md", "hcl")
+    provider = f'provider "helm" {{ kubernetes = {{ config_path = "{os.environ["KUBECONFIG"]}" }} }}\n'
+    provider += 'terraform {\n required_providers {\n helm = { source = "registry.terraform.io/hashicorp/helm" }\n }\n}\n'
+    (op.work / "main.tf").write_text(provider + resources.replace("operators", op.ns))
+    plugins = Path(shutil.which("tofu")).resolve().parents[1] / "plugins"
+    script = f"tofu init -plugin-dir={plugins}; tofu apply -auto-approve; tofu plan -detailed-exitcode -no-color"
+    assert "No changes." in succeeded(shell(op, 3, script))
+    assert op.kubectl("get", "deployments", "-l", "webhook-gate/gate", "-o", "name").stdout and op.kubectl(
+        "get", "configmap", "app"
+    )
+
+
+def test_helm4_shows_an_unproved_pass_and_needs_no_right_to_read_it(operator):
+    op = operator()
+    assert "trust: unproved" in succeeded(
+        op.deploy(4, "--service=op-webhook:443", "--after=yq", "--after-arg=select(.webhooks == null)")
+    )
+    groups = ["apps", "batch", "rbac.authorization.k8s.io", "admissionregistration.k8s.io"]
+    core = ["secrets", "services", "serviceaccounts", "pods"]
+    rules = [{"apiGroups": groups, "resources": ["*"], "verbs": ["*"]}, {"apiGroups": [""], "resources": core, "verbs": ["*"]}]
+    role = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": op.ns}, "rules": rules}
+    sh("kubectl", "create", "-f", "-", stdin=json.dumps(role))
+    sh("kubectl", "create", "clusterrolebinding", f"{op.ns}-user", f"--clusterrole={op.ns}", f"--user={op.ns}")
+    assert "pods/log" in succeeded(op.deploy(4, helm_flags=("--wait", f"--kube-as-user={op.ns}")))
 
 
 def test_a_stored_flux_14_patch_gates_a_later_upgrade(operator):

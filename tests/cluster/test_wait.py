@@ -144,3 +144,21 @@ def test_a_terminal_gets_a_live_line(operator, no_color):
     ).stdout
     assert "\x1b[2K" in screen and "reach: waiting" in screen
     assert ("\x1b[36m" in screen) == (not no_color)
+
+
+def test_an_inferred_target_is_proved_in_full_once_it_is_registered(operator):
+    op = operator(ca="wrong")
+    configuration = op.objects.pop("ValidatingWebhookConfiguration")
+    binding = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRoleBinding", "metadata": {"name": op.ns}}
+    binding["roleRef"] = {"kind": "ClusterRole", "name": "cluster-admin"}
+    binding["subjects"] = [{"kind": "ServiceAccount", "name": "default", "namespace": op.ns}]
+    op.kubectl("apply", "-f", "-", stdin=op.yaml())
+    op.objects["ClusterRoleBinding"] = binding
+
+    def trust():
+        done = sh(GATE, "wait", "-f", "-", "--timeout=16s", "--format=json", stdin=op.yaml(), check=False)
+        return done.returncode, json.loads(done.stdout)["targets"][0]["stages"]["trust"]["state"]
+
+    assert trust() == (0, "unproved")
+    op.kubectl("apply", "-f", "-", stdin=json.dumps(configuration))
+    assert trust() == (1, "failed")

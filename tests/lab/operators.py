@@ -62,6 +62,36 @@ def cloudnative_pg(programs: Path, gate: Path, work: Path) -> Iterator[str]:
             process.wait()
 
 
+def wrapper(programs: Path, gate: Path, work: Path) -> Iterator[str]:
+    """A chart that vendors CloudNativePG has the gate as its own template. The ClusterIP's rules come late."""
+    load_image("lab.test/cnpg:1", "/manager", [], {"/manager": programs / "cnpg", "/operator/manager_amd64": programs / "cnpg"})
+    chart = work / "wrapper"
+    shutil.copytree(programs / "charts/cloudnative-pg", chart / "charts/cloudnative-pg")
+    (chart / "templates").mkdir()
+    dependency = {"name": "cloudnative-pg", "version": "*", "alias": "pg", "condition": "pg.enabled"}
+    (chart / "Chart.yaml").write_text(
+        json.dumps({"apiVersion": "v2", "name": "wrapper", "version": "1.0.0", "dependencies": [dependency]})
+    )
+    (chart / "values.yaml").write_text(
+        json.dumps({"pg": {"crds": {"create": True}, "image": {"repository": "lab.test/cnpg", "tag": "1"}}})
+    )
+    rendered = sh("helm4", "template", "first", chart, "-n", "elsewhere").stdout
+    (chart / "templates/gate.yaml").write_text(sh(gate, "template", "--strict", stdin=rendered).stdout)
+    cluster = {"apiVersion": "postgresql.cnpg.io/v1", "kind": "Cluster", "metadata": {"name": "pg"}}
+    cluster_text = json.dumps({**cluster, "spec": {"instances": 1, "storage": {"size": "1Gi"}}})
+    for helm in "34":
+        place = ["-n", f"wrapper-{helm}"]
+        sh(HERE / "cluster", "freeze")
+        threading.Timer(LAG + 15, sh, [HERE / "cluster", "thaw"]).start()
+        done = sh(f"helm{helm}", "install", "op", chart, *place, "--create-namespace", check=False)
+        expect(f"the install ({done.stderr[-500:]})", done.returncode, 0)
+        created = sh("kubectl", *place, "create", "--dry-run=server", "-f", "-", stdin=cluster_text, check=False)
+        expect(f"a Cluster right after it ({created.stderr})", created.returncode, 0)
+        sh(f"helm{helm}", "uninstall", "op", *place, "--wait")
+        sh("kubectl", "delete", "crd", "-l", "app.kubernetes.io/managed-by=Helm")
+        yield f"a wrapper of cloudnative-pg under Helm {helm}"
+
+
 def cert_manager(programs: Path, gate: Path, work: Path) -> Iterator[str]:
     """The chart's own start-up check is off, so only the gate holds the release."""
     values: dict[str, object] = {"crds": {"enabled": True, "keep": False}, "startupapicheck": {"enabled": False}}
@@ -100,7 +130,7 @@ def cert_manager(programs: Path, gate: Path, work: Path) -> Iterator[str]:
 
 
 def main() -> int:
-    stories = {"cert-manager": cert_manager, "cloudnative-pg": cloudnative_pg}
+    stories = {"cert-manager": cert_manager, "wrapper": wrapper, "cloudnative-pg": cloudnative_pg}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--programs", type=Path, required=True)
     parser.add_argument("--only", choices=stories)

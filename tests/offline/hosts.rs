@@ -71,3 +71,38 @@ fn the_plugin_goes_where_helm_looks_and_removes_only_itself() {
     folder.write("plugins/webhook-gate/notes.txt", "mine");
     assert_has!(plugin("uninstall").refused(), "left alone");
 }
+
+#[test]
+fn skaffold_passes_over_an_exit_code_so_a_failure_prints_what_no_host_takes() {
+    let with = |flags: &[&str], input: &str| finish(command(flags).env("SKAFFOLD_CMDLINE", "filter"), input);
+    assert_eq!(objects(&with(&[], OPERATOR).ok()).pop().unwrap()["kind"], "Deployment");
+    let failures = [with(&[], "a: ["), with(&["--typo"], OPERATOR), with(&["--after=false"], OPERATOR)];
+    for failure in failures.into_iter().chain([run(&["--host=skaffold"], "a: [")]) {
+        assert!(
+            failure.code == 2 && failure.json().as_str().unwrap().starts_with("webhook-gate: error: "),
+            "{failure:?}"
+        );
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn pulumi_and_terraform_are_told_by_their_process() {
+    let folder = Folder::new();
+    let kind_under = |program: &str| {
+        std::os::unix::fs::symlink("/bin/sh", folder.path(program)).unwrap();
+        let caller =
+            duct::cmd!(folder.path(program), "-c", "\"$0\" --warn-only; true", env!("CARGO_BIN_EXE_webhook-gate"));
+        objects(&caller.stdin_bytes(OPERATOR).read().unwrap()).pop().unwrap()["kind"].clone()
+    };
+    let kinds = ["pulumi-resource-kubernetes", "terraform-provider-helm_v3.1.2", "make"].map(kind_under);
+    assert_eq!(kinds, ["Deployment", "ReplicaSet", "Job"]);
+}
+
+#[test]
+fn rancher_fleet_gets_a_sentinel_or_is_told_of_its_limit_on_a_hook() {
+    assert_eq!(appended(&["--host=rancher-fleet"], OPERATOR).pop().unwrap()["kind"], "Deployment");
+    let chart = format!("---\n{OPERATOR}").replace("---\n", "---\n# Source: op/templates/all.yaml\n");
+    assert_has!(run(&["template", "--host=rancher-fleet"], &chart).stderr, "set helm.timeoutSeconds above 280");
+    assert_eq!(run(&["template", "--host=rancher-fleet", "--timeout=10s"], &chart).stderr, "");
+}

@@ -1,5 +1,7 @@
 //! Every test that needs no cluster, in one binary, since each binary costs a link.
 
+#[cfg(unix)]
+mod after;
 mod awkward;
 mod check;
 mod config;
@@ -9,6 +11,7 @@ mod edit;
 mod flux;
 mod harm;
 mod hosts;
+mod inferred;
 mod input;
 mod invariants;
 mod kit;

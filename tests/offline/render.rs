@@ -39,9 +39,9 @@ fn a_skip_has_its_reason_and_leaves_the_input_as_it_is() {
     let cases: [(&str, &[&str], Operator); 7] = [
         ("ExternalName", &[], Operator::with(|it| it.service["spec"]["type"] = "ExternalName".into())),
         ("scaled to zero", &[], Operator::with(|it| it.workload["spec"]["replicas"] = 0.into())),
-        ("another release", &[], Operator::with(|it| it.service["metadata"]["namespace"] = "elsewhere".into())),
+        ("is not in the stream", &[], Operator::with(|it| it.service["metadata"]["namespace"] = "elsewhere".into())),
         (
-            "another release",
+            "is not in the stream",
             &["--namespace=elsewhere"],
             Operator::with(|it| it.service["metadata"]["namespace"] = Value::Null),
         ),
@@ -273,7 +273,7 @@ fn an_ordinary_gate_waits_for_a_ca_only_where_the_stream_shows_its_writer() {
             object("rbac.authorization.k8s.io/v1", "ClusterRole", "op"),
             object("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", "op"),
         );
-        role["rules"] = json!([{"resources": ["validatingwebhookconfigurations"], "verbs": ["patch"]}]);
+        role["rules"] = json!([{"apiGroups": ["admissionregistration.k8s.io"], "resources": ["validatingwebhookconfigurations"], "verbs": ["patch"]}]);
         (binding["roleRef"], binding["subjects"]) = (json!({"name": "op"}), json!([{"name": "default"}]));
         it.more = vec![role, binding];
     });

@@ -20,7 +20,7 @@ fn every_name_follows_the_release() {
 
 #[test]
 fn what_cannot_be_a_charts_own_gate_is_refused() {
-    assert_has!(run(&["template"], rendered_from("op/charts/sub/templates")).refused(), "this chart's own templates");
+    assert_has!(run(&["template"], rendered_from("op/crds")).refused(), "does not come from a template");
     assert_has!(run(&["template", "--delivery=job"], rendered_from("op/templates")).refused(), "always a hook");
     assert_has!(run(&["template"], "kind: ConfigMap\n").refused(), "nothing to gate");
 }

@@ -48,7 +48,11 @@ pub(crate) fn template(render: &Source, settings: &Settings) -> Result<Output, F
             detection.targets.iter().filter(|target| target.address.namespace == gate.namespace).collect();
         body += &writer.gate(gate.clone(), &targets)?;
     }
-    let files: Vec<_> = writer.files.iter().map(|file| literal(file)).collect();
+    let files: Vec<_> = writer
+        .files
+        .iter()
+        .map(|file| format!("(list {})", file.iter().map(|it| literal(it)).collect::<Vec<_>>().join(" ")))
+        .collect();
     let wanted: Vec<_> = writer.wanted.iter().map(|(locator, id)| format!("\n  {} {locator}", literal(id))).collect();
     let prelude =
         PRELUDE.replace('\r', "").replacen(" WANTED", &wanted.concat(), 1).replacen("FILES", &files.join(" "), 1);
@@ -60,17 +64,22 @@ fn literal(text: &str) -> String {
     json!(text).to_string()
 }
 
-/// The object's file below this chart's own `templates`.
-fn own_file<'m>(object: &'m Object) -> Option<&'m str> {
-    let (_chart, rest) = object.document.template()?.split_once('/')?;
-    rest.strip_prefix("templates")
+/// The template that an object comes from: its path below `templates`, and then the subcharts that lead to it.
+fn template_of<'m>(object: &'m Object) -> Option<Vec<&'m str>> {
+    let (_chart, mut rest) = object.document.template()?.split_once('/')?;
+    let mut subcharts = Vec::new();
+    while let Some((name, below)) = rest.strip_prefix("charts/").and_then(|it| it.split_once('/')) {
+        subcharts.push(name);
+        rest = below;
+    }
+    Some([vec![rest.strip_prefix("templates")?], subcharts].concat())
 }
 
 struct Writer<'m> {
     manifest: &'m Manifest<'m>,
     /// How the prelude finds an object, and its key in `$found`.
     wanted: IndexMap<String, String>,
-    files: BTreeSet<&'m str>,
+    files: BTreeSet<Vec<&'m str>>,
     /// Each marker of the gate being written, and the variable that it stands for.
     variables: IndexMap<String, String>,
     declarations: String,
@@ -79,9 +88,12 @@ struct Writer<'m> {
 impl<'m> Writer<'m> {
     /// The expression for `object` as a release renders it, which is empty where it is turned off.
     fn find(&mut self, object: &'m Object<'m>) -> Option<String> {
-        let file = own_file(object)?;
-        let siblings: Vec<_> =
-            self.manifest.objects().filter(|it| it.kind() == object.kind() && own_file(it) == Some(file)).collect();
+        let file = template_of(object)?;
+        let siblings: Vec<_> = self
+            .manifest
+            .objects()
+            .filter(|it| it.kind() == object.kind() && template_of(it).as_ref() == Some(&file))
+            .collect();
         let place = siblings.iter().position(|it| std::ptr::eq(*it, object))?;
         let name = object.name();
         let mut endings = name.rmatch_indices('-').map(|(at, _)| &name[at..]);
@@ -90,7 +102,7 @@ impl<'m> Writer<'m> {
             .unwrap_or(name);
         let locator = format!(
             "(list {} {place} {} {})",
-            literal(&format!("{file} {}", object.kind())),
+            literal(&format!("{} {}", file.join(" "), object.kind())),
             siblings.len(),
             literal(ending)
         );
@@ -176,10 +188,11 @@ impl<'m> Writer<'m> {
         }
         for path in &mut probed.paths {
             let dial = target.dials.iter().find(|(dial, _)| dial.called_path() == Some(path));
-            if let Some(file) =
-                dial.and_then(|(dial, _)| own_file(dial.object)).filter(|_| crate::syntax::url::url_path(path) == *path)
+            if let Some(file) = dial
+                .and_then(|(dial, _)| template_of(dial.object))
+                .filter(|_| crate::syntax::url::url_path(path) == *path)
             {
-                let is_on = format!("(contains {} (get $texts {}))", literal(path), literal(file));
+                let is_on = format!("(contains {} (get $texts {}))", literal(path), literal(&file.join(" ")));
                 *path = format!(
                     "/{}",
                     self.mark("path", &format!("ternary {} {} {is_on}", literal(&path[1..]), literal(TURNED_OFF)))

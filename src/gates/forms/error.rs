@@ -19,7 +19,9 @@ pub(crate) enum FormError {
     NothingToGate,
     #[error("a chart's own gate is always a hook: drop --delivery")]
     TemplateIsAlwaysHook,
-    #[error("{0} does not come from this chart's own templates: run this on the chart that has it, or --skip it")]
+    #[error(
+        "{0} does not come from a template of this chart or of a subchart: pipe in the output of `helm template`, or --skip it"
+    )]
     ServiceNotInChart(Address),
     #[error("{file} holds no HelmRelease")]
     NoRelease { file: String },

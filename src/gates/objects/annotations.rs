@@ -44,12 +44,8 @@ pub(super) fn of(gate: &Gate, part: Part) -> BTreeMap<String, String> {
     set("helm.sh/hook-weight", &weight.to_string());
     set("helm.sh/hook-delete-policy", &deletions(["before-hook-creation", "hook-succeeded", "hook-failed"]));
     if is_runner && gate.host.prints_hook_log {
-        // Helm fails a release whose hook log it cannot read, so a pass prints none unless it
-        // may hold a warning.
-        set(
-            LOG_POLICY_ANNOTATION,
-            if gate.brief.spec.warn_only { "hook-failed,hook-succeeded" } else { "hook-failed" },
-        );
+        // A pass may hold a warning or an unproved stage. Helm only remarks on a log that it cannot read then.
+        set(LOG_POLICY_ANNOTATION, "hook-failed,hook-succeeded");
         set(HOST_ANNOTATION, gate.host.name);
     }
     if has_waves {

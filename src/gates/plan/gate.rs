@@ -85,6 +85,7 @@ impl Gate<'_> {
                 spec: Spec { sentinel: is_sentinel, ..spec },
                 rollout_seconds: Some(probe.rollout_seconds()),
                 host_network: pod.host_network,
+                inferred: Default::default(),
             },
             position: Position::last(&name),
             sync_wave: settings.delivery.sync_wave.filter(|_| has_waves),

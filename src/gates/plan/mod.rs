@@ -89,6 +89,12 @@ impl<'m> Planner<'_, 'm> {
                 host.title
             ));
         }
+        plan.notes.extend(by_namespace.values().flatten().filter(|it| it.is_inferred()).map(|it| {
+            format!(
+                "gating {}, whose webhook seems to be registered at run time. If it is off, pass --no-infer",
+                it.address
+            )
+        }));
         let catalog = Catalog::new(self.manifest.objects());
         let hooks = sequence::PostHooks::new(self.manifest, &catalog, host.hook_dialect);
         let (guards, policies) = (Guards::new(self.manifest, &catalog), EgressPolicies::new(self.manifest));
@@ -121,6 +127,14 @@ impl<'m> Planner<'_, 'm> {
             plan.gates.push(gate);
         }
         plan.notes.extend(notes);
+        let hook_seconds =
+            plan.gates.iter().filter(|gate| gate.runs_as_hook()).map(|gate| gate.brief.total_seconds()).max();
+        if let Some(((limit, setting), seconds)) =
+            host.time_limit.zip(hook_seconds).filter(|((limit, _), own)| limit <= own)
+        {
+            plan.notes
+                .push(format!("{} ends a hook after {limit}s by default: set {setting} above {seconds}", host.title));
+        }
         plan.notes.dedup();
         Ok(plan)
     }
@@ -134,7 +148,7 @@ impl<'m> Planner<'_, 'm> {
         let existing = ExistingGates::new(self.manifest);
         let mut by_namespace: IndexMap<&str, Vec<&Target>> = IndexMap::new();
         for target in &detection.targets {
-            match existing.coverage(target) {
+            match existing.coverage_of(target) {
                 Coverage::Missing => by_namespace.entry(&target.address.namespace).or_default().push(target),
                 Coverage::Stale => {
                     notes.push(format!("{} already has a gate, made for another version of the chart", target.address));
@@ -163,6 +177,7 @@ impl<'m> Planner<'_, 'm> {
             ..targets::probe_target(target, probe, |dial, source| arrival(&gate, dial, source))
         });
         gate.brief.spec.targets = probed.collect();
+        gate.brief.inferred = (0..targets.len()).filter(|&place| targets[place].is_inferred()).collect();
         let workloads = targets.iter().flat_map(|target| &target.workloads);
         Gate {
             revision: names::short(self.content),

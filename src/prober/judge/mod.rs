@@ -11,7 +11,7 @@ pub use proxy::streak;
 pub(crate) use proxy::{admission, name_pod, reach};
 pub(crate) use rollout::rollout;
 pub use survey::{Endpoint, Survey, Visit, dialled_services, expiry_warnings, ready_endpoints};
-pub(crate) use survey::{replicas, trust};
+pub(crate) use survey::{keep_registered, replicas, trust};
 
 use super::Vantage;
 use super::cause::Cause;

@@ -81,6 +81,24 @@ pub fn dialled_services(object: &Value) -> impl Iterator<Item = (&str, &str)> {
     all.filter_map(|(_, client, _)| client["service"]["namespace"].as_str().zip(client["service"]["name"].as_str()))
 }
 
+fn dials(client: &Value, target: &Target) -> bool {
+    address_in(client)
+        .is_some_and(|it| (&it.namespace, &it.service, it.port) == (&target.namespace, &target.service, target.port))
+}
+
+/// Of the configurations that an inferred target's rights name, keeps those that dial it. With none left, it says why.
+pub(crate) fn keep_registered(target: &Target, survey: &mut Survey) -> Option<Verdict> {
+    let mut failures = survey.configurations.iter().filter_map(|(_, live)| live.as_ref().err());
+    let absence = match failures.find(|reply| reply.code() != Some(404)) {
+        Some(reply) => unseen("its configurations", reply, survey.vantage),
+        None => Cause::ConfigurationMissing.seen("no configuration that its rights name dials it"),
+    };
+    survey.configurations.retain(|(configuration, live)| {
+        live.iter().flat_map(|it| entries(it, configuration.kind)).any(|(_, client, _)| dials(client, target))
+    });
+    (survey.configurations.is_empty() && !target.configurations.is_empty()).then_some(absence)
+}
+
 pub(crate) fn trust(target: &Target, survey: &Survey) -> Verdict {
     if survey.configurations.is_empty() {
         return Cause::NoConfiguration.seen("no configuration is known to dial it");
@@ -98,12 +116,7 @@ fn trust_in(target: &Target, survey: &Survey, chain: Option<&Certificates>) -> V
             }
             Err(reply) => return unseen(&name, reply, survey.vantage),
         };
-        let dials_target = |client: &Value| {
-            address_in(client).is_some_and(|it| {
-                (&it.namespace, &it.service, it.port) == (&target.namespace, &target.service, target.port)
-            })
-        };
-        let dialling = entries(object, configuration.kind).into_iter().filter(|(_, client, _)| dials_target(client));
+        let dialling = entries(object, configuration.kind).into_iter().filter(|(_, client, _)| dials(client, target));
         let mut verdicts: Vec<_> = dialling
             .map(|(entry, client, _)| {
                 let subject =

@@ -145,3 +145,20 @@ fn the_script_takes_its_pause_from_retry_after() {
         assert_eq!(script.look("reach p /asked; remedy=$pause")[2], pause);
     }
 }
+
+#[test]
+fn the_script_fails_an_inferred_target_only_once_a_configuration_dials_it() {
+    let script = Script::new();
+    let refusal = json!({"kind": "Status", "message": "error trying to reach service: connection refused"});
+    script.reply("asked", &Reply::Http { code: 503, body: format!("{refusal:#}\n") });
+    let checks =
+        ["inferred registration a op 443 g p absent g p hooks", "inferred reach a op 443 https:op:https /asked"];
+    let (passed, log) = script.run(&checks);
+    assert!(passed && log.contains("registration: unproved") && log.contains("reach: unproved"), "{log}");
+    script.object(
+        "hooks",
+        &json!({"webhooks": [{"clientConfig": {"service": {"namespace": "a", "name": "op", "port": 443}}}]}),
+    );
+    let (passed, log) = script.run(&checks);
+    assert!(!passed && log.contains("registration: proved") && log.contains("connection refused"), "{log}");
+}

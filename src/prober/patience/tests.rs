@@ -4,10 +4,24 @@ use super::*;
 
 /// Plays one round each second, in which `look` says what a stage shows. Returns when it ends, and whether it passed.
 fn play(strict: bool, look: impl Fn(Stage, u64) -> Cause) -> (u64, bool) {
-    let limits = Limits { fault: Duration::from_secs(120), rollout: Some(Duration::from_secs(160)), strict };
+    play_as(strict, false, None, look)
+}
+
+/// An inferred target is found to be dialled at `confirmed_at`.
+fn play_as(
+    strict: bool,
+    is_inferred: bool,
+    confirmed_at: Option<u64>,
+    look: impl Fn(Stage, u64) -> Cause,
+) -> (u64, bool) {
+    let limits =
+        Limits { fault: Duration::from_secs(120), rollout: Some(Duration::from_secs(160)), strict, is_inferred };
     let mut progress = Progress::new(limits);
     for second in 0..1000 {
         let verdicts = progress.due().into_iter().map(|stage| (stage, look(stage, second).seen(""))).collect();
+        if confirmed_at == Some(second) {
+            progress.confirm();
+        }
         progress.record(verdicts, Duration::from_secs(second));
         if progress.is_over() {
             return (second, progress.has_passed());
@@ -78,4 +92,18 @@ fn symptoms_that_take_turns_end_with_the_total_limit() {
         _ => Cause::Proved,
     };
     assert_eq!(play(false, flapping), (281, true));
+}
+
+#[test]
+fn an_inferred_target_is_awaited_in_full_and_fails_only_once_it_is_dialled_or_under_strict() {
+    let deaf = [(Cause::NotListening, FOREVER)];
+    let ending = |strict, confirmed_at| {
+        let (second, passed) = play_as(strict, true, confirmed_at, only(Stage::Reach, &deaf));
+        (second / 10 * 10, passed)
+    };
+    assert_eq!(
+        [ending(false, None), ending(true, None), ending(false, Some(101))],
+        [(120, true), (120, false), (220, false)]
+    );
+    assert_eq!(play_as(true, true, None, only(Stage::Trust, &[(Cause::NoConfiguration, FOREVER)])), (0, true));
 }

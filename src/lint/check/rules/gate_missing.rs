@@ -17,7 +17,7 @@ pub(super) fn find<'m>(release: &Release<'m>) -> Vec<Finding<'m>> {
 }
 
 fn in_target<'m>(target: &Target<'m>, release: &Release<'m>) -> Option<Finding<'m>> {
-    let message = match release.gates.coverage(target) {
+    let message = match release.gates.coverage_of(target) {
         Coverage::Current => return None,
         Coverage::Missing => format!("{} has no gate", target.address),
         Coverage::Stale => format!(

@@ -14,7 +14,8 @@ pub(super) fn find<'m>(release: &Release<'m>) -> Vec<Finding<'m>> {
 
 fn in_target<'m>(target: &Target<'m>, release: &Release<'m>) -> Vec<Finding<'m>> {
     let Some(port) = target.service.and_then(|service| service.port(target.address.port)) else { return Vec::new() };
-    let severity = if release.gates.coverage(target) == Coverage::Missing { Severity::Warning } else { Severity::Note };
+    let severity =
+        if release.gates.coverage_of(target) == Coverage::Missing { Severity::Warning } else { Severity::Note };
     let findings = target.workloads.iter().filter_map(|&workload| {
         let served = port.target_in(workload)?;
         let probes = |field: &'static str| {

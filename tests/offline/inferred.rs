@@ -1,0 +1,153 @@
+//! Webhooks that an operator registers at run time.
+
+use serde_json::{Value, json};
+use webhook_gate::json::View;
+
+use crate::assert_has;
+use crate::kit::*;
+
+const ADMISSION: &str = "admissionregistration.k8s.io";
+const CONFIGURATIONS: &str = "validatingwebhookconfigurations";
+
+fn rule(group: &str, resource: &str, verb: &str) -> Value {
+    json!({"apiGroups": [group], "resources": [resource], "verbs": [verb]})
+}
+
+fn role(name: &str, rules: &[Value]) -> Value {
+    json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": name}, "rules": rules})
+}
+
+fn binding(role: &str) -> Value {
+    let mut binding = object("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", "op");
+    binding["roleRef"] = json!({"kind": "ClusterRole", "name": role});
+    binding["subjects"] = json!([{"kind": "ServiceAccount", "name": "op", "namespace": "widgets"}]);
+    binding
+}
+
+/// The fixture with no configuration. Its Service has this name and this one port.
+fn operator(rules: &[Value], service: &str, port: (&str, u16, u16)) -> Operator {
+    Operator::with(|it| {
+        (it.configuration, it.certificate) = (Value::Null, Value::Null);
+        it.pod()["serviceAccountName"] = "op".into();
+        it.pod()["containers"][0]["ports"] = Value::Null;
+        it.service["metadata"]["name"] = service.into();
+        it.service["spec"]["ports"] = json!([{"name": port.0, "port": port.1, "targetPort": port.2}]);
+        it.more = vec![role("op", rules), binding("op")];
+    })
+}
+
+fn creator() -> Operator {
+    operator(&[rule(ADMISSION, CONFIGURATIONS, "create")], "op-webhook", ("https", 443, 9443))
+}
+
+fn verdict(operator: &Operator, flags: &[&str]) -> &'static str {
+    let listed = run(&[&["list", "--format=json"], flags].concat(), operator.yaml()).json();
+    match (listed["targets"].items(), listed["unsure"].items()) {
+        ([target], []) if target["origin"] == "inferred" => "sure",
+        ([], [doubt]) if doubt["flag"].is_null() => "no Service",
+        ([], [_]) => "unsure",
+        ([], []) => "nothing",
+        _ => panic!("{listed}"),
+    }
+}
+
+#[test]
+fn rights_and_ports_decide() {
+    let creates = rule(ADMISSION, CONFIGURATIONS, "create");
+    let (wildcard, patches) = (rule("*", "*", "*"), rule(ADMISSION, CONFIGURATIONS, "patch"));
+    let definitions = rule("apiextensions.k8s.io", "customresourcedefinitions", "patch");
+    for (rule, service, port, expected) in [
+        (&creates, "op", ("admission", 8000, 8000), "sure"),
+        (&creates, "op-webhook", ("a", 8000, 8000), "sure"),
+        (&creates, "other", ("https", 443, 8000), "unsure"),
+        (&creates, "other", ("http", 80, 8080), "no Service"),
+        (&creates, "op-metrics", ("https", 8443, 8443), "no Service"),
+        (&creates, "op-webhook", ("health", 443, 443), "no Service"),
+        (&wildcard, "op-webhook", ("https", 443, 8000), "sure"),
+        (&wildcard, "op-webhook", ("http", 80, 8080), "nothing"),
+        (&wildcard, "console", ("https", 9443, 9443), "nothing"),
+        (&definitions, "op-webhook", ("a", 443, 19443), "sure"),
+        (&patches, "op-webhook", ("https", 443, 9443), "unsure"),
+    ] {
+        let operator = operator(std::slice::from_ref(rule), service, port);
+        assert_eq!(verdict(&operator, &[]), expected, "{rule} {service} {port:?}");
+    }
+    let told = operator(&[creates], "other", ("https", 443, 8000));
+    assert_eq!(verdict(&told.and(|it| it.pod()["containers"][0]["args"] = json!(["--service=other"])), &[]), "sure");
+}
+
+#[test]
+fn rights_come_through_aggregation_and_cluster_admin_and_from_no_other_account() {
+    let aggregated = creator().and(|it| {
+        it.more[0]["metadata"] = json!({"name": "part", "labels": {"to": "op"}});
+        it.more.push(role("op", &[]));
+        it.more[2]["aggregationRule"] = json!({"clusterRoleSelectors": [{"matchLabels": {"to": "op"}}]});
+    });
+    assert_eq!(verdict(&aggregated, &[]), "sure");
+    assert_eq!(verdict(&creator().and(|it| it.more = vec![binding("cluster-admin")]), &[]), "sure");
+    assert_eq!(verdict(&creator().and(|it| it.more[1]["subjects"][0]["namespace"] = "other".into()), &[]), "unsure");
+    assert_eq!(verdict(&creator().and(|it| it.service["spec"]["clusterIP"] = "None".into()), &[]), "no Service");
+    let labelled_later = creator().and(|it| {
+        it.service["spec"] = json!({"selector": {"later": "yes"}, "ports": [{"port": 443, "targetPort": "own"}]});
+        it.pod()["containers"][0]["ports"] = json!([{"name": "own", "containerPort": 9502}]);
+    });
+    assert_has!(
+        run(&[], labelled_later.yaml()).ok(),
+        "inferred rollout widgets op-webhook 443 deployments widget-operator"
+    );
+}
+
+#[test]
+fn the_flag_that_list_shows_gates_it_and_the_switch_turns_inference_off() {
+    let input = creator().yaml();
+    assert_has!(run(&["list"], &input).ok(), "may create webhook configurations", "Not seen: ");
+    assert_eq!((run(&["--no-infer"], &input).ok(), verdict(&creator(), &["--no-infer"])), (input.clone(), "unsure"));
+    assert_has!(run(&["list", "--no-infer"], &input).ok(), "--service widgets/op-webhook:443");
+    assert!(!run(&["--service=widgets/op-webhook:443"], &input).ok().contains("inferred reach"));
+    assert_eq!(run(&["--skip=widgets/op-webhook"], &input).ok(), input);
+}
+
+#[test]
+fn a_configuration_that_the_rights_name_is_read_by_that_name() {
+    let mut named = rule(ADMISSION, CONFIGURATIONS, "update");
+    named["resourceNames"] = json!(["made-later"]);
+    let input = creator().and(|it| it.more[0]["rules"].as_array_mut().unwrap().push(named)).yaml();
+    let rules: Vec<_> = appended(&[], &input).iter().flat_map(|it| it["rules"].items().to_vec()).collect();
+    assert!(rules.iter().any(|it| it["resourceNames"] == json!(["made-later"]) && it["verbs"] == json!(["get"])));
+    assert_has!(run(&[], &input).ok(), "inferred registration widgets op-webhook 443");
+    // A prober from before inference reads `targets` alone.
+    let job = appended(&["--image=gate"], &input).pop().unwrap();
+    let spec: Value = serde_json::from_str(job["spec"]["template"]["spec"]["containers"][0]["args"][2].text()).unwrap();
+    assert_eq!((&spec["targets"], &spec["inferredTargets"][0]["service"]), (&json!([]), &json!("op-webhook")));
+}
+
+#[test]
+fn a_wildcard_right_counts_as_a_writer_of_the_ca_bundle() {
+    let source = |rules: &[Value]| {
+        let operator = Operator::with(|it| {
+            it.without_issuer();
+            it.pod()["serviceAccountName"] = "op".into();
+            it.more = vec![role("op", rules), binding("op")];
+        });
+        run(&["list", "--format=json"], operator.yaml()).json()["targets"][0]["certificateSources"][0].clone()
+    };
+    let sources = [rule("*", "*", "*"), rule(ADMISSION, "*", "patch"), rule("apps", "*", "*")].map(|it| source(&[it]));
+    assert_eq!(sources, ["operator", "operator", "unknown"]);
+}
+
+#[test]
+#[ignore = "needs WEBHOOK_GATE_CORPUS, with cases/runtime beside it"]
+fn real_charts_give_their_targets() {
+    let folder = std::path::Path::new(&std::env::var("WEBHOOK_GATE_CORPUS").unwrap()).join("../cases/runtime");
+    for (name, expected) in [
+        ("rancher-webhook", &["rancher-webhook"][..]),
+        ("datadog", &["datadog-cluster-agent-admission-controller"]),
+        ("vpa", &["vpa-webhook"]),
+        ("dapr", &["dapr-sidecar-injector", "dapr-webhook"]),
+        ("portainer", &[]),
+    ] {
+        let text = duct::cmd!("gzip", "-dc", folder.join(format!("{name}.yaml.gz"))).read().unwrap();
+        let listed = run(&["list", "--format=json"], text).json();
+        assert_eq!(listed["targets"].items().iter().map(|it| it["service"].text()).collect::<Vec<_>>(), expected);
+    }
+}
