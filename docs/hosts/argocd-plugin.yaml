@@ -13,7 +13,7 @@ spec:
         trap 'rm -rf "$own"' EXIT
         export HELM_REPOSITORY_CONFIG="$own/repositories.yaml" HELM_REPOSITORY_CACHE="$own"
         helm dependency list --max-col-width=4096 >"$own/list"
-        cut -s -f3 "$own/list" | grep -E '^https?://' | sort -u | cat -n | while read -r number url; do
+        awk -F '\t' '$3 ~ /^https?:/ && !seen[$3]++ { print NR, $3 }' "$own/list" | while read -r number url; do
           helm repo add "repository-$number" "$url"
         done
         helm dependency build

@@ -2,28 +2,51 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result, bail};
 use k8s_openapi::jiff::Timestamp;
+use rayon::prelude::*;
+use serde_json::json;
 
 use super::Answer;
+use super::chart::{self, ChartFlags};
 use super::options::TargetFlags;
+use super::probe::block_on;
 use super::report::{self, FindingFlags, Format};
+use crate::cluster::api::Api;
+use crate::cluster::inventory::Inventory;
+use crate::cluster::login;
 use crate::k8s::manifest::{Budget, Manifest, Reading};
 use crate::lint::check::check;
-use crate::settings::Settings;
+use crate::lint::check::live::{Cluster, Kubectl};
+use crate::lint::finding::Finding;
+use crate::lint::report::Entry;
+use crate::settings::rule::{RuleId, Severity};
+use crate::settings::{LintSettings, Settings, TargetSettings};
+use crate::syntax::stream::Source;
 use crate::system::files;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  helm template op ./chart -n op | webhook-gate check -n op
-  webhook-gate check new.yaml --previous old.yaml --format github")]
+  webhook-gate check ./chart -n op -f values.yaml
+  helm template op ./chart -n op --include-crds | webhook-gate check -n op
+  webhook-gate check new.yaml --previous old.yaml --format github
+  webhook-gate check --cluster")]
 pub(super) struct Arguments {
-    /// One release's manifests: files or folders [default: stdin]
+    /// One release: a chart's folder or archive, or files and folders of manifests [default: stdin]
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// The render of the version that is installed, to find faults of the upgrade
+    /// The chart or the render of the version that is installed, to find faults of the upgrade
     #[arg(long, value_name = "FILE")]
     previous: Option<PathBuf>,
+    /// Check the live cluster instead. Nothing is written to it
+    #[arg(long, conflicts_with_all = ["files", "previous", "require_gate", "namespace"])]
+    cluster: bool,
+    /// The kubeconfig file [default: as kubectl]
+    #[arg(long, value_name = "FILE", requires = "cluster")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig context [default: the current one]
+    #[arg(long, value_name = "NAME", requires = "cluster")]
+    context: Option<String>,
     /// Report a target that has no gate, or a stale one
     #[arg(long)]
     require_gate: bool,
@@ -34,14 +57,25 @@ pub(super) struct Arguments {
     findings: FindingFlags,
     #[command(flatten)]
     targets: TargetFlags,
+    #[command(flatten)]
+    chart: ChartFlags,
 }
 
 pub(super) fn run(arguments: &Arguments) -> Result<Answer> {
-    let Settings { targets, lint, .. } = arguments.targets.settings()?;
+    let Settings { mut targets, lint, .. } = arguments.targets.settings()?;
     let mut lint = arguments.findings.over(lint);
     lint.require_gate |= arguments.require_gate;
-    let sources = files::read_all(&arguments.files)?;
-    let previous = arguments.previous.clone().map(|path| files::read_all(&[path])).transpose()?;
+    let charts: Vec<_> =
+        arguments.files.iter().chain(&arguments.previous).filter(|path| chart::is_chart(path)).collect();
+    if charts.is_empty() && arguments.chart != ChartFlags::default() {
+        bail!("values and the other flags of `helm template` need a chart's folder or archive");
+    }
+    if arguments.cluster {
+        return in_cluster(arguments, &targets, &lint);
+    }
+    targets.namespace = targets.namespace.or((!charts.is_empty()).then(|| "default".to_owned()));
+    let read = |paths: &[PathBuf]| arguments.chart.read(paths, targets.namespace.as_deref());
+    let (sources, previous) = (read(&arguments.files)?, arguments.previous.clone().map(|it| read(&[it])).transpose()?);
     let budget = Budget::default();
     let load = |sources| Manifest::load_within(&budget, sources, Reading::Objects, targets.namespace.as_deref());
     let (manifest, previous) = (load(&sources)?, previous.as_ref().map(load).transpose()?);
@@ -49,6 +83,45 @@ pub(super) fn run(arguments: &Arguments) -> Result<Answer> {
         files::tell("the input holds no Kubernetes object, so nothing was checked");
     }
     let findings = check(&manifest, previous.as_ref(), &targets, &lint, Timestamp::now().as_second())?;
-    report::print(arguments.format, &findings, serde_json::json!({}), "")?;
-    Ok(report::answer(&findings, &lint))
+    conclude(arguments, findings, &lint, &charts)
+}
+
+fn conclude(
+    arguments: &Arguments,
+    mut findings: Vec<Finding>,
+    lint: &LintSettings,
+    charts: &[&PathBuf],
+) -> Result<Answer> {
+    let mut extra = json!({});
+    arguments.findings.leave_new(&mut findings, &mut extra)?;
+    let mut entries: Vec<_> = findings.par_iter().map(Entry::of).collect();
+    charts.iter().for_each(|chart| chart::point_at_templates(&mut entries, chart));
+    report::print_entries(arguments.format, &entries, extra, "")?;
+    Ok(report::answer(&findings, lint))
+}
+
+fn in_cluster(arguments: &Arguments, targets: &TargetSettings, lint: &LintSettings) -> Result<Answer> {
+    let Inventory { mut objects, seen, unseen } = block_on(async {
+        let config = login::config(arguments.kubeconfig.as_deref(), arguments.context.as_deref()).await?;
+        Ok(Inventory::take(&Api::new(config).context("cannot use the kubeconfig")?).await?)
+    })?;
+    // A note on what could not be read needs an object to stand at.
+    objects.insert(0, json!({"kind": "User", "metadata": {"name": "you"}}));
+    let source = Source { name: "the cluster".to_owned(), text: String::new() };
+    let manifest = &Manifest::of_values(objects, &source);
+    let flags = [
+        ("kubeconfig", arguments.kubeconfig.as_ref().map(|it| it.display().to_string())),
+        ("context", arguments.context.clone()),
+    ];
+    let kubectl =
+        &Kubectl(flags.into_iter().filter_map(|(flag, value)| Some(format!("--{flag}={}", value?))).collect());
+    let mut findings =
+        Cluster { manifest, seen: &seen, kubectl, now: Timestamp::now().as_second() }.findings(targets, lint)?;
+    if !unseen.is_empty() && !lint.ignore.contains(&RuleId::NotAnalysed) {
+        let message =
+            format!("you have no right to list these, so what they would show is not checked: {}", unseen.join(", "));
+        let note = Finding::new(RuleId::NotAnalysed, Severity::Note, &manifest.all()[0], Vec::new(), message);
+        findings.push(note.remedy("Run it as a user who may list them."));
+    }
+    conclude(arguments, findings, lint, &[])
 }

@@ -127,12 +127,13 @@ pub(super) fn run(arguments: &Arguments) -> Result<Answer> {
         findings.extend(grouped(survey.findings(now), &prefix(index)));
         not_analysed.extend(survey.analysis.not_analysed().into_iter().map(|unit| prefix(index) + &unit));
     }
+    let mut extra = json!({"findings": [], "notAnalysed": not_analysed, "clusters": clusters});
+    arguments.findings.leave_new(&mut findings, &mut extra)?;
     match arguments.format.of_findings() {
         Some(format) => {
             let entries: Vec<_> =
                 findings.par_iter().map(|it| Entry { heading: it.group.clone(), ..Entry::of(it) }).collect();
             let epilogue: String = clusters.iter().map(summary).collect();
-            let extra = json!({"findings": [], "notAnalysed": not_analysed, "clusters": clusters});
             report::print_entries(format, &entries, extra, &epilogue)
         }
         None => files::print(&[&surveys.iter().map(|it| it.analysis.mermaid()).collect::<Vec<_>>().join("\n")]),

@@ -1,5 +1,6 @@
 //! The command line: flags, files, the environment and exit codes.
 
+mod chart;
 mod check;
 mod fleet;
 mod flux;
@@ -48,7 +49,7 @@ enum Command {
     Render(render::Arguments),
     /// Show what would be gated, what is skipped, and why
     List(list::Arguments),
-    /// Find webhook faults in rendered manifests, without a cluster
+    /// Find webhook faults in a chart, in rendered manifests or in a live cluster
     Check(check::Arguments),
     /// Find and fix missing gates and missing order in a whole Flux repository
     Fleet(fleet::Arguments),

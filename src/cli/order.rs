@@ -64,13 +64,14 @@ pub(super) fn run(arguments: &Arguments) -> Result<Answer> {
     // The process is about to end, and freeing every parsed value would take a tenth of its time.
     let inputs = std::mem::ManuallyDrop::new(Inputs::load(&sources, &renders, namespace)?);
     let analysis = Analysis::of(inputs.fleet(), &settings.lint);
-    let (findings, waves) = (analysis.all_findings(), analysis.waves());
+    let (mut findings, waves) = (analysis.all_findings(), analysis.waves());
     let lines = waves
         .iter()
         .enumerate()
         .map(|(index, wave)| format!("  {}. {}\n", index + 1, text::one_line(&wave.join(", "))));
     let epilogue = format!("\nInstall waves, with the proposed edges:\n{}", lines.collect::<String>());
-    let extra = json!({"findings": [], "notAnalysed": analysis.not_analysed(), "waves": waves});
+    let mut extra = json!({"findings": [], "notAnalysed": analysis.not_analysed(), "waves": waves});
+    arguments.findings.leave_new(&mut findings, &mut extra)?;
     match arguments.format.of_findings() {
         Some(format) => report::print(format, &findings, extra, &epilogue),
         None => files::print(&[&analysis.mermaid()]),

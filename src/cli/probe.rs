@@ -67,7 +67,7 @@ pub(super) fn conclude(summary: &Summary, spec: &Spec, format: Format) -> Result
     Ok((summary.ready || spec.warn_only).into())
 }
 
-pub(super) fn block_on(work: impl Future<Output = Result<Answer>>) -> Result<Answer> {
+pub(super) fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let answer = runtime.block_on(work);

@@ -1,16 +1,20 @@
 //! The flags, the reports and the exit code that `check`, `order` and `fleet` share.
 
 use std::io::Write;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use rayon::prelude::*;
 use serde_json::{Value, json};
 
 use super::Answer;
+use crate::lint::baseline::Baseline;
 use crate::lint::finding::Finding;
 use crate::lint::report::{self, Entry};
 use crate::settings::LintSettings;
 use crate::settings::rule::{RuleId, Severity};
+use crate::system::files;
+use crate::system::replace::replace;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub(super) enum Format {
@@ -45,9 +49,35 @@ pub(super) struct FindingFlags {
     /// Leave out the findings with this id (repeatable)
     #[arg(long, value_name = "ID", value_delimiter = ',', hide_possible_values = true)]
     ignore: Vec<RuleId>,
+    /// Leave out the findings that this file records
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
+    /// Record every finding in this file
+    #[arg(long, value_name = "FILE", conflicts_with = "baseline")]
+    write_baseline: Option<PathBuf>,
 }
 
 impl FindingFlags {
+    /// Writes or reads the baseline, and leaves the findings that are not in it. What is to say of it goes into `extra`.
+    pub(super) fn leave_new(&self, findings: &mut Vec<Finding>, extra: &mut Value) -> Result<()> {
+        let (path, baseline) = match (&self.write_baseline, &self.baseline) {
+            (Some(path), _) => {
+                let baseline = Baseline::of(findings);
+                replace(&[(path, &baseline.text())])?;
+                (path, baseline)
+            }
+            (None, Some(path)) => (path, Baseline::read(&files::read(path)?)?),
+            (None, None) => return Ok(()),
+        };
+        let all = findings.len();
+        let unneeded = baseline.subtract_from(findings);
+        let (known, path) = (all - findings.len(), path.display());
+        let notes = unneeded.iter().map(|it| format!("{path} no longer needs {it}: run --write-baseline again"));
+        files::tell_all(&notes.chain([format!("{known} of {all} findings are in {path}")]).collect::<Vec<_>>());
+        extra["baseline"] = json!({"known": known, "unneeded": unneeded});
+        Ok(())
+    }
+
     pub(super) fn over(&self, mut settings: LintSettings) -> LintSettings {
         settings.ignore.extend(&self.ignore);
         LintSettings { fail_on: self.fail_on.or(settings.fail_on), ..settings }

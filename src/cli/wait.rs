@@ -4,7 +4,6 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use kube::config::{KubeConfigOptions, Kubeconfig};
 use tokio::time::Instant;
 
 use super::Answer;
@@ -14,6 +13,7 @@ use super::probe::{block_on, conclude};
 use super::status::Status;
 use crate::cluster::api::Api;
 use crate::cluster::discover::{Found, Search};
+use crate::cluster::login;
 use crate::contract::brief::Brief;
 use crate::contract::spec::{Spec, Target};
 use crate::prober::own_canary::OwnCanary;
@@ -68,7 +68,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<Answer> {
 
 async fn wait(arguments: &Arguments, settings: &Settings, sources: &[Source]) -> Result<Answer> {
     let deadline = Instant::now() + Duration::from_secs(settings.probe.timeout.seconds);
-    let kubeconfig = kubeconfig(arguments).await.context("cannot load the kubeconfig")?;
+    let kubeconfig = login::config(arguments.kubeconfig.as_deref(), arguments.context.as_deref()).await?;
     let namespace = settings.targets.namespace.clone().unwrap_or(kubeconfig.default_namespace.clone());
     let api = Api::new(kubeconfig).context("cannot use the kubeconfig")?;
     let search = Search { targets: &settings.targets, probe: &settings.probe, namespace: &namespace };
@@ -108,15 +108,6 @@ async fn wait(arguments: &Arguments, settings: &Settings, sources: &[Source]) ->
         () = add_diagnoses(&api, &spec.targets, &mut summary) => {}
     }
     conclude(&summary, &spec, arguments.format)
-}
-
-async fn kubeconfig(arguments: &Arguments) -> Result<kube::Config> {
-    let options = KubeConfigOptions { context: arguments.context.clone(), ..Default::default() };
-    Ok(match (&arguments.kubeconfig, &arguments.context) {
-        (Some(path), _) => kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?,
-        (None, Some(_)) => kube::Config::from_kubeconfig(&options).await?,
-        (None, None) => kube::Config::infer().await?,
-    })
 }
 
 /// Returns `None` after a signal. Either way the canary is gone.

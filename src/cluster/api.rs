@@ -181,6 +181,14 @@ pub(crate) async fn persist<T: Outcome, F: Future<Output = T>>(deadline: Instant
     }
 }
 
+/// The items of a list leave their type out.
+pub(crate) fn typed(items: Vec<Value>, api_version: &str, kind: &str) -> impl Iterator<Item = Value> {
+    items.into_iter().filter(Value::is_object).map(move |mut item| {
+        (item["apiVersion"], item["kind"]) = (api_version.into(), kind.into());
+        item
+    })
+}
+
 fn take_items(list: &mut Value) -> Vec<Value> {
     list.get_mut("items").and_then(Value::as_array_mut).map(std::mem::take).unwrap_or_default()
 }

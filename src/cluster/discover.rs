@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::api::{self, Api, Reply, persist};
 use crate::contract::marks::GATE_LABEL;
 use crate::contract::spec::{Arrival, ConfigurationKind, Target};
-use crate::k8s::manifest::{Address, Manifest, Object, Reading, address_in, entries};
+use crate::k8s::manifest::{Address, Manifest, Reading, address_in, entries};
 use crate::settings::{NamespacedName, ProbeSettings, ServiceRef, TargetSettings};
 use crate::syntax::stream::Source;
 use crate::targets::{self, DetectError, SCALED_TO_ZERO, probe_target};
@@ -74,10 +74,7 @@ impl Search<'_> {
             live.list_all::<DaemonSet>(namespace).await?;
         }
         let cluster = Source { name: "the cluster".to_owned(), text: String::new() };
-        let document = cluster.documents().remove(0);
-        let objects =
-            live.objects.into_iter().map(|value| Object { value, document: document.clone(), path: Vec::new() });
-        let manifest = Manifest::new(objects.collect(), None);
+        let manifest = Manifest::of_values(live.objects, &cluster);
         // In a cluster, a dialled Service that is missing is a fault and not another release's.
         let is_missing = |it: &Address| manifest.find("", "Service", &it.namespace, &it.service).is_none();
         let services = wanted.iter().filter(|it| named.contains(it) || is_missing(it)).map(|it| ServiceRef {
@@ -184,10 +181,7 @@ impl Live<'_> {
             (Err(reply), _) => return Err(DiscoverError::List { path, reply }),
         };
         let start = self.objects.len();
-        for mut item in items.into_iter().filter(Value::is_object) {
-            (item["apiVersion"], item["kind"]) = (api_version.into(), kind.into());
-            self.objects.push(item);
-        }
+        self.objects.extend(api::typed(items, api_version, kind));
         Ok(&self.objects[start..])
     }
 }

@@ -2,3 +2,5 @@
 
 pub(crate) mod api;
 pub(crate) mod discover;
+pub(crate) mod inventory;
+pub(crate) mod login;

@@ -59,7 +59,7 @@ pub struct Detection<'m> {
 impl<'m> Detection<'m> {
     pub(super) fn current(&self) -> current::Detection<'m> {
         let targets = self.targets.iter().map(Target::current).collect();
-        current::Detection { targets, skipped: self.skipped.clone(), doubts: Vec::new() }
+        current::Detection { targets, skipped: self.skipped.clone(), ..Default::default() }
     }
 }
 

@@ -43,13 +43,20 @@ impl<'m> Finding<'m> {
 
     pub(super) fn current(self) -> current::Finding<'m> {
         let Self { rule, severity, message, remedy, place, related } = self;
-        current::Finding { rule: rule.current(), severity, message, remedy, place, related, group: None }
+        let object = place.object;
+        current::Finding {
+            remedy,
+            related,
+            place,
+            ..current::Finding::new(rule.current(), severity, object, Vec::new(), message)
+        }
     }
 }
 
 /// Leaves out the findings of rules that came later.
 pub(super) fn released(findings: Vec<current::Finding<'_>>) -> Vec<Finding<'_>> {
-    let freeze = |current::Finding { rule, severity, message, remedy, place, related, .. }| {
+    let freeze = |current::Finding { rule, severity, message, remedy, place, mut related, repeats, .. }| {
+        related.extend(repeats);
         Some(Finding { rule: Rule::released(rule)?, severity, message, remedy, place, related })
     };
     findings.into_iter().filter_map(freeze).collect()

@@ -34,6 +34,7 @@ fn converted(entries: &[Entry]) -> Vec<current::Entry> {
         location: it.location.clone(),
         remedy: it.remedy.clone(),
         heading: None,
+        fingerprint: None,
         related: it.related.clone(),
     };
     entries.iter().map(convert).collect()

@@ -158,7 +158,9 @@ impl<'m> Survey<'m> {
             let place = place.or_else(|| Some(Place { object: anywhere()?, path: Vec::new(), label: String::new() }));
             let place = place.unwrap_or(finding.place.clone());
             related.retain(|it| !std::ptr::eq(it.object, place.object));
-            Finding { place, related, ..finding }
+            let mut repeats: Vec<_> = finding.repeats.iter().filter_map(|it| self.relocated(it.clone())).collect();
+            repeats.retain(|it| !std::ptr::eq(it.object, place.object));
+            Finding { place, related, repeats, ..finding }
         };
         sift(findings, &self.settings.lint.ignore).into_iter().map(in_repository).collect()
     }

@@ -20,7 +20,7 @@ pub(crate) struct Tools {
     pub(super) cache: Cache,
     /// The program, and its command that builds.
     kustomize: (Program, &'static str),
-    helm: Option<Program>,
+    helm: Result<Program>,
     git: Option<Program>,
     /// What this run has fetched, by its key in the cache.
     pub(super) downloads: Memo<String, Tree>,
@@ -36,7 +36,7 @@ impl Tools {
                 "neither kustomize nor kubectl is on the PATH. Install one: \
                  https://kubectl.docs.kubernetes.io/installation/kustomize/",
             )?,
-            helm: Program::find("helm", BRIEF_GO),
+            helm: Program::helm("helm", BRIEF_GO),
             git: Program::find("git", PLAIN_GIT),
             cache: Cache::open(cache_folder, is_offline)?,
             downloads: Memo::default(),
@@ -44,7 +44,7 @@ impl Tools {
     }
 
     pub(super) fn helm(&self) -> Result<&Program> {
-        self.helm.as_ref().context("helm is not on the PATH. Install Helm 3 or 4: https://helm.sh/docs/intro/install/")
+        self.helm.as_ref().map_err(|error| anyhow!("{error}"))
     }
 
     pub(super) fn git(&self) -> Result<&Program> {

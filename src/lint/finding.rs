@@ -2,6 +2,9 @@
 
 use std::collections::HashSet;
 
+use indexmap::IndexMap;
+use indexmap::map::Entry;
+
 use crate::k8s::manifest::Object;
 use crate::settings::rule::{RuleId, Severity};
 use crate::syntax::yaml::Step;
@@ -28,6 +31,10 @@ pub(crate) struct Finding<'m> {
     pub related: Vec<Place<'m>>,
     /// The provider that it concerns. A report on a repository keeps such findings together.
     pub group: Option<String>,
+    /// What tells it from other findings of its rule. Baselines store this, so it holds names and no prose.
+    pub cause: String,
+    /// The other places that have the same cause.
+    pub repeats: Vec<Place<'m>>,
 }
 
 impl<'m> Finding<'m> {
@@ -46,6 +53,8 @@ impl<'m> Finding<'m> {
             place: Place { object, path, label: String::new() },
             related: Vec::new(),
             group: None,
+            cause: String::new(),
+            repeats: Vec::new(),
         }
     }
 
@@ -56,6 +65,10 @@ impl<'m> Finding<'m> {
 
     pub(crate) fn remedy(self, remedy: impl Into<String>) -> Self {
         Self { remedy: Some(remedy.into()), ..self }
+    }
+
+    pub(crate) fn because(self, cause: impl ToString) -> Self {
+        Self { cause: cause.to_string(), ..self }
     }
 
     pub(crate) fn concerning(self, provider: impl ToString) -> Self {
@@ -80,4 +93,20 @@ pub(crate) fn sift<'m>(mut findings: Vec<Finding<'m>>, ignored: &[RuleId]) -> Ve
     });
     findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
     findings
+}
+
+/// Leaves one finding for each cause: the first, with the places of the others.
+pub(crate) fn merged(findings: Vec<Finding>) -> Vec<Finding> {
+    let mut by_cause: IndexMap<_, Finding> = IndexMap::new();
+    for (index, finding) in findings.into_iter().enumerate() {
+        let apart = finding.cause.is_empty().then_some(index);
+        match by_cause.entry((finding.rule, finding.severity, finding.cause.clone(), apart)) {
+            Entry::Occupied(first) => {
+                let label = format!("also {}", finding.place.object);
+                first.into_mut().repeats.push(Place { label, ..finding.place });
+            }
+            Entry::Vacant(slot) => _ = slot.insert(finding),
+        }
+    }
+    by_cause.into_values().collect()
 }

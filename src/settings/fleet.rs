@@ -11,7 +11,7 @@ use super::hosts::Controller;
 use crate::syntax::json::{Labels, View};
 
 /// Helm's own default depends on how it was built, and is often too old for a chart.
-const DEFAULT_KUBE_VERSION: &str = "1.34.0";
+pub(crate) const DEFAULT_KUBE_VERSION: &str = "1.34.0";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

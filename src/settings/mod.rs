@@ -13,7 +13,7 @@ use k8s_openapi::api::core::v1::{Affinity, ResourceRequirements, Toleration};
 use serde::{Deserialize, Serialize};
 
 pub use catalog::{DatabaseKind, Health, KnownConfiguration, KnownOperator};
-pub(crate) use fleet::{ControllerLine, FleetSettings};
+pub(crate) use fleet::{ControllerLine, DEFAULT_KUBE_VERSION, FleetSettings};
 pub use validate::{ConfigError, is_dns_label};
 pub use values::{Delivery, NamespacedName, ServiceRef, Timeout};
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 const PAGES: &str = include_str!("../../templates/rules.md");
 const REMEDY: &str = "**Remedy:** ";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
     Note,
@@ -39,6 +39,15 @@ pub(crate) enum RuleId {
     MissingHealthCheck,
     NotAnalysed,
     HookCrashesFlux,
+    SecondWriter,
+    LeftAfterUninstall,
+    ConversionMisrouted,
+    SelectorTooWide,
+    CrdInSameRelease,
+    PolicyBlocksApiserver,
+    CertificateTooLate,
+    RuleMatchesNothing,
+    KubeletPort,
 }
 
 impl RuleId {

@@ -24,6 +24,12 @@ impl Program {
         Some(Self { path: which::which(name).ok()?, variables })
     }
 
+    pub(crate) fn helm(name: &str, variables: &'static [(&'static str, &'static str)]) -> Result<Self> {
+        Self::find(name, variables).with_context(|| {
+            format!("{name} is not on the PATH. Install Helm 3 or 4: https://helm.sh/docs/intro/install/")
+        })
+    }
+
     /// Text that changes when the program is replaced. Asking for its version would cost a start.
     pub(crate) fn identity(&self) -> String {
         let stamp = self.path.metadata().map(|metadata| (metadata.len(), metadata.modified().ok()));

@@ -50,6 +50,10 @@ impl Evidence {
         self.has_writing_hook || self.updatable.contains(&dial.kind)
     }
 
+    pub(crate) fn may_update(&self, kind: ConfigurationKind) -> bool {
+        self.updatable.contains(&kind)
+    }
+
     pub fn source_of(&self, dial: &Dial) -> CaSource {
         let has = |annotation| dial.object.annotation(annotation).is_some();
         if dial.skips_verification() {

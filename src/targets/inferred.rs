@@ -156,6 +156,13 @@ fn services_by_workload<'m>(
     all.into_values().collect()
 }
 
+/// The ports of `service` that are named like a webhook's, or lead to the one that controller-runtime serves on.
+pub(super) fn webhook_ports(service: &Object, workload: &Object) -> Vec<u16> {
+    let leads_to_usual = |number| service.port(number).and_then(|it| it.target_in(workload)) == Some(9443);
+    let fitting = ports(service, workload, true).into_iter().filter(|it| it.is_worded || leads_to_usual(it.number));
+    fitting.map(|it| it.number).collect()
+}
+
 fn ports<'m>(service: &'m Object<'m>, workload: &Object, is_selected: bool) -> Vec<Port<'m>> {
     let has = |words: &[&str], text: &str| words.iter().any(|word| text.to_lowercase().contains(word));
     let names = |port: ServicePort| {

@@ -3,6 +3,7 @@
 mod authority;
 pub(crate) mod existing;
 mod inferred;
+mod misnamed;
 mod probe_spec;
 mod rights;
 mod undeclared;
@@ -13,7 +14,9 @@ pub use authority::{CaSource, Evidence, INJECT_FROM_CERTIFICATE, INJECT_FROM_SEC
 pub(crate) use existing::{CRASHES_FLUX, asks_for_log, may_crash_flux};
 pub use existing::{Coverage, ExistingGates};
 pub(crate) use inferred::Doubt;
+pub(crate) use misnamed::Misnamed;
 pub(crate) use probe_spec::{probe_target, spec};
+pub(crate) use undeclared::image_name;
 
 use crate::k8s::manifest::{self, Address, Dial, Labels, Manifest, Needs, Object, View, WorkloadIndex};
 use crate::settings::{KnownConfiguration, TargetSettings};
@@ -120,6 +123,7 @@ pub(crate) struct Detection<'m> {
     pub targets: Vec<Target<'m>>,
     pub skipped: Vec<Skipped>,
     pub doubts: Vec<Doubt>,
+    pub misnamed: Vec<Misnamed<'m>>,
 }
 
 /// A Service port that something asks to gate.
@@ -168,6 +172,7 @@ pub(crate) fn detect_or_assume<'m>(
     detection.doubts = inferred::add(&mut candidates, manifest, &index, settings, namespace.as_deref());
     candidates.sort_unstable_keys();
     let authorities = Evidence::new(manifest);
+    detection.misnamed = misnamed::find(&candidates, manifest, &index, (settings, &authorities), namespace.as_deref());
     let mut pairs = 0;
     for (address, candidate) in candidates {
         let service =

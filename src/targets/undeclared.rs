@@ -115,7 +115,7 @@ fn webhook_port(operator: &KnownOperator, service: &Object, behind: &[&Object]) 
     }
 }
 
-fn image_name(reference: &str) -> &str {
+pub(crate) fn image_name(reference: &str) -> &str {
     let last_segment = reference.rsplit('/').next().unwrap_or_default();
     last_segment.split([':', '@']).next().unwrap_or_default()
 }

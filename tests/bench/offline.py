@@ -4,6 +4,7 @@
     offline.py BINARY render FILE...   the files as one stream, against cat, yq and kustomize
     offline.py BINARY growth FILE...   that stream ten times over; 100 and 1,000 webhook Services
     offline.py BINARY order FOLDER     the folder's renders as one fleet, against yq; 100 and 1,000 releases
+    offline.py BINARY check OLD FOLDER  each render below the folder, against the binary OLD; then ten times the input
 
 It needs GNU time, and yq and kustomize on the PATH.
 """
@@ -36,7 +37,7 @@ def once(command: list[str], stream: Path) -> float:
         subprocess.Popen(command, stdin=feeder.stdout, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as subject,
     ):
         subprocess.run(["cat"], stdin=subject.stdout, stdout=subprocess.DEVNULL, check=True)
-    if subject.returncode not in ((0, 1) if "order" in command else (0,)):
+    if subject.returncode not in ((0, 1) if {"order", "check"} & set(command) else (0,)):
         raise SystemExit(f"failed: {command}")
     return time.perf_counter() - started
 
@@ -119,15 +120,37 @@ def order(gate: str, folder: Path, work: Path) -> None:
     tenfold("100 generated releases", fleet(gate, chained(100), work / "small"), fleet(gate, chained(1000), work / "large"))
 
 
+def check(gate: str, old: Path, folder: Path, work: Path) -> None:
+    files = sorted(folder.rglob("*.yaml"))
+    times = [[[once([program, "check"], file) for program in (gate, str(old))] for _ in range(5)] for file in files]
+    new, released = (sum(statistics.median(run[side] for run in runs) for runs in times) for side in (0, 1))
+    print(f"{len(files)} renders: {new:.2f} s, {new / released:.2f} of the old binary's time\n")
+    policy = "---\n{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: widget-p}, "
+    policy += "spec: {podSelector: {matchLabels: {app: widget-operator}}}}\n"
+    faulty = OPERATOR.replace("  path: /validate", "  path: /validate\n      caBundle: Cg==") + policy
+    small, large = ("---\n".join(faulty.replace("widget-", f"w{n}-") for n in range(count)) for count in (100, 1000))
+    tenfold(
+        "100 faulty operators", ([gate, "check"], saved(work / "small", small)), ([gate, "check"], saved(work / "large", large))
+    )
+    text = "\n---\n".join(file.read_text() for file in files if file.parent.name == "helm3")
+    tenfold(
+        "real charts",
+        ([gate, "check"], saved(work / "1", text)),
+        ([gate, "check"], saved(work / "10", "\n---\n".join([text] * 10))),
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("binary")
-    parser.add_argument("benchmark", choices=["render", "growth", "order"])
+    parser.add_argument("benchmark", choices=["render", "growth", "order", "check"])
     parser.add_argument("paths", nargs="+", type=Path)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as work:
         if options.benchmark == "order":
             order(options.binary, options.paths[0], Path(work))
+        elif options.benchmark == "check":
+            check(options.binary, options.paths[0], options.paths[1], Path(work))
         else:
             text = "\n---\n".join(path.read_text() for path in options.paths)
             {"render": render, "growth": growth}[options.benchmark](options.binary, text, Path(work))

@@ -47,7 +47,7 @@ def shell(op, helm, script, **variables):
 
 def follow(op, page, helm=4, steps=slice(None)):
     op.chart()
-    for name, text in blocks(page, "yaml"):
+    for name, text in (block for block in blocks(page, "yaml") if block[0]):
         (op.work / name).write_text(text.replace("operators", op.ns))
     scripts = [script for _, script in blocks(page, "sh")][steps]
     assert scripts
@@ -259,7 +259,7 @@ def test_a_wrappers_gate_follows_its_subcharts(tmp_path, helm):
 @pytest.mark.parametrize("helm", [3, 4])
 def test_the_users_own_post_renderer_runs_first(operator, helm):
     op = operator(env=SLOW)
-    label = ["--after-arg", '(select(.kind == "Service") | .metadata.labels.own) = "yes"']
+    label = ["--after-arg", '(select(.kind == "Service") | .metadata.labels.own) = "mine"']
     (op.work / "plugins4/own").mkdir(parents=True)
     plugin = {"apiVersion": "v1", "name": "own", "version": "1.0.0", "type": "postrenderer/v1", "runtime": "subprocess"}
     (op.work / "plugins4/own/plugin.yaml").write_text(
@@ -267,7 +267,7 @@ def test_the_users_own_post_renderer_runs_first(operator, helm):
     )
     assert "bad expression" in failed(op.deploy(helm, "--after=yq", "--after-arg=("))
     succeeded(op.deploy(helm, "--after=own" if helm == 4 else "--after=yq", *label))
-    assert op.admission_works() and op.kubectl("get", "services", "-l", "own=yes", "-o", "name").stdout
+    assert op.admission_works() and op.kubectl("get", "services", "-l", "own=mine", "-o", "name").stdout
 
 
 def test_opentofu(operator):
@@ -290,7 +290,7 @@ def test_opentofu(operator):
 def test_helm4_shows_an_unproved_pass_and_needs_no_right_to_read_it(operator):
     op = operator()
     assert "trust: unproved" in succeeded(
-        op.deploy(4, "--service=op-webhook:443", "--after=yq", "--after-arg=select(.webhooks == null)")
+        op.deploy(4, f"--service={op.ns}/op-webhook:443", "--after=yq", "--after-arg=select(.webhooks == null)")
     )
     groups = ["apps", "batch", "rbac.authorization.k8s.io", "admissionregistration.k8s.io"]
     core = ["secrets", "services", "serviceaccounts", "pods"]

@@ -156,7 +156,7 @@ def test_an_inferred_target_is_proved_in_full_once_it_is_registered(operator):
     op.objects["ClusterRoleBinding"] = binding
 
     def trust():
-        done = sh(GATE, "wait", "-f", "-", "--timeout=16s", "--format=json", stdin=op.yaml(), check=False)
+        done = op.wait("--timeout=16s", "--format=json")
         return done.returncode, json.loads(done.stdout)["targets"][0]["stages"]["trust"]["state"]
 
     assert trust() == (0, "unproved")

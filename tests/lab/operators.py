@@ -84,7 +84,8 @@ def wrapper(programs: Path, gate: Path, work: Path) -> Iterator[str]:
         sh(HERE / "cluster", "freeze")
         threading.Timer(LAG + 15, sh, [HERE / "cluster", "thaw"]).start()
         done = sh(f"helm{helm}", "install", "op", chart, *place, "--create-namespace", check=False)
-        expect(f"the install ({done.stderr[-500:]})", done.returncode, 0)
+        log = sh("kubectl", *place, "logs", "-l", "webhook-gate/gate", "--tail=20", check=False).stdout
+        expect(f"the install ({done.stderr[-500:]}{log})", done.returncode, 0)
         created = sh("kubectl", *place, "create", "--dry-run=server", "-f", "-", stdin=cluster_text, check=False)
         expect(f"a Cluster right after it ({created.stderr})", created.returncode, 0)
         sh(f"helm{helm}", "uninstall", "op", *place, "--wait")

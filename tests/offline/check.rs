@@ -151,7 +151,9 @@ fn ca_source_missing() {
 fn readiness_off_port() {
     let probing = |probe: Value| Operator::with(|it| it.pod()["containers"][0]["readinessProbe"] = probe);
     assert_finds(&["warning readiness-off-port"], &probing(Value::Null));
-    assert_finds(&["warning readiness-off-port"], &probing(json!({"httpGet": {"port": 8081}})));
+    assert_finds(&["note readiness-off-port"], &probing(json!({"httpGet": {"port": 8081, "path": "/readyz"}})));
+    assert_finds(&["warning readiness-off-port"], &probing(json!({"httpGet": {"port": 8081, "path": "/metrics"}})));
+    assert_finds(&["warning readiness-off-port"], &probing(json!({"tcpSocket": {"port": 8081}})));
     assert_finds(&[], &probing(json!({"httpGet": {"port": 9443}})));
     assert_eq!(check(&[], &run(&[], probing(Value::Null).yaml()).ok()).findings(), ["note readiness-off-port"]);
 }
@@ -174,7 +176,7 @@ fn intercepts_own_object() {
     }
     let mut crd = object("apiextensions.k8s.io/v1", "CustomResourceDefinition", "widgetry.widgets.example");
     crd["spec"] = json!({"group": "widgets.example", "names": {"kind": "Widget", "plural": "widgetry"}, "versions": [{"name": "v1"}]});
-    assert_finds(&[], &holding.clone().and(|it| it.more.push(crd)));
+    assert_finds(&["warning rule-matches-nothing"], &holding.clone().and(|it| it.more.push(crd)));
     assert_finds(&["warning intercepts-own-object"], &Operator::with(|it| it.intercept("", "services")));
 }
 

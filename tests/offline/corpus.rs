@@ -73,8 +73,11 @@ fn working_software_yields_no_error() {
         let findings = run(&["check", "--format=json", "--ignore=certificate-expired"], text).findings();
         assert!(findings.iter().all(|finding| !finding.starts_with("error")), "{name}: {findings:?}");
         let is_off_port = findings.contains(&"warning readiness-off-port".to_owned());
-        assert!(is_off_port || name != "plain/cockroach-operator.yaml");
-        assert!(!is_off_port || !name.contains("cloudnative-pg"));
+        let is_one_of = |charts: &[&str]| charts.iter().any(|chart| name.contains(chart));
+        assert!(is_off_port || !is_one_of(&["cockroach-operator", "crossplane"]), "{name}");
+        let dialling =
+            ["cloudnative-pg", "kueue", "kruise", "gatekeeper", "trust-manager", "opentelemetry", "aws-load"];
+        assert!(!is_off_port || !is_one_of(&dialling), "{name}");
     });
 }
 

@@ -22,8 +22,12 @@ fn every_rule_has_a_page_and_a_test() {
     assert_eq!(refusal.split_once("[possible values: ").unwrap().1.split_once(']').unwrap().0, ids.join(", "));
     for id in ids {
         assert_has!(run(&["explain", id], "").ok(), id, "**Remedy:**");
-        let tests =
-            concat!(include_str!("check.rs"), include_str!("order.rs"), include_str!("../fleet/test_findings.py"));
+        let tests = concat!(
+            include_str!("check.rs"),
+            include_str!("faults.rs"),
+            include_str!("order.rs"),
+            include_str!("../fleet/test_findings.py")
+        );
         assert!(
             ["fn ", "def test_"].iter().any(|start| tests.contains(&format!("{start}{}", id.replace('-', "_")))),
             "{id}"

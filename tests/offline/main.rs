@@ -8,6 +8,7 @@ mod config;
 mod corpus;
 mod docs;
 mod edit;
+mod faults;
 mod flux;
 mod harm;
 mod hosts;

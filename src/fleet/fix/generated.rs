@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::contract::names;
 use crate::flux::kustomization::FILE_NAMES;
 use crate::k8s::manifest::Change;
-use crate::syntax::yaml::{self, Step};
+use crate::syntax::yaml::{self, Step, pointer};
 
 /// A later format will change the version in this line.
 pub(super) const HEADER: &str = "# webhook-gate/v1: written by `webhook-gate fleet --fix`.\n";
@@ -68,7 +68,7 @@ impl Transformers {
                 ]))
             }
             Change::Set(path, value) => {
-                let nested = path[2..].iter().rev().fold(value.clone(), |value, step| json!({word(step): value}));
+                let nested = path[2..].iter().rev().fold(value.clone(), |value, step| json!({step.to_string(): value}));
                 self.patching(json!([{"op": "add", "path": pointer(&path[..2]), "value": nested}]))
             }
         }
@@ -108,15 +108,4 @@ impl Transformers {
         };
         self.steps.iter().enumerate().map(document).collect()
     }
-}
-
-fn word(step: &Step) -> String {
-    match step {
-        Step::Key(key) => (*key).to_owned(),
-        Step::Index(index) => index.to_string(),
-    }
-}
-
-pub(super) fn pointer(path: &[Step]) -> String {
-    path.iter().map(|step| format!("/{}", word(step))).collect()
 }

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
-use super::{FormError, Output, yaml_stream};
+use super::{FormError, Output, detect, yaml_stream};
 use crate::contract::names;
 use crate::contract::spec::TURNED_OFF;
 use crate::gates::objects::objects;
@@ -16,7 +16,7 @@ use crate::gates::plan::{Gate, Planner};
 use crate::k8s::manifest::{Manifest, Object, Reading};
 use crate::settings::{Delivery, PodSettings, Settings};
 use crate::syntax::stream::Source;
-use crate::targets::{Target, detect};
+use crate::targets::Target;
 
 const PRELUDE: &str = include_str!("../../../templates/chart-prelude.tpl");
 
@@ -25,7 +25,7 @@ pub(crate) fn template(render: &Source, settings: &Settings) -> Result<Output, F
     let mut parsed = Manifest::load([render], Reading::Objects, None)?.into_objects();
     parsed.retain(|object| object.gate().is_none());
     let manifest = Manifest::new(parsed, settings.targets.namespace.as_deref());
-    let detection = detect(&manifest, &settings.targets)?;
+    let detection = detect(&manifest, settings)?;
     if settings.delivery.mode.is_some_and(|delivery| delivery != Delivery::Hook) {
         return Err(FormError::TemplateIsAlwaysHook);
     }

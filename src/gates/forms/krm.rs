@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use serde_json::Value;
 
-use super::{FormError, Output, gate_objects};
+use super::{FormError, Output, detect, gate_objects};
 use crate::contract::names;
 use crate::gates::plan::Planner;
 use crate::k8s::manifest::{Change, Manifest, Object, Reading, edited, parse_document};
@@ -12,7 +12,6 @@ use crate::settings::Settings;
 use crate::settings::hosts::Profile;
 use crate::syntax::stream::{InputError, Source};
 use crate::syntax::yaml::path;
-use crate::targets::detect;
 
 /// The list itself, if `source` is one.
 pub fn resource_list(source: &Source) -> Result<Option<Object<'_>>, InputError> {
@@ -43,7 +42,7 @@ pub(crate) fn transform(list: &Object, settings: &Settings, host: Profile) -> Re
     let manifest = &Manifest::new(objects, settings.targets.namespace.as_deref());
     let content = names::digest(&list.value["items"].to_string());
     let planner = Planner { manifest, settings, host, content, job_lifetime_seconds: None };
-    let plan = planner.plan(&detect(manifest, &settings.targets)?)?;
+    let plan = planner.plan(&detect(manifest, settings)?)?;
     let text = edited(source, &[(list, Change::Append(path!["items"], gate_objects(&plan)))])?;
     Ok(Output { text, notes: plan.notes })
 }

@@ -12,6 +12,9 @@ pub(crate) use error::FormError;
 
 use super::objects::objects;
 use super::plan::Plan;
+use crate::k8s::manifest::Manifest;
+use crate::settings::Settings;
+use crate::targets::{self, Detection};
 
 /// Manifests with a gate in them, and what the user should hear about it.
 #[derive(Clone, Debug)]
@@ -29,6 +32,17 @@ impl Output {
     /// One line for each webhook that was not gated, and for each thing that weakens a gate.
     pub fn notes(&self) -> &[String] {
         &self.notes
+    }
+}
+
+/// Finds the targets. Under `--strict`, a webhook that is dialled by the wrong name is not let through ungated.
+fn detect<'m>(manifest: &'m Manifest<'m>, settings: &Settings) -> Result<Detection<'m>, FormError> {
+    let detection = targets::detect(manifest, &settings.targets)?;
+    match detection.misnamed.first().filter(|_| settings.probe.strict) {
+        Some(it) => {
+            Err(it.dial.object.error(&it.dial.path_to(&["service"]), format!("--strict refuses this: {it}")).into())
+        }
+        None => Ok(detection),
     }
 }
 

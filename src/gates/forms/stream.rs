@@ -1,13 +1,12 @@
 //! The post-renderer: the input's own bytes, and the gate after them.
 
-use super::{FormError, gate_objects, yaml_stream};
+use super::{FormError, detect, gate_objects, yaml_stream};
 use crate::contract::names;
 use crate::gates::plan::{self, Plan, Planner};
 use crate::k8s::manifest::{Manifest, has_annotation};
 use crate::settings::Settings;
 use crate::settings::hosts::Profile;
 use crate::syntax::stream::Source;
-use crate::targets::detect;
 
 /// The output is the input with `gate` inserted at byte `at`, which is nearly always its end.
 #[derive(Debug)]
@@ -42,7 +41,7 @@ pub(crate) fn render_parsed(
     let host = choose_host(&|key| has_annotation(source, manifest, key));
     let content = names::digest(&source.text);
     let planner = Planner { manifest, settings, host, content, job_lifetime_seconds: None };
-    let plan = planner.plan(&detect(manifest, &settings.targets)?)?;
+    let plan = planner.plan(&detect(manifest, settings)?)?;
     let objects = gate_objects(&plan);
     let mut at = source.text.len();
     let gate = if objects.is_empty() {

@@ -75,7 +75,10 @@ pub(crate) struct Planner<'a, 'm> {
 impl<'m> Planner<'_, 'm> {
     pub(crate) fn plan(&self, detection: &Detection<'m>) -> Result<Plan<'m>, PlanError> {
         let skips = detection.skipped.iter().map(|skip| format!("not gating {}: {}", skip.subject, skip.reason));
-        let mut plan = Plan { gates: Vec::new(), notes: skips.collect() };
+        let mut plan = Plan {
+            gates: Vec::new(),
+            notes: skips.chain(detection.misnamed.iter().map(ToString::to_string)).collect(),
+        };
         let by_namespace = self.ungated(detection, &mut plan.notes);
         if by_namespace.is_empty() {
             return Ok(plan);

@@ -26,7 +26,7 @@ pub use read::parse_document;
 pub(crate) use read::{Budget, has_annotation};
 pub use service::{ServicePort, WorkloadIndex};
 
-use crate::syntax::stream::{Document, InputError};
+use crate::syntax::stream::{Document, InputError, Source};
 use crate::syntax::yaml::{self, Step};
 
 pub(crate) const DEFINITION: &str = "CustomResourceDefinition";
@@ -157,6 +157,15 @@ impl<'a> Manifest<'a> {
             by_name.entry(object.to_string()).or_default().push(index);
         }
         Self { objects, by_name, namespace: namespace.map(str::to_owned) }
+    }
+
+    /// Objects that were never text, such as live ones. `source` is empty, and gives messages a name.
+    pub(crate) fn of_values(values: Vec<Value>, source: &'a Source) -> Self {
+        let document = source.documents().remove(0);
+        Self::new(
+            values.into_iter().map(|value| Object { value, document: document.clone(), path: Vec::new() }).collect(),
+            None,
+        )
     }
 
     pub fn into_objects(self) -> Vec<Object<'a>> {

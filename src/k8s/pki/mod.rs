@@ -8,6 +8,9 @@ mod signature;
 use x509_parser::prelude::{FromDer, GeneralName, X509Certificate};
 
 /// Why the apiserver would refuse a certificate.
+/// An end that is nearer than this is worth a warning.
+pub(crate) const EXPIRY_WARNING_SECONDS: i64 = 7 * 24 * 60 * 60;
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Distrust {
     #[error("the certificate cannot be parsed")]

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use super::workloads;
 use crate::k8s::manifest::{Manifest, Object, View};
 use crate::k8s::pki::{self, Certificates};
 use crate::syntax::yaml::Step;
@@ -133,10 +134,8 @@ fn from_secret<'m>(object: &'m Object<'m>) -> Option<Serving<'m>> {
 
 fn from_certgen<'m>(object: &'m Object<'m>) -> Option<Serving<'m>> {
     object.containers().filter(|_| object.kind() == "Job").enumerate().find_map(|(index, container)| {
-        let arguments = container["command"].items().iter().chain(container["args"].items());
-        let words: Vec<_> = arguments.flat_map(|word| word.text().splitn(2, '=')).collect();
-        let flag = |name| words.windows(2).find(|pair| pair[0] == name).map(|pair| pair[1]);
-        let mut hosts = flag("--host").filter(|_| words.contains(&"create"))?.to_owned();
+        let flag = |name| workloads::flag(container, name);
+        let mut hosts = flag("--host").filter(|_| workloads::words(container).any(|word| word == "create"))?.to_owned();
         // Charts write `$(POD_NAMESPACE)`, which the kubelet expands.
         for variable in container["env"].items() {
             let is_namespace = variable["valueFrom"]["fieldRef"]["fieldPath"] == "metadata.namespace";

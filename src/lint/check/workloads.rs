@@ -2,13 +2,41 @@
 
 use std::collections::HashMap;
 
-use crate::k8s::manifest::Object;
+use serde_json::Value;
+
+use crate::k8s::manifest::{Object, View};
 use crate::lint::check::Release;
 use crate::syntax::yaml::path;
 use crate::targets::Target;
 
 pub(super) fn containers_path(workload: &Object) -> Vec<crate::syntax::yaml::Step<'static>> {
     if workload.kind() == "Pod" { path!["spec", "containers"] } else { path!["spec", "template", "spec", "containers"] }
+}
+
+/// The pod port that the target's port leads to in `workload`.
+pub(super) fn served_port(target: &Target, workload: &Object) -> Option<u16> {
+    target.service?.port(target.address.port)?.target_in(workload)
+}
+
+/// The entries of a workload's containers that declare this port.
+pub(super) fn declarations<'w>(workload: &'w Object, number: u16) -> impl Iterator<Item = &'w Value> {
+    workload
+        .containers()
+        .flat_map(|it| it["ports"].items())
+        .filter(move |it| it["containerPort"].port() == Some(number))
+}
+
+pub(super) fn pod_spec<'w>(workload: &'w Object) -> &'w Value {
+    workload.pod().map_or(&Value::Null, |pod| &pod["spec"])
+}
+
+/// The value of a flag of a container, as `--flag=value` or as two words.
+pub(super) fn flag<'c>(container: &'c Value, name: &str) -> Option<&'c str> {
+    words(container).skip_while(|word| *word != name).nth(1)
+}
+
+pub(super) fn words(container: &Value) -> impl Iterator<Item = &str> {
+    container["command"].items().iter().chain(container["args"].items()).flat_map(|word| word.text().splitn(2, '='))
 }
 
 pub(super) fn by_host<'r, 'm>(release: &'r Release<'m>) -> HashMap<String, &'r Target<'m>> {

@@ -49,6 +49,7 @@ fn dangling_dependency<'m>(analysis: &Analysis<'m>, reference: &Reference) -> Fi
         false => (Severity::Error, format!("{subject}, which does not exist{hint}, so it waits forever")),
     };
     Finding::new(RuleId::DanglingDependency, severity, unit.declaration, reference.path.clone(), message)
+        .because(format!("{} {}", unit.id, target))
 }
 
 fn dependency_cycle<'m>(analysis: &Analysis<'m>, events: &[usize]) -> Finding<'m> {

@@ -25,6 +25,8 @@ pub struct Entry {
     /// The heading that it stands under in the text.
     #[serde(skip)]
     pub(crate) heading: Option<String>,
+    #[serde(skip)]
+    pub(crate) fingerprint: Option<String>,
 }
 
 impl Entry {
@@ -75,9 +77,25 @@ impl Entry {
             message: one_line(&finding.message),
             location: Location::from(&finding.place),
             remedy: finding.remedy.clone().unwrap_or_else(|| finding.rule.remedy()),
-            related: finding.related.iter().map(Location::from).collect(),
+            related: finding.related.iter().chain(&finding.repeats).map(Location::from).collect(),
+            fingerprint: Some(super::baseline::fingerprint(finding)),
             heading: None,
         }
+    }
+}
+
+impl Location {
+    /// Moves from a line of a render to the line of its template that is most like it.
+    pub(crate) fn move_to(&mut self, file: String, template: &str) {
+        let shown = self.shown.take().unwrap_or_default();
+        let key = shown.trim().split_inclusive(':').next().unwrap_or_default();
+        let only = |start: &str| {
+            let mut lines = template.lines().enumerate().filter(|(_, line)| line.trim().starts_with(start));
+            lines.next().filter(|_| lines.next().is_none())
+        };
+        let found = only(shown.trim()).or_else(|| only(key));
+        self.shown = found.and_then(|(_, line)| snippet::without_key_material(line));
+        (self.file, self.line) = (file, found.map_or(1, |(index, _)| index + 1));
     }
 }
 

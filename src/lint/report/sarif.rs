@@ -22,6 +22,7 @@ pub(crate) fn sarif(entries: &[Entry]) -> Value {
             "message": {"text": plain(&format!("{}\n{}", entry.message, entry.remedy))},
             "locations": [{"physicalLocation": physical(&entry.location)}],
             "relatedLocations": related.collect::<Vec<_>>(),
+            "partialFingerprints": entry.fingerprint.iter().map(|it| ("webhookGate/v1", it.as_str())).collect::<Value>(),
             "properties": {"template": entry.location.template, "object": entry.location.object},
         })
     });

@@ -8,6 +8,8 @@ use super::{Entry, Location};
 use crate::settings::rule::Severity;
 use crate::syntax::text::{one_line, printable};
 
+const MAX_PLACES: usize = 6;
+
 pub(crate) fn text(entries: &[Entry], is_coloured: bool) -> String {
     let renderer = if is_coloured { Renderer::styled() } else { Renderer::plain() };
     let section = |(index, entry): (usize, &Entry)| {
@@ -28,7 +30,9 @@ pub(crate) fn text(entries: &[Entry], is_coloured: bool) -> String {
 
 fn render(entry: &Entry, renderer: &Renderer) -> String {
     let level = [Level::NOTE, Level::WARNING, Level::ERROR][entry.severity as usize].clone();
-    let related = entry.related.iter().map(|location| source(location, AnnotationKind::Context));
+    let related = entry.related.iter().take(MAX_PLACES).map(|location| source(location, AnnotationKind::Context));
+    let more = entry.related.len().checked_sub(MAX_PLACES).filter(|&more| more > 0);
+    let more = more.map(|more| Level::NOTE.message(format!("{more} more places are in --format json")));
     let template =
         entry.location.template.iter().map(|template| Level::NOTE.message(format!("from {}", one_line(template))));
     let group = level
@@ -36,6 +40,7 @@ fn render(entry: &Entry, renderer: &Renderer) -> String {
         .id(entry.id.id())
         .element(source(&entry.location, AnnotationKind::Primary))
         .elements(related)
+        .elements(more)
         .elements(template)
         .element(Level::HELP.message(printable(&entry.remedy)));
     renderer.render(&[group])

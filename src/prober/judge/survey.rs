@@ -6,13 +6,11 @@ use super::{proxy, unseen};
 use crate::cluster::api::Reply;
 use crate::contract::spec::{Arrival, Configuration, ConfigurationKind, Target};
 use crate::k8s::manifest::{address_in, entries};
-use crate::k8s::pki::{Certificates, Distrust};
+use crate::k8s::pki::{Certificates, Distrust, EXPIRY_WARNING_SECONDS};
 use crate::prober::Vantage;
 use crate::prober::cause::Cause;
 use crate::prober::verdict::{Level, Verdict};
 use crate::syntax::json::View;
-
-const EXPIRY_WARNING_SECONDS: i64 = 7 * 24 * 60 * 60;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Endpoint {

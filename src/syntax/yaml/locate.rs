@@ -23,6 +23,20 @@ impl From<usize> for Step<'_> {
     }
 }
 
+impl fmt::Display for Step<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Key(key) => key.fmt(f),
+            Self::Index(index) => index.fmt(f),
+        }
+    }
+}
+
+/// The path as a JSON patch writes it.
+pub(crate) fn pointer(path: &[Step]) -> String {
+    path.iter().map(|step| format!("/{}", step.to_string().replace('~', "~0").replace('/', "~1"))).collect()
+}
+
 /// Builds a `Vec<Step>` from keys and indexes.
 macro_rules! steps {
     ($($step:expr),*) => { Vec::from([$($crate::syntax::yaml::Step::from($step)),*]) };

@@ -7,8 +7,8 @@ mod nesting;
 mod read;
 mod write;
 
-pub(crate) use locate::path;
 pub use locate::{Step, line_of};
+pub(crate) use locate::{path, pointer};
 pub(crate) use read::check_node_count;
 pub use read::{MAX_DEPTH, YamlError, parse};
 pub use write::to_string;

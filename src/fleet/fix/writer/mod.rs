@@ -8,7 +8,6 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use anyhow::{Context, Result, bail};
 
-use super::generated::pointer;
 use super::sharing::Sharing;
 use super::{Attempt, UnitIn};
 use crate::fleet::gates::GateState;
@@ -17,6 +16,7 @@ use crate::fleet::walk::Walker;
 use crate::flux::fleet::{Unit, lineage};
 use crate::gates::forms::flux::{comparable, storing};
 use crate::k8s::manifest::{Change, Object, View, edited, refuse_sealed};
+use crate::syntax::yaml::pointer;
 
 /// This is recorded for a release whose generated gate was removed in order to be made again.
 const WAS_GATED: &str = "was gated";

@@ -12,13 +12,13 @@ pub(crate) use patch::{Fitting, fitting, literal_pattern, patch, storing};
 pub(crate) use standalone::standalone;
 pub use standalone::{Placement, STANDALONE_HEADER};
 
-use super::FormError;
+use super::{FormError, detect};
 use crate::contract::names;
 use crate::flux::helm_release::HelmRelease;
 use crate::k8s::manifest::{Manifest, Reading};
-use crate::settings::{NamespacedName, TargetSettings};
+use crate::settings::{NamespacedName, Settings, TargetSettings};
 use crate::syntax::stream::Source;
-use crate::targets::{Detection, detect};
+use crate::targets::Detection;
 
 /// The one HelmRelease in `manifest`, or the one that `wanted` names.
 pub(crate) fn select<'m>(
@@ -63,7 +63,7 @@ fn read_render<'s>(
 }
 
 /// A render under another name or namespace would give a gate for Services that never exist.
-fn detect_as_released<'m>(manifest: &'m Manifest<'m>, settings: &TargetSettings) -> Result<Detection<'m>, FormError> {
+fn detect_as_released<'m>(manifest: &'m Manifest<'m>, settings: &Settings) -> Result<Detection<'m>, FormError> {
     let detection = detect(manifest, settings)?;
     if let Some(target) = detection.targets.iter().find(|target| target.address.service.starts_with("release-name")) {
         return Err(FormError::PlaceholderName(target.address.clone()));
@@ -74,7 +74,9 @@ fn detect_as_released<'m>(manifest: &'m Manifest<'m>, settings: &TargetSettings)
     let misplaced = addresses.find(|address| {
         let services = manifest.named("", "Service", &address.service);
         let follows_release = services.iter().any(|service| service.namespace().is_none_or(|own| own == "default"));
-        address.namespace != *namespace && follows_release && !settings.skip.iter().any(|skip| skip.covers(address))
+        address.namespace != *namespace
+            && follows_release
+            && !settings.targets.skip.iter().any(|skip| skip.covers(address))
     });
     match misplaced {
         Some(_) if is_variable(namespace) => Err(FormError::VariableNamespace(namespace.clone())),

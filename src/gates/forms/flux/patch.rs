@@ -35,7 +35,7 @@ pub(crate) fn fitting(
     settings: &Settings,
     controller: Controller,
 ) -> Result<Fitting, FormError> {
-    let detection = detect_as_released(manifest, &settings.targets)?;
+    let detection = detect_as_released(manifest, settings)?;
     let host = hosts::for_patch(controller);
     if !host.runs_added_hooks && settings.delivery.mode == Some(Delivery::Hook) {
         return Err(FormError::HookWouldNotRun { host: host.title });

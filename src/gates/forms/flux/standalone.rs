@@ -32,7 +32,7 @@ pub(crate) fn standalone(
     placement: &Placement,
 ) -> Result<Folder, FormError> {
     let manifest = &read_render(render, release, &settings.targets)?;
-    let detection = detect_as_released(manifest, &settings.targets)?;
+    let detection = detect_as_released(manifest, settings)?;
     let (host, content) = (hosts::for_standalone(), stable_digest(&detection));
     let plan = Planner { manifest, settings, host, content, job_lifetime_seconds: None }.plan(&detection)?;
     let limit = plan.gates.first().ok_or(FormError::NothingToGate)?.brief.total_seconds();

@@ -8,7 +8,7 @@ use crate::settings::rule::{RuleId, Severity};
 use crate::targets::{CaSource, Target};
 
 pub(super) fn find<'m>(release: &Release<'m>) -> Vec<Finding<'m>> {
-    release.targets().flat_map(|target| [wrong_signer(target, release), left_out(target)]).flatten().collect()
+    release.per_target(|target| [wrong_signer(target, release), left_out(target)].concat())
 }
 
 fn wrong_signer<'m>(target: &Target<'m>, release: &Release<'m>) -> Vec<Finding<'m>> {
@@ -39,7 +39,7 @@ fn left_out<'m>(target: &Target<'m>) -> Vec<Finding<'m>> {
     let bare = target.dials.iter().filter(|(dial, source)| *source != CaSource::Inline && has_inline(dial));
     let findings = bare.map(|(dial, _)| {
         let message = format!("{dial} has no caBundle, though its neighbours do: unless something fills it in, it fails, and so does a gate");
-        Finding::new(RuleId::CaMismatch, Severity::Warning, dial.object, dial.path_to(&[]), message).remedy("Give every entry the caBundle.")
+        Finding::new(RuleId::CaMismatch, Severity::Warning, dial.object, dial.path_to(&[]), message).remedy("Give every entry the caBundle.").because(dial.object)
     });
     findings.collect()
 }

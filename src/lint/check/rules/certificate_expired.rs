@@ -9,7 +9,7 @@ use crate::settings::rule::{RuleId, Severity};
 use crate::targets::Target;
 
 pub(super) fn find<'m>(release: &Release<'m>) -> Vec<Finding<'m>> {
-    release.targets().flat_map(|target| in_target(target, release)).collect()
+    release.per_target(|target| in_target(target, release))
 }
 
 fn in_target<'m>(target: &Target<'m>, release: &Release<'m>) -> Vec<Finding<'m>> {

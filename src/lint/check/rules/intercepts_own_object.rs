@@ -1,11 +1,14 @@
 //! The release holds an object that its own fail-closed webhook intercepts.
 
-use crate::k8s::admission::{Match, RuleIndex};
+use serde_json::json;
+
+use crate::k8s::admission::{Match, Request, RuleIndex};
 use crate::lint::check::Release;
 use crate::lint::check::interception::{blocking, rules_path, surest, verb};
 use crate::lint::finding::Finding;
 use crate::settings::rule::{RuleId, Severity};
 use crate::syntax::yaml::path;
+use crate::targets::Target;
 
 /// The kinds that Helm creates before webhook configurations.
 const CREATED_EARLIER: &str = "PriorityClass Namespace NetworkPolicy ResourceQuota LimitRange PodDisruptionBudget ServiceAccount \
@@ -30,11 +33,30 @@ pub(super) fn find<'m>(release: &Release<'m>) -> Vec<Finding<'m>> {
             (_, true) => (Severity::Note, "Helm's first install creates it earlier"),
         };
         let message = format!("the fail-closed {dial} {} {object} of the same release. {effect}", verb(answer));
-        Some(Finding::new(RuleId::InterceptsOwnObject, severity, object, path!["kind"], message).see(
-            dial.object,
-            rules_path(dial),
-            "the rules",
-        ))
+        Some(
+            Finding::new(RuleId::InterceptsOwnObject, severity, object, path!["kind"], message)
+                .see(dial.object, rules_path(dial), "the rules")
+                .because(format!("{} {}", dial.object, if comes_first { "earlier" } else { "later" })),
+        )
     });
-    findings.collect()
+    findings.chain(release.per_target(|target| in_helms_record(target, release))).collect()
+}
+
+/// Helm notes how a release has ended by an update of a Secret.
+fn in_helms_record<'m>(target: &Target<'m>, release: &Release<'m>) -> Option<Finding<'m>> {
+    let record = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"labels": {"owner": "helm"}}});
+    let namespace = release.manifest.namespace.as_deref().unwrap_or(&target.address.namespace);
+    let mut request = Request { operation: "UPDATE", ..release.catalog.creation(&record, Some(namespace)) };
+    // A namespace that the stream does not show most likely has no labels of its own.
+    request.namespace_labels.get_or_insert_default();
+    let dials = blocking(target).filter(|dial| !dial.object.comes_late());
+    let (dial, answer) = surest(dials, &request).filter(|(dial, _)| dial.object.document.template().is_some())?;
+    let message = format!(
+        "the fail-closed {dial} {} the Secret in which Helm records this release. While the webhook is down, a failed install \
+         stays at pending-install",
+        verb(answer)
+    );
+    let severity = if answer == Match::Yes { Severity::Warning } else { Severity::Note };
+    let finding = Finding::new(RuleId::InterceptsOwnObject, severity, dial.object, rules_path(dial), message);
+    Some(finding.remedy("Exempt the label `owner: helm` in its objectSelector, by a value of the chart or by a patch."))
 }

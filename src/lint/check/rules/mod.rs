@@ -4,12 +4,21 @@ mod ca_changed_without_restart;
 mod ca_mismatch;
 mod ca_source_missing;
 mod certificate_expired;
+mod certificate_too_late;
+mod conversion_misrouted;
+mod crd_in_same_release;
 mod gate_missing;
 mod intercepts_own_object;
+mod kubelet_port;
+mod left_after_uninstall;
 mod no_backend;
+mod policy_blocks_apiserver;
 mod port_missing;
 mod readiness_off_port;
+mod rule_matches_nothing;
 mod san_mismatch;
+mod second_writer;
+mod selector_too_wide;
 mod self_deadlock;
 mod service_missing;
 mod service_renamed;
@@ -35,4 +44,13 @@ pub(super) const TABLE: &[(RuleId, Find)] = &[
     (RuleId::InterceptsOwnObject, intercepts_own_object::find),
     (RuleId::ServiceRenamed, service_renamed::find),
     (RuleId::CaChangedWithoutRestart, ca_changed_without_restart::find),
+    (RuleId::SecondWriter, second_writer::find),
+    (RuleId::LeftAfterUninstall, left_after_uninstall::find),
+    (RuleId::ConversionMisrouted, conversion_misrouted::find),
+    (RuleId::SelectorTooWide, selector_too_wide::find),
+    (RuleId::CrdInSameRelease, crd_in_same_release::find),
+    (RuleId::PolicyBlocksApiserver, policy_blocks_apiserver::find),
+    (RuleId::CertificateTooLate, certificate_too_late::find),
+    (RuleId::RuleMatchesNothing, rule_matches_nothing::find),
+    (RuleId::KubeletPort, kubelet_port::find),
 ];

@@ -9,7 +9,7 @@ use crate::syntax::yaml::path;
 use crate::targets::{Origin, Target};
 
 pub(super) fn find<'m>(release: &Release<'m>) -> Vec<Finding<'m>> {
-    release.targets().flat_map(|target| in_target(target, release)).collect()
+    release.per_target(|target| in_target(target, release))
 }
 
 fn in_target<'m>(target: &Target<'m>, release: &Release<'m>) -> Option<Finding<'m>> {

@@ -1,14 +1,15 @@
-//! The Service has no such port, or its named target port is on no container.
+//! The Service has no such port, or its named target port is on no container, or the listener has moved.
 
+use crate::k8s::manifest::{Object, View};
 use crate::lint::check::Release;
-use crate::lint::check::workloads::containers_path;
+use crate::lint::check::workloads::{containers_path, declarations, served_port};
 use crate::lint::finding::Finding;
 use crate::settings::rule::{RuleId, Severity};
 use crate::syntax::yaml::path;
 use crate::targets::Target;
 
 pub(super) fn find<'m>(release: &Release<'m>) -> Vec<Finding<'m>> {
-    release.targets().flat_map(in_target).collect()
+    release.per_target(|target| in_target(target).or_else(|| moved_listener(target)))
 }
 
 fn in_target<'m>(target: &Target<'m>) -> Option<Finding<'m>> {
@@ -33,4 +34,38 @@ fn in_target<'m>(target: &Target<'m>) -> Option<Finding<'m>> {
         port.target_name()?
     );
     Some(finding(message).see(workload, containers_path(workload), "the containers"))
+}
+
+/// Finds a Service that leads to a port which nothing mentions, while the webhook is told to listen on another.
+fn moved_listener<'m>(target: &Target<'m>) -> Option<Finding<'m>> {
+    let (service, workload) = (target.service?, *target.workloads.first()?);
+    let served = served_port(target, workload)?;
+    if target.workloads.iter().any(|it| declarations(it, served).next().is_some() || mentions(it, served)) {
+        return None;
+    }
+    let named =
+        workload.containers().flat_map(|it| it["ports"].items()).filter(|it| it["name"].text().contains("webhook"));
+    let is_led_to = |number| service.ports().any(|port| port.target_in(workload) == Some(number));
+    let listener =
+        named.filter_map(|it| it["containerPort"].port()).find(|&it| mentions(workload, it) && !is_led_to(it))?;
+    let message = format!(
+        "port {} of {service} leads to port {served}, but {workload} is told to serve its webhook on port {listener}",
+        target.address.port
+    );
+    let finding = Finding::new(RuleId::PortMissing, Severity::Warning, service, path!["spec", "ports"], message);
+    Some(finding.see(workload, containers_path(workload), "the containers"))
+}
+
+fn mentions(workload: &Object, port: u16) -> bool {
+    let has_number = |text: &str| text.split(|c: char| !c.is_ascii_digit()).any(|digits| digits.parse() == Ok(port));
+    workload.containers().any(|it| {
+        let variables = it["env"].items().iter().map(|variable| &variable["value"]);
+        it["command"]
+            .items()
+            .iter()
+            .chain(it["args"].items())
+            .chain(variables)
+            .filter_map(View::scalar)
+            .any(|text| has_number(&text))
+    })
 }

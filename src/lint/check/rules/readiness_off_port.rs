@@ -1,5 +1,7 @@
 //! Ready says nothing about the port of the webhook.
 
+use serde_json::Value;
+
 use crate::k8s::manifest::View;
 use crate::lint::check::Release;
 use crate::lint::check::workloads::containers_path;
@@ -9,7 +11,7 @@ use crate::syntax::yaml::path;
 use crate::targets::{Coverage, Target};
 
 pub(super) fn find<'m>(release: &Release<'m>) -> Vec<Finding<'m>> {
-    release.targets().flat_map(|target| in_target(target, release)).collect()
+    release.per_target(|target| in_target(target, release))
 }
 
 fn in_target<'m>(target: &Target<'m>, release: &Release<'m>) -> Vec<Finding<'m>> {
@@ -21,7 +23,7 @@ fn in_target<'m>(target: &Target<'m>, release: &Release<'m>) -> Vec<Finding<'m>>
         let probes = |field: &'static str| {
             workload.containers().map(move |container| &container[field]).filter(|probe| probe.is_object())
         };
-        let probed_port = |probe: &serde_json::Value| {
+        let probed_port = |probe: &Value| {
             let port = ["httpGet", "tcpSocket", "grpc"]
                 .iter()
                 .map(|kind| &probe[kind]["port"])
@@ -35,15 +37,26 @@ fn in_target<'m>(target: &Target<'m>, release: &Release<'m>) -> Vec<Finding<'m>>
         {
             return None;
         }
-        let has = probes("readinessProbe")
-            .find_map(probed_port)
-            .map_or("no readiness probe".to_owned(), |other| format!("its readiness probe on port {other}"));
-        let message = format!("{workload} has {has}, so Ready says nothing about the webhook on port {served}");
+        // A sidecar's probe says nothing of the container that has the port.
+        let has_port =
+            |it: &&Value| it["ports"].items().iter().any(|port| port["containerPort"].port() == Some(served));
+        let own = workload.containers().find(has_port).map(|container| &container["readinessProbe"]);
+        let probe = own.or_else(|| probes("readinessProbe").next()).unwrap_or_default();
+        let has = probed_port(probe)
+            .map_or("no readiness probe".to_owned(), |it| format!("its readiness probe on port {it}"));
+        // The handler of a GET may dial the webhook, as controller-runtime's can, and a render does not show that.
+        let may_cover = probe["grpc"].is_object()
+            || probe["httpGet"].is_object() && !probe["httpGet"]["path"].text().contains("metric");
+        let (severity, verb) = if may_cover { (Severity::Note, "may say") } else { (severity, "says") };
+        let message = format!("{workload} has {has}, so Ready {verb} nothing about the webhook on port {served}");
         let mut place = containers_path(workload);
         if let Some(index) = workload.containers().position(|container| container["readinessProbe"].is_object()) {
             place.extend(path![index, "readinessProbe"]);
         }
-        Some(Finding::new(RuleId::ReadinessOffPort, severity, workload, place, message))
+        Some(
+            Finding::new(RuleId::ReadinessOffPort, severity, workload, place, message)
+                .because(format!("{}/{workload}", target.address.namespace)),
+        )
     });
     findings.collect()
 }

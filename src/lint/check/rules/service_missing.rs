@@ -1,33 +1,39 @@
 //! A configuration dials a Service that is not in the stream.
 
-use crate::k8s::manifest::Object;
+use std::collections::HashMap;
+
 use crate::lint::check::Release;
+use crate::lint::check::conversions::Conversions;
 use crate::lint::finding::Finding;
 use crate::settings::rule::{RuleId, Severity};
 use crate::syntax::yaml::path;
 
 pub(super) fn find<'m>(release: &Release<'m>) -> Vec<Finding<'m>> {
-    let dials = release.manifest.objects().filter(|object| object.is_installed()).flat_map(Object::dials);
-    let findings = dials.filter_map(|dial| {
-        let address = dial.address().filter(|address| !release.skip.iter().any(|skip| skip.covers(address)))?;
-        if release.manifest.find("", "Service", &address.namespace, &address.service).is_some() {
-            return None;
-        }
-        let message = format!(
-            "{} dials the Service {}/{}, which is not in the stream",
-            dial.object, address.namespace, address.service
-        );
-        let finding = Finding::new(
-            RuleId::ServiceMissing,
-            Severity::Warning,
-            dial.object,
-            dial.path_to(&["service", "name"]),
-            message,
-        );
-        Some(match release.manifest.named("", "Service", &address.service).first() {
-            Some(namesake) => finding.see(namesake, path!["metadata", "namespace"], "this one is in another namespace"),
-            None => finding,
-        })
-    });
+    let conversions = Conversions::new(release);
+    let misnamed: HashMap<_, _> = release.detection.misnamed.iter().map(|it| (&it.address, it)).collect();
+    let lost = release.dials().filter(|(_, address)| release.service(address).is_none());
+    let findings =
+        lost.filter(|(dial, address)| conversions.misrouted(dial, address).is_none()).map(|(dial, address)| {
+            let name = format!("{}/{}", address.namespace, address.service);
+            let finding = |severity, message| {
+                Finding::new(RuleId::ServiceMissing, severity, dial.object, dial.path_to(&["service", "name"]), message)
+            };
+            let finding = match misnamed.get(&address) {
+                Some(it) => {
+                    finding(Severity::Error, it.to_string()).see(it.service, path!["metadata", "name"], "its Service")
+                }
+                None => finding(
+                    Severity::Warning,
+                    format!("{} dials the Service {name}, which is not in the stream", dial.object),
+                ),
+            };
+            match release.manifest.named("", "Service", &address.service).first() {
+                Some(namesake) => {
+                    finding.see(namesake, path!["metadata", "namespace"], "this one is in another namespace")
+                }
+                None => finding,
+            }
+            .because(name)
+        });
     findings.collect()
 }

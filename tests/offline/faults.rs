@@ -1,0 +1,279 @@
+//! The faults that people report: each fixture in `fixtures/check`, and other shapes of it.
+
+use serde_json::{Value, json};
+use webhook_gate::json::View;
+
+use crate::assert_has;
+use crate::kit::*;
+
+fn fixture(name: &str) -> String {
+    std::fs::read_to_string(format!("fixtures/check/{name}.yaml")).unwrap()
+}
+
+fn check(text: &str) -> Run {
+    run(&["check", "--format=json"], text)
+}
+
+/// Takes a fixture, and rows of a text in it, what replaces that, and the severity of the rule's one finding afterwards.
+#[track_caller]
+fn assert_variants(name: &str, rows: &[(&str, &str, &str)]) {
+    let (text, id) = (fixture(name), name.split('.').next().unwrap());
+    for (old, new, expected) in rows {
+        assert_has!(text, *old);
+        let changed = if old.is_empty() { format!("{text}---\n{new}\n") } else { text.replace(old, new) };
+        let found = check(&changed).findings();
+        let severities: Vec<_> = found.iter().filter_map(|it| it.strip_suffix(id)).map(str::trim).collect();
+        assert_eq!(severities.join(" "), *expected, "{name}, with {new}: {found:?}");
+    }
+}
+
+fn with_right(resource: &str, group: &str) -> String {
+    let rbac = "apiVersion: rbac.authorization.k8s.io/v1, metadata: {name: r}";
+    format!(
+        "{{{rbac}, kind: ClusterRole, rules: [{{apiGroups: [{group}], resources: [{resource}], verbs: [patch]}}]}}\n---\n\
+         {{{rbac}, kind: ClusterRoleBinding, roleRef: {{name: r}}, subjects: [{{kind: ServiceAccount, name: default, namespace: ops}}]}}"
+    )
+}
+
+#[test]
+fn every_fixture_gives_what_its_first_line_expects() {
+    let files: Vec<_> = std::fs::read_dir("fixtures/check").unwrap().map(|it| it.unwrap().path()).collect();
+    assert!(files.len() > 30);
+    for file in files {
+        let text = std::fs::read_to_string(&file).unwrap();
+        let (expected, found) =
+            (text.lines().next().unwrap().strip_prefix("# expect: ").unwrap(), check(&text).findings());
+        let holds = match expected.strip_prefix("not ") {
+            Some(id) => !found.iter().any(|it| it.ends_with(id) || it.starts_with("error")),
+            None => found.iter().any(|it| it.ends_with(expected) && !it.starts_with("note")),
+        };
+        assert!(holds, "{file:?}: {found:?}");
+    }
+}
+
+#[test]
+fn second_writer() {
+    let pem = base64(&authority("ca").pem());
+    let with = |bundle: Value, is_injected: bool| {
+        let operator = Operator::with(|it| it.webhook()["clientConfig"]["caBundle"] = bundle);
+        check(
+            &operator
+                .and(|it| {
+                    if !is_injected {
+                        it.without_issuer()
+                    }
+                })
+                .yaml(),
+        )
+        .findings()
+    };
+    for bundle in [json!("Cg=="), json!(""), Value::Null, json!(pem)] {
+        assert_eq!(with(bundle, true), ["warning second-writer"]);
+    }
+    assert!(with(json!(pem), false).is_empty());
+    let conversion = |bundle: &str| {
+        let dialled = format!("{{caBundle: {bundle}, service: {{name: hook, namespace: ops}}}}");
+        check(
+            &fixture("conversion-misrouted.scaffold-name")
+                .replace("{service: {name: webhook-service, namespace: system}}", &dialled),
+        )
+        .findings()
+    };
+    assert_eq!([conversion("Cg=="), conversion("''")], [["error second-writer"], ["warning second-writer"]]);
+    let as_hook = "{name: hook-tls, namespace: ops, annotations: {helm.sh/hook: pre-install}}";
+    assert_variants("second-writer.empty-secret", &[("{name: hook-tls, namespace: ops}", as_hook, "")]);
+}
+
+#[test]
+fn left_after_uninstall() {
+    let cleanup = "{apiVersion: batch/v1, kind: Job, metadata: {name: j, annotations: {helm.sh/hook: post-delete}}}";
+    let kept = "kind: Service\nmetadata: {annotations: {helm.sh/resource-policy: keep}, ";
+    let rows = [
+        ("sideEffects", "failurePolicy: Ignore\n  sideEffects", "note"),
+        ("", cleanup, ""),
+        ("kind: Service\nmetadata: {", kept, ""),
+    ];
+    assert_variants("left-after-uninstall.hook", &rows);
+    assert_variants(
+        "left-after-uninstall.hook",
+        &[("helm.sh/hook:", "helm.sh/hook-delete-policy: hook-succeeded\n    helm.sh/hook:", "")],
+    );
+}
+
+#[test]
+fn conversion_misrouted() {
+    let name = "conversion-misrouted.scaffold-name";
+    assert_eq!(check(&fixture(name)).findings(), ["error conversion-misrouted"]);
+    let one_version = "  - {name: v2, served: true, storage: false, schema: {openAPIV3Schema: {type: object}}}\n";
+    let may_patch = with_right("customresourcedefinitions", "apiextensions.k8s.io");
+    assert_variants(
+        name,
+        &[(one_version, "", ""), ("", &may_patch, ""), ("apiGroups: [widgets", "apiGroups: [other", "")],
+    );
+}
+
+#[test]
+fn selector_too_wide() {
+    let rows = [
+        ("gadgets:1", "hook:2", ""),
+        ("example.test/gadgets:1", "mirror.test/a/hook@sha256:0", ""),
+        ("name: other, namespace: ops", "name: other, namespace: away", ""),
+        ("targetPort: 9443", "targetPort: webhook", "warning"),
+    ];
+    assert_variants("selector-too-wide.other-operator", &rows);
+    assert_eq!(check(&fixture("selector-too-wide.no-listener")).findings()[0], "error selector-too-wide");
+}
+
+#[test]
+fn crd_in_same_release() {
+    let rows = [
+        ("{name: widgets.widgets.example}", "{name: w, annotations: {helm.sh/hook: pre-install}}", "error"),
+        ("{name: first, ", "{annotations: {helm.sh/hook: post-install}, name: first, ", ""),
+        ("# Source: op/templates/crd.yaml\n", "", ""),
+        ("", "{apiVersion: widgets.example/v1, kind: Widget, metadata: {name: second}}", "error"),
+    ];
+    assert_variants("crd-in-same-release.templates", &rows);
+}
+
+#[test]
+fn policy_blocks_apiserver() {
+    let blocks = |spec: Value| {
+        let mut policy = object("networking.k8s.io/v1", "NetworkPolicy", "p");
+        policy["spec"] = spec;
+        !check(&Operator::with(|it| it.more.push(policy)).yaml()).findings().is_empty()
+    };
+    let by_name = |name: &str| json!({"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": name}}});
+    for (rule, expected) in [
+        (json!({}), false),
+        (json!({"ports": [{"port": "webhook"}]}), false),
+        (json!({"ports": [{"port": 9000, "endPort": 9500}], "from": [{"ipBlock": {"cidr": "10.0.0.0/8"}}]}), false),
+        (json!({"ports": [{"protocol": "TCP"}], "from": [by_name("kube-system")]}), false),
+        (json!({"from": [{"namespaceSelector": {}}]}), false),
+        (json!({"from": [by_name("monitoring")]}), true),
+        (json!({"ports": [{"port": 9443, "protocol": "UDP"}]}), true),
+    ] {
+        assert_eq!(blocks(json!({"podSelector": {}, "ingress": [rule]})), expected, "{rule}");
+    }
+    assert!(blocks(json!({"podSelector": {}})) && !blocks(json!({"podSelector": {}, "policyTypes": ["Egress"]})));
+    assert!(!blocks(json!({"podSelector": {"matchLabels": {"app": "other"}}})));
+    let cilium = "{apiVersion: cilium.io/v2, kind: CiliumNetworkPolicy, metadata: {name: c}}";
+    assert_variants(
+        "policy-blocks-apiserver.pods-only",
+        &[("", cilium, ""), ("      containers:", "      hostNetwork: true\n      containers:", "")],
+    );
+}
+
+#[test]
+fn certificate_too_late() {
+    let hook = "helm.sh/hook: \"post-install,post-upgrade\"";
+    let early = "{apiVersion: v1, kind: Secret, metadata: {name: hook-tls}}";
+    let rows = [
+        ("{secretName: hook-tls}", "{secretName: hook-tls, optional: true}", ""),
+        ("secret: {secretName: hook-tls}", "projected: {sources: [{secret: {name: hook-tls}}]}", "error"),
+        ("post-upgrade", "pre-install", ""),
+        (hook, "argocd.argoproj.io/hook: PostSync", "error"),
+        ("", early, ""),
+    ];
+    assert_variants("certificate-too-late.certificate-hook", &rows);
+    let issuer = format!(
+        "---\n{{apiVersion: cert-manager.io/v1, kind: ClusterIssuer, metadata: {{name: company, annotations: {{{hook}}}}}}}"
+    );
+    assert_eq!(
+        check(&(fixture("certificate-too-late.certificate-hook").replace(hook, "") + &issuer)).findings(),
+        ["error certificate-too-late"]
+    );
+}
+
+#[test]
+fn rule_matches_nothing() {
+    let with = |resources: Value| {
+        let mut definition = object("apiextensions.k8s.io/v1", "CustomResourceDefinition", "policies.widgets.example");
+        definition["spec"] = json!({"group": "widgets.example", "names": {"kind": "Policy", "plural": "policies"}});
+        let operator = Operator::with(|it| it.webhook()["rules"][0]["resources"] = resources);
+        check(&operator.and(|it| it.more.push(definition)).yaml()).findings().len()
+    };
+    assert_eq!([json!(["policys"]), json!(["Policies"]), json!(["Policy/status"])].map(with), [1; 3]);
+    assert_eq!(
+        [json!(["policies/status"]), json!(["policy", "policies"]), json!(["policy", "*"]), json!(["pods"])].map(with),
+        [0; 4]
+    );
+}
+
+#[test]
+fn kubelet_port() {
+    assert_variants(
+        "kubelet-port.host-network",
+        &[("hostNetwork: true", "hostNetwork: false", ""), ("10250", "10260", "")],
+    );
+}
+
+#[test]
+fn the_rules_that_grew_keep_quiet_where_something_explains_it() {
+    assert_variants(
+        "port-missing.moved-listener",
+        &[("=8444]", "=8444, '--listen=:443']", ""), ("=8444]", "=8444, --other=4430]", "warning")],
+    );
+    let may_patch = with_right("validatingwebhookconfigurations", "admissionregistration.k8s.io");
+    assert_variants("ca-source-missing.no-annotation", &[("", &may_patch, "")]);
+    let late = "annotations: {helm.sh/hook: post-install, ";
+    assert_variants(
+        "intercepts-own-object.release-secret",
+        &[("# Source", "# From", ""), ("annotations: {", late, ""), ("CREATE, UPDATE", "CREATE", "")],
+    );
+}
+
+#[test]
+fn a_service_that_is_dialled_by_the_wrong_name_is_an_error_and_strict_refuses_it() {
+    let renamed = Operator::with(|it| it.webhook()["clientConfig"]["service"]["name"] = "custom".into());
+    let input = renamed.yaml();
+    assert_eq!(check(&input).findings(), ["error service-missing"]);
+    let lenient = run(&[], &input);
+    assert_has!(lenient.stderr, "behind Service/widget-webhook, which nothing dials");
+    assert_has!(run(&["--strict"], &input).refused(), "line ", "--strict refuses");
+    assert_eq!((lenient.ok(), run(&["--strict", "--skip=custom"], &input).ok()), (input.clone(), input));
+    let elsewhere = renamed.clone().and(|it| it.webhook()["clientConfig"]["service"]["namespace"] = "mesh".into());
+    let metrics = renamed.and(|it| it.service["metadata"]["name"] = "widget-metrics".into());
+    assert_eq!([elsewhere, metrics].map(|it| check(&it.yaml()).findings()), [["warning service-missing"]; 2]);
+}
+
+fn with_widgets(names: &[&str]) -> String {
+    Operator::with(|it| it.more = names.iter().map(|name| object("widgets.example/v1", "Widget", name)).collect())
+        .yaml()
+}
+
+#[test]
+fn one_cause_is_one_finding() {
+    let names: Vec<_> = (0..20).map(|number| format!("w{number}")).collect();
+    let input = with_widgets(&names.iter().map(String::as_str).collect::<Vec<_>>());
+    assert_eq!(check(&input).findings(), ["error intercepts-own-object"]);
+    assert_eq!(check(&input).json()["findings"][0]["related"].items().last().unwrap()["object"], "Widget/w19");
+    assert_has!(run(&["check"], &input).stdout, "also Widget/w1", "14 more places");
+}
+
+#[test]
+fn a_baseline_hides_only_what_it_has_seen() {
+    let folder = Folder::new();
+    let with = |text: &str| folder.run(&["check", "--baseline=old.json", "--format=json"], text);
+    let first = with_widgets(&["a", "seed-1.2.3"]);
+    folder.run(&["check", "--write-baseline=old.json"], &first).ok();
+    let moved = format!("# A new line.\n{}", with_widgets(&["seed-1.3.0", "a"]).replace(":1.0.0", ":1.1.0"));
+    assert_eq!((with(&moved).code, with(&moved).json()["baseline"].clone()), (0, json!({"known": 1, "unneeded": []})));
+    assert_eq!(with(&with_widgets(&["a", "b"])).code, 1);
+    assert_has!(with(&with_widgets(&["a"])).stderr, "no longer needs intercepts-own-object at Widget/seed-VERSION");
+    let fingerprint = |text: &str| {
+        run(&["check", "--format=sarif"], text).json()["runs"][0]["results"][0]["partialFingerprints"].clone()
+    };
+    assert!(
+        fingerprint(&first) == fingerprint(&moved)
+            && fingerprint(&first) != fingerprint(&fixture("kubelet-port.host-network"))
+    );
+    let stored = folder.read("old.json");
+    folder.write("old.json", &format!("\u{feff}{}", stored.replace('\n', "\r\n")));
+    assert_eq!(with(&first).code, 0);
+    folder.write("old.json", &stored.replace("\"error\"", "\"warning\""));
+    assert_eq!(with(&first).code, 1);
+    for (old, new, words) in [("/v1", "/v2", "reads a Baseline"), ("\"error\"", "\"grave\"", "line 5")] {
+        folder.write("old.json", &stored.replace(old, new));
+        assert_has!(with(&first).refused(), "old.json", words);
+    }
+}
