@@ -17,6 +17,7 @@ mod gates;
 mod k8s;
 mod lint;
 mod prober;
+mod relay;
 mod settings;
 mod syntax;
 mod system;

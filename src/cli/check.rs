@@ -14,7 +14,7 @@ use super::probe::block_on;
 use super::report::{self, FindingFlags, Format};
 use crate::cluster::api::Api;
 use crate::cluster::inventory::Inventory;
-use crate::cluster::login;
+use crate::cluster::login::Login;
 use crate::k8s::manifest::{Budget, Manifest, Reading};
 use crate::lint::check::check;
 use crate::lint::check::live::{Cluster, Kubectl};
@@ -102,7 +102,7 @@ fn conclude(
 
 fn in_cluster(arguments: &Arguments, targets: &TargetSettings, lint: &LintSettings) -> Result<Answer> {
     let Inventory { mut objects, seen, unseen } = block_on(async {
-        let config = login::config(arguments.kubeconfig.as_deref(), arguments.context.as_deref()).await?;
+        let config = Login::new(arguments.kubeconfig.clone(), arguments.context.clone()).config().await?;
         Ok(Inventory::take(&Api::new(config).context("cannot use the kubeconfig")?).await?)
     })?;
     // A note on what could not be read needs an object to stand at.

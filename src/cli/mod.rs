@@ -4,6 +4,7 @@ mod chart;
 mod check;
 mod fleet;
 mod flux;
+mod helm;
 mod list;
 mod options;
 mod order;
@@ -24,6 +25,7 @@ use crate::system::files;
 const EXAMPLES: &str = "\
 Examples:
   helm install op ./chart --wait --post-renderer webhook-gate   (Helm 4: after `plugin install`)
+  webhook-gate helm install app ./umbrella --wait
   helm template op ./chart | webhook-gate list
   helm template op ./chart | webhook-gate check
   webhook-gate fleet --fix                                      (in a Flux repository)
@@ -47,6 +49,10 @@ struct Cli {
 enum Command {
     /// Append a gate to the manifests on stdin (the default)
     Render(render::Arguments),
+    /// Run Helm, and hold each write until its webhook works: for an operator and its objects in one release
+    Helm(helm::Arguments),
+    #[command(hide = true, name = crate::relay::RENDER_COMMAND)]
+    RelayRender { home: std::path::PathBuf },
     /// Show what would be gated, what is skipped, and why
     List(list::Arguments),
     /// Find webhook faults in a chart, in rendered manifests or in a live cluster
@@ -84,6 +90,8 @@ enum Answer {
     No,
     /// A signal ended the prober before it had an answer. A Job replaces a pod that exits so.
     Stopped,
+    /// The exit code of a program that was run for the user.
+    Code(u8),
 }
 
 impl From<bool> for Answer {
@@ -109,6 +117,8 @@ pub fn run() -> ExitCode {
     };
     let answer = match cli.command.unwrap_or(Command::Render(cli.render)) {
         Command::Render(arguments) => return render::run(&arguments),
+        Command::Helm(arguments) => helm::run(&arguments),
+        Command::RelayRender { home } => return helm::post_render(&home),
         Command::List(arguments) => list::run(&arguments),
         Command::Check(arguments) => check::run(&arguments),
         Command::Fleet(arguments) => fleet::run(&arguments),
@@ -125,6 +135,7 @@ pub fn run() -> ExitCode {
         Ok(Answer::Yes) => ExitCode::SUCCESS,
         Ok(Answer::No) => ExitCode::FAILURE,
         Ok(Answer::Stopped) => ExitCode::from(143),
+        Ok(Answer::Code(code)) => ExitCode::from(code),
         Err(error) => trouble(&format!("{error:#}")),
     }
 }

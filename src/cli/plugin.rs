@@ -7,10 +7,9 @@ use anyhow::{Context, Result, bail};
 
 use super::Answer;
 use crate::system::files;
-use crate::system::plugins::{default_folder, manifest_in};
+use crate::system::plugins::{default_folder, manifest, manifest_in, program_name};
 
 const NAME: &str = "webhook-gate";
-const MANIFEST: &str = include_str!("../../templates/plugin.yaml");
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -60,10 +59,10 @@ fn install(plugins: &Path, own: &Path) -> Result<()> {
     fs::create_dir_all(plugins)?;
     let staging = tempfile::tempdir_in(plugins)?;
     let staged = staging.path().join(NAME);
-    let names = [format!("{NAME}{}", env::consts::EXE_SUFFIX), "plugin.yaml".to_owned()];
+    let names = [program_name(), "plugin.yaml".to_owned()];
     fs::create_dir(&staged)?;
     fs::copy(env::current_exe()?, staged.join(&names[0]))?;
-    fs::write(staged.join(&names[1]), MANIFEST.replace("VERSION", env!("CARGO_PKG_VERSION")))?;
+    fs::write(staged.join(&names[1]), manifest(NAME))?;
     if own.exists() {
         names.iter().try_for_each(|name| fs::rename(staged.join(name), own.join(name)))?;
     } else {

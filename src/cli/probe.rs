@@ -48,10 +48,10 @@ async fn probe(arguments: &Arguments) -> Result<Answer> {
     }
     let brief = Brief::from_json(&arguments.spec.concat())?;
     let config = kube::Config::incluster().context("the prober runs in a pod; elsewhere, use `webhook-gate wait`")?;
-    let status = Status::new(&brief.spec.targets);
+    let status = Status::new("");
     // The exit code carries the verdict, so a log that cannot be written must not change it.
     let report = |summary: &Summary| _ = conclude(summary, &brief.spec, arguments.format);
-    let passed = in_pod::run(&Api::new(config)?, &brief, &|index, target| status.show(index, target), &report).await;
+    let passed = in_pod::run(&Api::new(config)?, &brief, &|_, it| status.show(&it.name(), &it.status()), &report).await;
     Ok(passed.context(NOT_READY)?.into())
 }
 
@@ -70,7 +70,7 @@ pub(super) fn conclude(summary: &Summary, spec: &Spec, format: Format) -> Result
 pub(super) fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let answer = runtime.block_on(work);
+    let answer = runtime.block_on(tokio::task::LocalSet::new().run_until(work));
     // A name lookup or an exec plugin that hangs must not hold the exit.
     runtime.shutdown_background();
     answer

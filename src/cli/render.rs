@@ -40,10 +40,12 @@ pub(super) fn run(arguments: &Arguments) -> ExitCode {
     let source = files::read_stdin();
     let gated = source.as_ref().map_err(|error| anyhow!("{error:#}")).and_then(|source| {
         // A mistake in our own options should not wait for the other program.
-        let changed = arguments
-            .after
-            .as_ref()
-            .map(|name| arguments.gate.settings().and_then(|_| run_first(name, arguments, source)));
+        let changed = arguments.after.as_ref().map(|name| {
+            arguments
+                .gate
+                .settings()
+                .and_then(|_| run_first(name, &arguments.after_arguments, source, arguments.gate.host()))
+        });
         gate(&arguments.gate, changed.transpose()?.as_ref(), source)
     });
     match gated {
@@ -54,11 +56,10 @@ pub(super) fn run(arguments: &Arguments) -> ExitCode {
     }
 }
 
-fn run_first(name: &str, arguments: &Arguments, source: &Source) -> Result<Source> {
-    let has_plugins = arguments.gate.host().for_unparsed(&source.text, &variable).has_plugins;
+pub(super) fn run_first(name: &str, arguments: &[String], source: &Source, host: HostChoice) -> Result<Source> {
+    let has_plugins = host.for_unparsed(&source.text, &variable).has_plugins;
     let plugin = if has_plugins { plugins::post_renderer(name)? } else { None };
-    let (output, said) =
-        plugin.unwrap_or_else(|| Filter::program(name)).run(&arguments.after_arguments, &source.text)?;
+    let (output, said) = plugin.unwrap_or_else(|| Filter::program(name)).run(arguments, &source.text)?;
     said.lines().for_each(|line| files::tell(&format!("{name}: {line}")));
     let is_empty = |source: &Source| source.documents().iter().all(|document| document.is_empty());
     if is_empty(&output) && !is_empty(source) {

@@ -13,11 +13,11 @@ use super::probe::{block_on, conclude};
 use super::status::Status;
 use crate::cluster::api::Api;
 use crate::cluster::discover::{Found, Search};
-use crate::cluster::login;
+use crate::cluster::login::Login;
 use crate::contract::brief::Brief;
 use crate::contract::spec::{Spec, Target};
 use crate::prober::own_canary::OwnCanary;
-use crate::prober::summary::Summary;
+use crate::prober::summary::{Summary, TargetSummary};
 use crate::prober::{self, Vantage, diagnose};
 use crate::settings::Settings;
 use crate::syntax::stream::Source;
@@ -68,7 +68,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<Answer> {
 
 async fn wait(arguments: &Arguments, settings: &Settings, sources: &[Source]) -> Result<Answer> {
     let deadline = Instant::now() + Duration::from_secs(settings.probe.timeout.seconds);
-    let kubeconfig = login::config(arguments.kubeconfig.as_deref(), arguments.context.as_deref()).await?;
+    let kubeconfig = Login::new(arguments.kubeconfig.clone(), arguments.context.clone()).config().await?;
     let namespace = settings.targets.namespace.clone().unwrap_or(kubeconfig.default_namespace.clone());
     let api = Api::new(kubeconfig).context("cannot use the kubeconfig")?;
     let search = Search { targets: &settings.targets, probe: &settings.probe, namespace: &namespace };
@@ -114,8 +114,8 @@ async fn wait(arguments: &Arguments, settings: &Settings, sources: &[Source]) ->
 async fn watch_with_canary(api: &Api, brief: &Brief, canary: Option<&OwnCanary<'_>>) -> Result<Option<Summary>> {
     let interrupted = interruption()?;
     let probing = async {
-        let status = Status::new(&brief.spec.targets);
-        let listener = |index, target: &_| status.show(index, target);
+        let status = Status::new("");
+        let listener = |_, target: &TargetSummary| status.show(&target.name(), &target.status());
         let summary = tokio::select! {
             () = interrupted => None,
             summary = prober::run(api, brief, Vantage::Outside, &listener) => Some(summary),
@@ -138,12 +138,5 @@ async fn add_diagnoses(api: &Api, targets: &[Target], summary: &mut Summary) {
     for result in summary.targets.iter_mut().filter(|result| namespaces.insert(result.namespace.clone())) {
         result.warnings.extend(diagnose::stuck_gates(api, &result.namespace).await);
     }
-    if summary.ready {
-        return;
-    }
-    let configurations = diagnose::configurations(api).await;
-    for (target, result) in targets.iter().zip(&mut summary.targets).filter(|(_, result)| !result.ready) {
-        result.diagnosis =
-            diagnose::diagnose(target, &diagnose::look(api, &target.namespace, configurations.as_deref()).await);
-    }
+    diagnose::complete(api, targets, summary).await;
 }

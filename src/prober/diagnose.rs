@@ -14,6 +14,17 @@ use crate::contract::spec::{ConfigurationKind, Target};
 use crate::syntax::json::{View, selects};
 use crate::syntax::url::url_segment;
 
+/// Adds to each target that has failed what else the cluster shows of it.
+pub(crate) async fn complete(api: &Api, targets: &[Target], summary: &mut super::summary::Summary) {
+    if summary.ready {
+        return;
+    }
+    let configurations = configurations(api).await;
+    for (target, result) in targets.iter().zip(&mut summary.targets).filter(|(_, result)| !result.ready) {
+        result.diagnosis = diagnose(target, &look(api, &target.namespace, configurations.as_deref()).await);
+    }
+}
+
 const MAX_EVENTS: usize = 5;
 
 /// The target's namespace, and what dials into it.

@@ -110,7 +110,12 @@ impl Summary {
                     .collect(),
             );
         }
-        let mut report = text::table(&rows);
+        text::table(&rows) + &self.remarks()
+    }
+
+    /// The warnings, and each stage that was not proved.
+    pub(crate) fn remarks(&self) -> String {
+        let mut report = String::new();
         for target in &self.targets {
             report.extend(
                 target.warnings.iter().map(|warning| format!("warning: {}: {}\n", target.name(), one_line(warning))),

@@ -10,6 +10,24 @@ use super::programs::Filter;
 use crate::syntax::json::View;
 use crate::syntax::yaml;
 
+/// The `plugin.yaml` of this program as a plugin with this name.
+pub(crate) fn manifest(name: &str) -> String {
+    let template = include_str!("../../templates/plugin.yaml").replace("VERSION", env!("CARGO_PKG_VERSION"));
+    template.replace("name: webhook-gate", &format!("name: {name}"))
+}
+
+/// The file that the manifest runs.
+pub(crate) fn program_name() -> String {
+    format!("webhook-gate{}", env::consts::EXE_SUFFIX)
+}
+
+/// The folder of each plugin that Helm would see.
+pub(crate) fn installed() -> impl Iterator<Item = PathBuf> {
+    let listed = env::var_os("HELM_PLUGINS").filter(|it| !it.is_empty()).map(|list| env::split_paths(&list).collect());
+    let folders: Vec<_> = listed.unwrap_or_else(|| Vec::from_iter(default_folder()));
+    folders.into_iter().flat_map(fs::read_dir).flatten().flatten().map(|entry| entry.path())
+}
+
 /// Helm's own rules, so that this works where Helm is not on the PATH.
 pub(crate) fn default_folder() -> Result<PathBuf> {
     let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
@@ -32,10 +50,7 @@ pub(crate) fn manifest_in(plugin: &Path) -> Option<serde_json::Value> {
 
 /// The post-renderer plugin with this name, as Helm would run it.
 pub(crate) fn post_renderer(name: &str) -> Result<Option<Filter>> {
-    let listed = env::var_os("HELM_PLUGINS").map(|list| env::split_paths(&list).collect::<Vec<_>>());
-    let folders = listed.unwrap_or_default().into_iter().chain(default_folder());
-    let plugins = folders.flat_map(fs::read_dir).flatten().flatten().map(|entry| entry.path());
-    let mut described = plugins.filter_map(|folder| Some((manifest_in(&folder)?, folder)));
+    let mut described = installed().filter_map(|folder| Some((manifest_in(&folder)?, folder)));
     let Some((manifest, folder)) = described.find(|(it, _)| it["name"] == name && it["type"] == "postrenderer/v1")
     else {
         return Ok(None);

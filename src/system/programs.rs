@@ -1,7 +1,8 @@
 //! The one place that starts a program.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
+use std::process::ExitStatus;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -12,7 +13,7 @@ use crate::syntax::stream::Source;
 /// A program that waits for a server or a password must not hold a CI job for ever.
 const TIME_LIMIT: Duration = Duration::from_secs(300);
 
-/// A program on the PATH. It is run with no shell and no stdin.
+/// A program on the PATH. It is run with no shell.
 #[derive(Clone, Debug)]
 pub(crate) struct Program {
     path: PathBuf,
@@ -36,7 +37,30 @@ impl Program {
         format!("{:?} {:?}", self.path, stamp.ok())
     }
 
-    /// Returns its stdout. The error holds what it wrote to stderr.
+    /// Starts it on our own stdin, stdout and stderr, with the variables in `set` and without those in `unset`.
+    pub(crate) fn start(
+        &self,
+        arguments: &[String],
+        set: &[(&str, OsString)],
+        unset: &[&str],
+    ) -> Result<tokio::process::Child> {
+        let mut command = tokio::process::Command::new(&self.path);
+        unset.iter().for_each(|name| _ = command.env_remove(name));
+        let started = command.args(arguments).envs(set.iter().cloned()).spawn();
+        started.with_context(|| format!("cannot start {}", self.path.display()))
+    }
+
+    /// Lets it take this process's place. Where the system cannot do that, this returns how it ended.
+    pub(crate) fn take_over(&self, arguments: &[String]) -> Result<ExitStatus> {
+        let mut command = std::process::Command::new(&self.path);
+        #[cfg(unix)]
+        let ended = Err(std::os::unix::process::CommandExt::exec(command.args(arguments)));
+        #[cfg(not(unix))]
+        let ended = command.args(arguments).status();
+        ended.with_context(|| format!("cannot start {}", self.path.display()))
+    }
+
+    /// Gives it no stdin, and returns its stdout. The error holds what it wrote to stderr.
     pub(crate) fn run<A: AsRef<OsStr>>(&self, arguments: impl IntoIterator<Item = A>) -> Result<Vec<u8>> {
         let name = self.path.file_name().unwrap_or_default().display();
         let command = duct::cmd(&self.path, arguments.into_iter().map(|argument| argument.as_ref().to_owned()));

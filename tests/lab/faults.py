@@ -28,6 +28,7 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 CURL_IMAGE = "docker.io/curlimages/curl:8.20.0"
 LAG = int(os.environ.get("LAB_LAG", "25"))  # seconds that a passing fault lasts
+RELAY = os.environ.get("LAB_RELAY", "").split()  # words before Helm's name, such as "webhook-gate helm --helm"
 HELM_TIMEOUT = os.environ.get("LAB_HELM_TIMEOUT", "75s")  # give the gate a shorter one: 50s suits
 
 
@@ -321,7 +322,7 @@ def play(s: Scenario, helm: str, flags: list[str], waits: list[str], work: Path)
     sh("kubectl", "label", "namespace", s.ns, "pod-security.kubernetes.io/enforce=restricted")
 
     def release(*step: object) -> subprocess.CompletedProcess[str]:
-        return sh(f"helm{helm}", *step, "-n", s.ns, *waits, "--timeout", HELM_TIMEOUT, check=False)
+        return sh(*RELAY, f"helm{helm}", *step, "-n", s.ns, *waits, "--timeout", HELM_TIMEOUT, check=False)
 
     def deploy(env: dict[str, str]) -> subprocess.CompletedProcess[str]:
         return release("upgrade", "--install", "op", write_chart(operator_objects(s, pki, env).values(), work), *flags)
@@ -358,7 +359,7 @@ def play(s: Scenario, helm: str, flags: list[str], waits: list[str], work: Path)
         return "FALSE-FAIL", seconds
     if not broken:
         return "FAULT-NOT-INJECTED", seconds
-    return ("right" if helm == "3" or re.search(s.cause, said) else "right, unexplained"), seconds
+    return ("right" if (helm == "3" and not RELAY) or re.search(s.cause, said) else "right, unexplained"), seconds
 
 
 def main(scenarios: Sequence[Scenario], play: Callable[..., tuple[str, float]] = play, about: str | None = __doc__) -> int:

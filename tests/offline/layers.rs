@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 /// Each folder imports only from those after it. The first ones may touch the world outside.
-const LAYERS: [&str; 14] = [
-    "compat", "cli", "fleet", "prober", "cluster", "system", "lint", "gates", "flux", "targets", "settings", "k8s",
-    "contract", "syntax",
+const LAYERS: [&str; 15] = [
+    "compat", "cli", "relay", "fleet", "prober", "cluster", "system", "lint", "gates", "flux", "targets", "settings",
+    "k8s", "contract", "syntax",
 ];
-const FIRST_PURE: usize = 6;
+const FIRST_PURE: usize = 7;
 
 /// Each source file with its layer and its code, without comments and tests.
 fn sources() -> Vec<(PathBuf, usize, String)> {

@@ -36,7 +36,7 @@ impl Output {
 }
 
 /// Finds the targets. Under `--strict`, a webhook that is dialled by the wrong name is not let through ungated.
-fn detect<'m>(manifest: &'m Manifest<'m>, settings: &Settings) -> Result<Detection<'m>, FormError> {
+pub(crate) fn detect<'m>(manifest: &'m Manifest<'m>, settings: &Settings) -> Result<Detection<'m>, FormError> {
     let detection = targets::detect(manifest, &settings.targets)?;
     match detection.misnamed.first().filter(|_| settings.probe.strict) {
         Some(it) => {

@@ -50,6 +50,15 @@ impl Object<'_> {
         ports.find(|port| port["name"] == name)?["containerPort"].port()
     }
 
+    /// The Secrets that a workload's pods mount, and cannot start without.
+    pub(crate) fn required_secrets(&self) -> impl Iterator<Item = &str> {
+        let references = self.pod().into_iter().flat_map(|pod| pod["spec"]["volumes"].items()).flat_map(|volume| {
+            let projected = volume["projected"]["sources"].items().iter().map(|source| (&source["secret"], "name"));
+            projected.chain([(&volume["secret"], "secretName")])
+        });
+        references.filter(|(it, _)| !it["optional"].is_true()).filter_map(|(it, key)| it[key].nonempty())
+    }
+
     pub fn pod_labels(&self) -> Labels {
         self.pod().map(|pod| pod["metadata"]["labels"].labels()).unwrap_or_default()
     }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use crate::k8s::manifest::{ARGO_HOOK, Manifest, Object, View};
 use crate::lint::check::Release;
-use crate::lint::check::workloads::{flag, pod_spec, words};
+use crate::lint::check::workloads::{flag, words};
 use crate::lint::finding::Finding;
 use crate::settings::rule::{RuleId, Severity};
 use crate::syntax::yaml::path;
@@ -17,7 +17,7 @@ pub(super) fn find<'m>(release: &Release<'m>) -> Vec<Finding<'m>> {
     }
     release.per_target(|target| {
         let pods = target.workloads.iter().filter(|workload| !workload.is_any_hook());
-        let needs = pods.flat_map(|workload| required_secrets(workload).map(move |name| (*workload, name)));
+        let needs = pods.flat_map(|workload| workload.required_secrets().map(move |name| (*workload, name)));
         needs
             .filter_map(|(workload, name)| too_late(target, workload, name, sources.get(name)?, release.manifest))
             .collect::<Vec<_>>()
@@ -34,14 +34,6 @@ fn secret_made_by<'m>(object: &'m Object) -> Option<&'m str> {
             .find_map(|it| flag(it, "--secret-name")),
         _ => None,
     }
-}
-
-fn required_secrets<'w>(workload: &'w Object) -> impl Iterator<Item = &'w str> {
-    let references = pod_spec(workload)["volumes"].items().iter().flat_map(|volume| {
-        let projected = volume["projected"]["sources"].items().iter().map(|source| (&source["secret"], "name"));
-        projected.chain([(&volume["secret"], "secretName")])
-    });
-    references.filter(|(it, _)| !it["optional"].is_true()).filter_map(|(it, key)| it[key].nonempty())
 }
 
 fn too_late<'m>(
