@@ -298,7 +298,7 @@ def test_helm4_shows_an_unproved_pass_and_needs_no_right_to_read_it(operator):
     role = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": op.ns}, "rules": rules}
     sh("kubectl", "create", "-f", "-", stdin=json.dumps(role))
     sh("kubectl", "create", "clusterrolebinding", f"{op.ns}-user", f"--clusterrole={op.ns}", f"--user={op.ns}")
-    assert "pods/log" in succeeded(op.deploy(4, helm_flags=("--wait", f"--kube-as-user={op.ns}")))
+    assert "failed to stream pod logs" in succeeded(op.deploy(4, helm_flags=("--wait", f"--kube-as-user={op.ns}")))
 
 
 def test_a_stored_flux_14_patch_gates_a_later_upgrade(operator):

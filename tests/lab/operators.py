@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Run the gate with --strict on real operators: CloudNativePG under Flux, and cert-manager under both Helms.
+"""Run the gate with --strict on real operators: CloudNativePG and cert-manager, under Flux and both Helms.
 
-    cluster run operators.py --programs FOLDER [--only cloudnative-pg|cert-manager] STATIC_BINARY
+    cluster run operators.py --programs FOLDER [--only STORY] STATIC_BINARY
 
 FOLDER holds what flux.py needs, the charts in charts/cloudnative-pg and charts/cert-manager, and the
 operators' static programs: cnpg, cm-controller, cm-webhook and cm-cainjector.
@@ -72,9 +72,9 @@ def wrapper(programs: Path, gate: Path, work: Path) -> Iterator[str]:
     (chart / "Chart.yaml").write_text(
         json.dumps({"apiVersion": "v2", "name": "wrapper", "version": "1.0.0", "dependencies": [dependency]})
     )
-    (chart / "values.yaml").write_text(
-        json.dumps({"pg": {"crds": {"create": True}, "image": {"repository": "lab.test/cnpg", "tag": "1"}}})
-    )
+    # The operator finds its own Deployment by the chart's name, which an alias would change.
+    values = {"nameOverride": "cloudnative-pg", "crds": {"create": True}, "image": {"repository": "lab.test/cnpg", "tag": "1"}}
+    (chart / "values.yaml").write_text(json.dumps({"pg": values}))
     rendered = sh("helm4", "template", "first", chart, "-n", "elsewhere").stdout
     (chart / "templates/gate.yaml").write_text(sh(gate, "template", "--strict", stdin=rendered).stdout)
     cluster = {"apiVersion": "postgresql.cnpg.io/v1", "kind": "Cluster", "metadata": {"name": "pg"}}
@@ -93,14 +93,68 @@ def wrapper(programs: Path, gate: Path, work: Path) -> Iterator[str]:
         yield f"a wrapper of cloudnative-pg under Helm {helm}"
 
 
-def cert_manager(programs: Path, gate: Path, work: Path) -> Iterator[str]:
-    """The chart's own start-up check is off, so only the gate holds the release."""
+def cert_manager_values(programs: Path) -> dict[str, object]:
+    """Loads its images. The chart's own start-up check is off, so only the gate holds the release."""
     values: dict[str, object] = {"crds": {"enabled": True, "keep": False}, "startupapicheck": {"enabled": False}}
     for part in ("controller", "webhook", "cainjector"):
         load_image(f"lab.test/{part}:1", "/program", [], {"/program": programs / f"cm-{part}"})
         settings = {"image": {"repository": f"lab.test/{part}", "tag": "1"}, "securityContext": {"runAsUser": 1000}}
         values |= settings if part == "controller" else {part: settings}
-    (work / "values.json").write_text(json.dumps(values))
+    return values
+
+
+def umbrellas(programs: Path, gate: Path, work: Path) -> Iterator[str]:
+    """One release holds an operator and its own resources. The Helms take turns, and plain Helm is tried beside them."""
+    load_image("lab.test/cnpg:1", "/manager", [], {"/manager": programs / "cnpg", "/operator/manager_amd64": programs / "cnpg"})
+    certificate = {"secretName": "own", "dnsNames": ["own.lab.test"], "issuerRef": {"name": "own"}}
+    charts: dict[str, tuple[str, dict, dict]] = {
+        "cloudnative-pg": (
+            "postgresql.cnpg.io",
+            {"image": {"repository": "lab.test/cnpg", "tag": "1"}},
+            {"Cluster": {"instances": 1, "storage": {"size": "1Gi"}}},
+        ),
+        "cert-manager": (
+            "cert-manager.io",
+            cert_manager_values(programs),
+            {"Issuer": {"selfSigned": {}}, "Certificate": certificate},
+        ),
+    }
+    for name, (group, values, specs) in charts.items():
+        chart = work / name
+        shutil.copytree(programs / "charts" / name, chart / "charts" / name)
+        (chart / "Chart.yaml").write_text("apiVersion: v2\nname: umbrella\nversion: 1.0.0\n")
+        (chart / "values.yaml").write_text(json.dumps({name: values}))
+        (chart / "templates").mkdir()
+        for kind, spec in specs.items():
+            item = {"apiVersion": f"{group}/v1", "kind": kind, "metadata": {"name": "own"}, "spec": spec}
+            (chart / f"templates/{kind}.yaml").write_text(json.dumps(item))
+        for number, helm in enumerate(["helm4", "helm3"] * 2 + ["helm4"]):
+            place = ["-n", f"{name}-{number}"]
+            words = [
+                helm,
+                "install",
+                "all",
+                chart,
+                *place,
+                "--create-namespace",
+                f"--set=global.leaderElection.namespace={place[1]}",
+            ]
+            plain = sh(*words, check=False)
+            expect(f"plain Helm ({plain.stderr[-300:]})", "no matches for kind" in plain.stderr, True)
+            done = sh(gate, "helm", "--strict", "--helm", *words, check=False)
+            expect(f"the install ({done.stderr[-1500:]})", done.returncode, 0)
+            if "Cluster" in specs:
+                image = sh("kubectl", *place, "get", f"clusters.{group}/own", "-o", "jsonpath={.spec.imageName}").stdout
+                expect("the webhook has filled in the Cluster's image", bool(image), True)
+            else:
+                sh("kubectl", *place, "wait", "--for=condition=Ready", f"certificates.{group}/own")
+            sh(helm, "uninstall", "all", *place, "--wait")
+            sh("kubectl", "delete", "crd", "-l", "app.kubernetes.io/managed-by=Helm")
+            yield f"an umbrella of {name} under {helm}, which plain Helm cannot install"
+
+
+def cert_manager(programs: Path, gate: Path, work: Path) -> Iterator[str]:
+    (work / "values.json").write_text(json.dumps(cert_manager_values(programs)))
     issuer = {"apiVersion": "cert-manager.io/v1", "kind": "Issuer", "metadata": {"name": "own"}, "spec": {"selfSigned": {}}}
     for helm in "34":
         for probe, options in PROBES.items():
@@ -131,7 +185,7 @@ def cert_manager(programs: Path, gate: Path, work: Path) -> Iterator[str]:
 
 
 def main() -> int:
-    stories = {"cert-manager": cert_manager, "wrapper": wrapper, "cloudnative-pg": cloudnative_pg}
+    stories = {"cert-manager": cert_manager, "wrapper": wrapper, "umbrellas": umbrellas, "cloudnative-pg": cloudnative_pg}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--programs", type=Path, required=True)
     parser.add_argument("--only", choices=stories)

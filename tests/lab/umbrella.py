@@ -71,11 +71,32 @@ class Release:
         (self.work / "chart/templates").mkdir(parents=True)
         self.env = {**os.environ, "HELM_PLUGINS": str(self.work / "plugins"), "KUBECACHEDIR": str(self.work / "cache")}
         sh("kubectl", "create", "namespace", self.ns)
-        sh("kubectl", "create", "clusterrolebinding", f"outside-{name}", "--clusterrole=cluster-admin",
-           f"--serviceaccount={self.ns}:default")
-        sh("openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-subj", "/CN=op",
-           "-addext", f"subjectAltName=DNS:op.{self.ns}.svc,DNS:issuer.{self.ns}.svc",
-           "-keyout", self.work / "tls.key", "-out", self.work / "tls.crt")
+        sh(
+            "kubectl",
+            "create",
+            "clusterrolebinding",
+            f"outside-{name}",
+            "--clusterrole=cluster-admin",
+            f"--serviceaccount={self.ns}:default",
+        )
+        sh(
+            "openssl",
+            "req",
+            "-x509",
+            "-newkey",
+            "ec",
+            "-pkeyopt",
+            "ec_paramgen_curve:P-256",
+            "-nodes",
+            "-subj",
+            "/CN=op",
+            "-addext",
+            f"subjectAltName=DNS:op.{self.ns}.svc,DNS:issuer.{self.ns}.svc",
+            "-keyout",
+            self.work / "tls.key",
+            "-out",
+            self.work / "tls.crt",
+        )
         self.tls = {file: base64.b64encode((self.work / file).read_bytes()).decode() for file in ("tls.crt", "tls.key")}
 
     def operator(self, name: str = "op", plural: str = "widgets", version: str = "v1", beside: str = "") -> dict[str, dict]:
@@ -83,14 +104,25 @@ class Release:
         env = [{"name": "STAMP", "value": version}, {"name": "LISTEN_AFTER", "value": str(LAG)}]
         container = python(beside + SERVE, env=env, volumeMounts=[{"name": "tls", "mountPath": "/tls"}])
         client = {"service": {"name": name, "namespace": self.ns, "path": "/mutate"}, "caBundle": self.tls["tls.crt"]}
-        webhook = {"name": f"{name}.lab.test", "admissionReviewVersions": ["v1"], "sideEffects": "None", "timeoutSeconds": 3,
-                   "clientConfig": client, "rules": [{"apiGroups": [self.group], "apiVersions": ["v1"],
-                                                      "operations": ["CREATE", "UPDATE"], "resources": [plural]}]}
-        return {item["kind"]: item for item in [
-            thing("v1", "Secret", f"{name}-tls", data=dict(self.tls)),
-            thing("v1", "Service", name, spec={"selector": {"app": name}, "ports": [{"port": 443, "targetPort": 9443}]}),
-            deployment(name, container, volumes=[{"name": "tls", "secret": {"secretName": f"{name}-tls"}}]),
-            thing("admissionregistration.k8s.io/v1", CONFIG, f"{self.ns}-{name}", webhooks=[webhook])]}
+        webhook = {
+            "name": f"{name}.lab.test",
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+            "timeoutSeconds": 3,
+            "clientConfig": client,
+            "rules": [
+                {"apiGroups": [self.group], "apiVersions": ["v1"], "operations": ["CREATE", "UPDATE"], "resources": [plural]}
+            ],
+        }
+        return {
+            item["kind"]: item
+            for item in [
+                thing("v1", "Secret", f"{name}-tls", data=dict(self.tls)),
+                thing("v1", "Service", name, spec={"selector": {"app": name}, "ports": [{"port": 443, "targetPort": 9443}]}),
+                deployment(name, container, volumes=[{"name": "tls", "secret": {"secretName": f"{name}-tls"}}]),
+                thing("admissionregistration.k8s.io/v1", CONFIG, f"{self.ns}-{name}", webhooks=[webhook]),
+            ]
+        }
 
     def custom(self, name: str, kind: str = "Widget", **spec: object) -> dict:
         return thing(f"{self.group}/v1", kind, name, spec=spec)
@@ -125,8 +157,15 @@ class Release:
 
     def start(self, *flags: object) -> subprocess.Popen[str]:
         words = ["upgrade", "--install", "all", self.work / "chart", "-n", self.ns, "--timeout", "100s", *flags]
-        return subprocess.Popen([*self.prefix, *map(str, words)], env=self.env, text=True, start_new_session=True,
-                                stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+        return subprocess.Popen(
+            [*self.prefix, *map(str, words)],
+            env=self.env,
+            text=True,
+            start_new_session=True,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+        )
 
     def deploy(self, *flags: object) -> dict[str, dict]:
         """It succeeds, and each object of the chart is live and in the manifest. Returns the live objects."""
@@ -139,8 +178,21 @@ class Release:
         return live
 
     def live(self) -> dict[str, dict]:
-        found = sh("kubectl", "-n", self.ns, "--cache-dir", self.work / "cache", "get", "--ignore-not-found", "-o", "json",
-                   "-f", "-", stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": self.objects}), check=False)
+        found = sh(
+            "kubectl",
+            "-n",
+            self.ns,
+            "--cache-dir",
+            self.work / "cache",
+            "get",
+            "--ignore-not-found",
+            "-o",
+            "json",
+            "-f",
+            "-",
+            stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": self.objects}),
+            check=False,
+        )
         return {key(item): item for item in json.loads(found.stdout or "{}").get("items", [])}
 
     def read(self, *words: object) -> str:
@@ -174,9 +226,18 @@ def own_renderer(r: Release) -> None:
     renderer = shutil.which("yq")
     if r.helm == "4":
         (r.work / "plugins/mine").mkdir(parents=True)
-        (r.work / "plugins/mine/plugin.yaml").write_text(json.dumps({
-            "apiVersion": "v1", "type": "postrenderer/v1", "name": "mine", "version": "0.1.0", "runtime": "subprocess",
-            "runtimeConfig": {"platformCommand": [{"command": renderer}]}}))
+        (r.work / "plugins/mine/plugin.yaml").write_text(
+            json.dumps(
+                {
+                    "apiVersion": "v1",
+                    "type": "postrenderer/v1",
+                    "name": "mine",
+                    "version": "0.1.0",
+                    "runtime": "subprocess",
+                    "runtimeConfig": {"platformCommand": [{"command": renderer}]},
+                }
+            )
+        )
         renderer = "mine"
     live = r.deploy("--post-renderer", renderer, '--post-renderer-args=select(.kind) | .metadata.labels.team = "blue"')
     need(stamp(live["Widget/first"]), "the Widget went round the webhook")
@@ -197,12 +258,16 @@ def generated(r: Release) -> None:
     op["Secret"]["data"] = {"tls.crt": "{{ b64enc $tls.Cert }}", "tls.key": "{{ b64enc $tls.Key }}", "word": "{{ b64enc $word }}"}
     op[CONFIG]["webhooks"][0]["clientConfig"]["caBundle"] = "{{ b64enc $ca.Cert }}"
     op["Deployment"]["spec"]["template"]["spec"]["containers"][0]["env"][0] = {
-        "name": "STAMP", "valueFrom": {"secretKeyRef": {"name": "op-tls", "key": "word"}}}
+        "name": "STAMP",
+        "valueFrom": {"secretKeyRef": {"name": "op-tls", "key": "word"}},
+    }
     seed = thing("v1", "ConfigMap", "seed")
-    r.write([*op.values(), r.custom("first", word="{{ $word }}")],
-            head=f'{{{{ $word := randAlpha 16 }}}}{{{{ $ca := genCA "ca" 9 }}}}'
-                 f'{{{{ $tls := genSignedCert "op" nil (list "op.{r.ns}.svc") 9 $ca }}}}\n',
-            tail="{{ if .Release.IsInstall }}\n---\napiVersion: v1\nkind: ConfigMap\nmetadata: {name: seed}\n{{ end }}\n")
+    r.write(
+        [*op.values(), r.custom("first", word="{{ $word }}")],
+        head=f'{{{{ $word := randAlpha 16 }}}}{{{{ $ca := genCA "ca" 9 }}}}'
+        f'{{{{ $tls := genSignedCert "op" nil (list "op.{r.ns}.svc") 9 $ca }}}}\n',
+        tail="{{ if .Release.IsInstall }}\n---\napiVersion: v1\nkind: ConfigMap\nmetadata: {name: seed}\n{{ end }}\n",
+    )
     r.objects.append(seed)
     live = r.deploy("--wait")
     stored = base64.b64decode(live["Secret/op-tls"]["data"]["word"]).decode()
@@ -214,8 +279,16 @@ def generated(r: Release) -> None:
 def hooks(r: Release) -> None:
     """The operator needs a pre-install hook's Secret. The post-install hook needs the Widget."""
     op = r.operator()
-    r.write([r.hook("pre-install", r.creation(op.pop("Secret"))), r.hook("post-install", f"assert api('{r.widgets}/first')"),
-             r.hook("pre-upgrade"), r.hook("post-upgrade"), *op.values(), r.custom("first")])
+    r.write(
+        [
+            r.hook("pre-install", r.creation(op.pop("Secret"))),
+            r.hook("post-install", f"assert api('{r.widgets}/first')"),
+            r.hook("pre-upgrade"),
+            r.hook("post-upgrade"),
+            *op.values(),
+            r.custom("first"),
+        ]
+    )
     need(stamp(r.deploy("--wait")["Widget/first"]), "the Widget went round the webhook")
     need((ran := r.hooks_run()) == ["post-install", "pre-install"], f"the install ran {ran}")
     r.deploy("--wait")
@@ -238,13 +311,17 @@ def upgrade(r: Release) -> None:
     before = r.deploy("--wait")
     r.write([*r.operator(version="v2").values(), r.custom("first", size=2), r.custom("second")])
     after = r.deploy("--wait")
-    need(all(after[name]["metadata"]["uid"] == item["metadata"]["uid"] for name, item in before.items()), "an object was replaced")
+    need(
+        all(after[name]["metadata"]["uid"] == item["metadata"]["uid"] for name, item in before.items()), "an object was replaced"
+    )
     need(after["Widget/first"]["spec"]["size"] == 2, "the Widget did not change")
     stamps = stamp(after["Widget/first"], "UPDATE"), stamp(after["Widget/second"])
     need(stamps == ("v2", "v2"), f"the new operator did not admit both: {stamps}")
     for revision in json.loads(r.read("history", "all", "-o", "json")):
-        need("Widget/first" in r.manifest("--revision", revision["revision"]),
-             f"a rollback to revision {revision['revision']} would delete the Widget")
+        need(
+            "Widget/first" in r.manifest("--revision", revision["revision"]),
+            f"a rollback to revision {revision['revision']} would delete the Widget",
+        )
 
 
 def atomic(r: Release) -> None:
@@ -263,7 +340,10 @@ def chain(r: Release) -> None:
     issue = f"def issue():\n while not api('{vouchers}/tls'): time.sleep(1)\n {r.creation(op.pop('Secret'))}"
     issuer = r.operator("issuer", "vouchers", beside=issue + "threading.Thread(target=issue).start()\n")
     # One group cannot tell the two apart, and Helm 4 sorts an Apple before a Voucher.
-    r.write([r.custom("first", "Apple"), *op.values(), r.custom("tls", "Voucher", secretName="op-tls"), *issuer.values()], ("Apple", "Voucher"))
+    r.write(
+        [r.custom("first", "Apple"), *op.values(), r.custom("tls", "Voucher", secretName="op-tls"), *issuer.values()],
+        ("Apple", "Voucher"),
+    )
     live = r.deploy("--wait")
     need(stamp(live["Apple/first"]) and stamp(live["Voucher/tls"]), "an object went round its webhook")
     need("postrender-filename" not in json.dumps(live), "Helm's own annotation is on a live object")
@@ -283,6 +363,7 @@ def main(scenarios: list[Callable[[Release], None]]) -> int:
         parser.error(f"no such scenario: {', '.join(sorted(unknown))}")
     load_images()
     with tempfile.TemporaryDirectory() as work, ThreadPoolExecutor(4) as pool:
+
         def judge(name: str) -> bool:
             release = Release(name, options.helm, options.prefix or [f"helm{options.helm}"], Path(work))
             started, verdict = time.monotonic(), "right"

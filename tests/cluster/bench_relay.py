@@ -1,0 +1,77 @@
+"""What `webhook-gate helm` costs. These print, and judge no time.
+
+WEBHOOK_GATE=STATIC_BINARY WORKERS=0 tests/cluster/run -s bench_relay.py
+"""
+
+import contextlib
+import random
+import re
+import statistics
+import subprocess
+import time
+from pathlib import Path
+
+import faults
+from faults import sh
+from kit import CORPUS, GATE, documents
+
+RUNS = 12
+
+
+def test_what_it_adds_to_a_healthy_install(operator, monkeypatch):
+    chance = random.Random(7)
+    seconds = {"plain": [], "hook": [], "relay": []}
+    for _ in range(RUNS):
+        for name, samples in seconds.items():
+            op = operator()
+            # A healthy operator is Ready only once it listens. Time spent on one that is not yet is no cost of ours.
+            op.pod["containers"][0]["readinessProbe"] = {"tcpSocket": {"port": op.scenario.port}, "periodSeconds": 1}
+            monkeypatch.setenv("HELM_PLUGINS", str(op.work))
+            flags, chart = faults.post_renderer_flags("4", [GATE] if name == "hook" else [], op.work), op.chart()
+            started = time.monotonic()
+            sh(
+                *([GATE, "helm", "--helm"] if name == "relay" else []),
+                "helm4",
+                "install",
+                "op",
+                chart,
+                "-n",
+                op.ns,
+                "--wait",
+                *flags,
+            )
+            samples.append(time.monotonic() - started)
+            op.remove()
+            time.sleep(1 + chance.random())
+    added = {name: statistics.mean(samples) - statistics.mean(seconds["plain"]) for name, samples in seconds.items()}
+    for name, samples in seconds.items():
+        ratio = added[name] / added["hook"]
+        print(f"\n{name}: {added[name]:+.2f} s, {ratio:.2f} of the hook, from {[round(it, 1) for it in samples]}", end="")
+
+
+def test_its_memory_with_a_large_release(operator):
+    op = operator()
+    chart = op.chart()
+    definitions = [
+        it for it in documents((CORPUS / "helm4/kyverno.yaml").read_text()) if it["kind"] == "CustomResourceDefinition"
+    ]
+    # Helm's record holds 1 MiB once packed, so the rest is text that packs well.
+    text = faults.as_yaml(definitions[:6]).replace("{{", "")
+    while len(text) < 5e6:
+        filler = {
+            "apiVersion": "v1",
+            "kind": "ConfigMap",
+            "metadata": {"name": f"n{len(text)}"},
+            "data": {"text": "word " * 40000},
+        }
+        text += "\n---\n" + faults.as_yaml([filler])
+    (chart / "templates/large.yaml").write_text(text)
+    for command in ("install", "upgrade"):
+        peak = 0
+        with subprocess.Popen([GATE, "helm", "--helm", "helm4", command, "op", chart, "-n", op.ns, "--wait"]) as process:
+            while process.poll() is None:
+                with contextlib.suppress(TypeError):
+                    peak = int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1])
+                time.sleep(0.02)
+        assert process.returncode == 0
+        print(f"\n{command} of {len(text) / 1e6:.1f} MB: {peak / 1024:.1f} MiB")
