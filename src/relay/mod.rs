@@ -78,8 +78,8 @@ pub(crate) async fn run(
     serving.abort();
     drop(home);
     let is_working = tokio::select! {
-        is_working = session.confirm_all(), if status.success() && !is_interrupted => is_working,
-        _ = received.recv(), if status.success() && !is_interrupted => false,
+        is_working = session.confirm_all(status.success()), if !is_interrupted => is_working,
+        _ = received.recv(), if !is_interrupted => false,
         else => false,
     };
     session.close(status.success()).await;

@@ -58,6 +58,7 @@ pub(super) struct Session {
     created: RefCell<Vec<String>>,
     /// A signal has come, or a write has been given up on. Nothing more is waited for, but in a new revision.
     has_given_up: Cell<bool>,
+    is_rolling_back: Cell<bool>,
     cancel: UnboundedSender<()>,
 }
 
@@ -78,8 +79,9 @@ impl Session {
         cancel: UnboundedSender<()>,
     ) -> Self {
         let release = RefCell::new([name, settings.targets.namespace.clone()]);
-        let (revisions, created, has_given_up) = Default::default();
-        Self { shared: Rc::new(Shared { api, settings, tell }), release, revisions, created, has_given_up, cancel }
+        let (revisions, created, has_given_up, is_rolling_back) = Default::default();
+        let shared = Rc::new(Shared { api, settings, tell });
+        Self { shared, release, revisions, created, has_given_up, is_rolling_back, cancel }
     }
 
     fn revision(&self) -> Option<Rc<Revision>> {
@@ -173,6 +175,7 @@ impl Session {
         match holds {
             Ok(holds) => {
                 self.has_given_up.set(false);
+                self.is_rolling_back.set(is_rollback);
                 self.revisions.borrow_mut().push(Revision::new(self.shared.clone(), holds, !is_rollback));
                 self.revision().inspect(Revision::prepare);
             }
@@ -205,9 +208,11 @@ impl Session {
         }
     }
 
-    /// Whether every webhook works, now that Helm has ended well. After an install or an upgrade that is known already.
-    pub(super) async fn confirm_all(&self) -> bool {
+    /// Whether every webhook works, now that Helm has ended. After an install or an upgrade that is known already.
+    pub(super) async fn confirm_all(&self, has_succeeded: bool) -> bool {
         match self.revision() {
+            // An atomic upgrade fails after its rollback, whose webhooks the next command will meet.
+            _ if !has_succeeded && !self.is_rolling_back.get() => false,
             Some(revision) => revision.confirm_all().await.is_ok(),
             None => {
                 (self.tell)(Event::Note("Helm has shown no manifest, so no webhook was awaited"));
