@@ -2,8 +2,11 @@
 
 import json
 import os
+import pty
 import signal
 import subprocess
+import termios
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from faults import sh
@@ -128,3 +131,22 @@ def test_plain_helm_and_the_relay_take_over_from_each_other(operator, helm):
     succeeded(op.helm(helm, "uninstall", "op", "--wait"))
     eventually(lambda: not exists("crd", crd))
     assert op.ns not in sh("kubectl", "get", "validatingwebhookconfigurations", "-o", "yaml").stdout
+
+
+def test_stdin_and_stdout_are_helms_and_a_terminal_shows_what_is_held(operator, helm):
+    op = operator(env=SLOW)
+    as_umbrella(op)
+    op.objects["widget"]["metadata"]["name"] = "{{ .Values.name }}"
+    screen, terminal = pty.openpty()
+    termios.tcsetwinsize(terminal, (24, 200))
+    command = words(op, helm, "install", "--generate-name", op.chart(), "-f", "-", "-o", "json")
+    with ThreadPoolExecutor() as pool:
+        shown = pool.submit(subprocess.run, ["cat"], stdin=screen, capture_output=True, text=True)
+        done = subprocess.run(
+            command, input=b"name: piped", stdout=subprocess.PIPE, stderr=terminal, env=os.environ | {"TERM": "xterm"}
+        )
+        os.close(terminal)
+    os.close(screen)
+    assert done.returncode == 0, shown.result().stdout
+    assert json.loads(done.stdout)["config"] == {"name": "piped"}
+    assert "holding widgets/piped" in shown.result().stdout and "\x1b[2K" in shown.result().stdout

@@ -4,11 +4,12 @@
     cluster run operators.py --programs FOLDER [--only STORY] STATIC_BINARY
 
 FOLDER holds what flux.py needs, the charts in charts/cloudnative-pg and charts/cert-manager, and the
-operators' static programs: cnpg, cm-controller, cm-webhook and cm-cainjector.
+static programs cnpg, cm-controller, cm-webhook, cm-cainjector and skaffold.
 """
 
 import argparse
 import json
+import os
 import shutil
 import sys
 import tempfile
@@ -16,7 +17,19 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
-from faults import HERE, LAG, Scenario, load_image, load_images, post_renderer_flags, sh
+from faults import (
+    HERE,
+    LAG,
+    Scenario,
+    admission_works,
+    certificates,
+    load_image,
+    load_images,
+    operator_objects,
+    post_renderer_flags,
+    sh,
+    write_chart,
+)
 from flux import Flux, Wrong, apply, expect, helm_release
 
 IMAGE = "lab.test/gate:1"
@@ -184,8 +197,40 @@ def cert_manager(programs: Path, gate: Path, work: Path) -> Iterator[str]:
             yield f"cert-manager under Helm {helm}, {probe}"
 
 
+def skaffold(programs: Path, gate: Path, work: Path) -> Iterator[str]:
+    """Skaffold deploys the manual's example with a slow webhook, and then with a gate that fails."""
+    manual = (HERE.parents[1] / "docs/hosts/skaffold.md").read_text().split("```")[1].partition("\n")[2]
+    s, home = Scenario("skaffold"), work
+    (home / "bin").mkdir(parents=True)
+    (home / "bin/helm").symlink_to(str(shutil.which("helm3")))
+    (home / "bin/webhook-gate").symlink_to(gate)
+    (home / "skaffold.yaml").write_text(manual.replace("namespace: operators", f"namespace: {s.ns}"))
+    sh("kubectl", "create", "namespace", s.ns)
+    objects = operator_objects(s, certificates(s, home), {"LISTEN_AFTER": str(LAG)})
+    write_chart(objects.values(), home)
+    sh("env", f"HOME={home}", programs / "skaffold", "config", "set", "--global", "collect-metrics", "false")
+    place = ["env", "-C", home, f"HOME={home}", f"PATH={home}/bin:{os.environ['PATH']}"]
+    deploy = [*place, programs / "skaffold", "deploy", "--update-check=false", "--status-check=false"]
+    done = sh(*deploy, check=False)
+    expect(f"the deployment ({(done.stdout + done.stderr)[-800:]})", done.returncode, 0)
+    expect("admission right after it", admission_works(s), True)
+    objects["ValidatingWebhookConfiguration"]["webhooks"][0]["clientConfig"]["service"]["port"] = "many"
+    write_chart(objects.values(), home)
+    done = sh(*deploy, check=False)
+    expect(f"our error in its output ({(done.stdout + done.stderr)[-800:]})", "webhook-gate: " in done.stdout + done.stderr, True)
+    expect("a failed gate fails it", done.returncode != 0, True)
+    expect("the release is whole", admission_works(s), True)
+    yield "Skaffold under Helm 3"
+
+
 def main() -> int:
-    stories = {"cert-manager": cert_manager, "wrapper": wrapper, "umbrellas": umbrellas, "cloudnative-pg": cloudnative_pg}
+    stories = {
+        "cert-manager": cert_manager,
+        "wrapper": wrapper,
+        "umbrellas": umbrellas,
+        "skaffold": skaffold,
+        "cloudnative-pg": cloudnative_pg,
+    }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--programs", type=Path, required=True)
     parser.add_argument("--only", choices=stories)

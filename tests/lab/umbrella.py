@@ -349,7 +349,7 @@ def chain(r: Release) -> None:
     need("postrender-filename" not in json.dumps(live), "Helm's own annotation is on a live object")
 
 
-SCENARIOS = [own_renderer, templated_crd, generated, hooks, needs_object, upgrade, atomic, chain]
+SCENARIOS: list[Callable[[Release], None]] = [own_renderer, templated_crd, generated, hooks, needs_object, upgrade, atomic, chain]
 
 
 def main(scenarios: list[Callable[[Release], None]]) -> int:
