@@ -79,6 +79,8 @@ pub(super) fn run(arguments: &Arguments) -> Result<Answer> {
     let budget = Budget::default();
     let load = |sources| Manifest::load_within(&budget, sources, Reading::Objects, targets.namespace.as_deref());
     let (manifest, previous) = (load(&sources)?, previous.as_ref().map(load).transpose()?);
+    // The process is about to end, so freeing every parsed value would only take time.
+    let manifest = std::mem::ManuallyDrop::new(manifest);
     if manifest.all().is_empty() {
         files::tell("the input holds no Kubernetes object, so nothing was checked");
     }

@@ -85,9 +85,13 @@ impl<'m> Bindings<'m> {
     pub(super) fn new(manifest: &'m Manifest<'m>) -> Self {
         let mut roles: HashMap<&str, Rights> = HashMap::new();
         let mut accounts: HashMap<_, HashMap<_, Rights>> = HashMap::new();
+        let mut labelled = RolesByLabel::new();
+        for role in manifest.of_kind(RBAC, "ClusterRole") {
+            role.labels().into_iter().for_each(|label| labelled.entry(label).or_default().push(role));
+        }
         for binding in manifest.of_kind(RBAC, "ClusterRoleBinding").filter(|it| !it.is_any_hook()) {
             let name = binding.value["roleRef"]["name"].text();
-            let rights = roles.entry(name).or_insert_with(|| of_role(name, manifest));
+            let rights = roles.entry(name).or_insert_with(|| of_role(name, manifest, &labelled));
             for subject in
                 binding.value["subjects"].items().iter().filter(|it| it["kind"] != "User" && it["kind"] != "Group")
             {
@@ -115,11 +119,13 @@ impl<'m> Bindings<'m> {
     }
 }
 
-fn of_role<'m>(name: &str, manifest: &'m Manifest<'m>) -> Rights<'m> {
+type RolesByLabel<'m> = HashMap<(String, String), Vec<&'m Object<'m>>>;
+
+fn of_role<'m>(name: &str, manifest: &'m Manifest<'m>, labelled: &RolesByLabel<'m>) -> Rights<'m> {
     if name == "cluster-admin" {
         return Rights::everything();
     }
-    let (mut rights, mut seen) = (Rights::default(), HashSet::new());
+    let (mut rights, mut seen, mut followed) = (Rights::default(), HashSet::new(), HashSet::new());
     let mut queue = manifest.named(RBAC, "ClusterRole", name);
     while let Some(role) = queue.pop() {
         if !seen.insert(std::ptr::from_ref(role)) {
@@ -128,7 +134,12 @@ fn of_role<'m>(name: &str, manifest: &'m Manifest<'m>) -> Rights<'m> {
         role.value["rules"].items().iter().for_each(|rule| rights.add_rule(rule, manifest));
         for selector in role.value["aggregationRule"]["clusterRoleSelectors"].items() {
             let wanted = selector["matchLabels"].labels();
-            queue.extend(manifest.of_kind(RBAC, "ClusterRole").filter(|it| selects(&wanted, &it.labels())));
+            if followed.insert(wanted.clone()) {
+                let bearers =
+                    wanted.clone().into_iter().map(|label| labelled.get(&label).map_or(&[][..], Vec::as_slice));
+                let fewest = bearers.min_by_key(|roles| roles.len()).unwrap_or_default();
+                queue.extend(fewest.iter().filter(|it| selects(&wanted, &it.labels())));
+            }
         }
     }
     rights

@@ -146,6 +146,9 @@ impl std::fmt::Display for Object<'_> {
 pub struct Manifest<'a> {
     objects: Vec<Object<'a>>,
     by_name: HashMap<String, Vec<usize>>,
+    /// The places of the objects that are no gate's, and the same by kind.
+    own: Vec<usize>,
+    by_kind: HashMap<String, Vec<usize>>,
     /// The release's namespace, where it is known. Helm puts objects without one there.
     pub namespace: Option<String>,
 }
@@ -153,10 +156,15 @@ pub struct Manifest<'a> {
 impl<'a> Manifest<'a> {
     pub fn new(objects: Vec<Object<'a>>, namespace: Option<&str>) -> Self {
         let mut by_name: HashMap<String, Vec<usize>> = HashMap::new();
+        let (mut own, mut by_kind) = (Vec::new(), HashMap::<_, Vec<_>>::new());
         for (index, object) in objects.iter().enumerate() {
             by_name.entry(object.to_string()).or_default().push(index);
+            if object.gate().is_none() {
+                own.push(index);
+                by_kind.entry(object.kind().to_owned()).or_default().push(index);
+            }
         }
-        Self { objects, by_name, namespace: namespace.map(str::to_owned) }
+        Self { objects, by_name, own, by_kind, namespace: namespace.map(str::to_owned) }
     }
 
     /// Objects that were never text, such as live ones. `source` is empty, and gives messages a name.
@@ -179,11 +187,12 @@ impl<'a> Manifest<'a> {
 
     /// The release's own objects, without any gate's.
     pub fn objects(&self) -> impl Iterator<Item = &Object<'a>> {
-        self.objects.iter().filter(|object| object.gate().is_none())
+        self.own.iter().map(|&index| &self.objects[index])
     }
 
     pub fn of_kind(&self, group: &str, kind: &str) -> impl Iterator<Item = &Object<'a>> {
-        self.objects().filter(move |object| object.is(group, kind))
+        let indexes = self.by_kind.get(kind).into_iter().flatten();
+        indexes.map(|&index| &self.objects[index]).filter(move |object| object.group() == group)
     }
 
     /// Every object with this kind and name, in any namespace.

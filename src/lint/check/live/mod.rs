@@ -40,7 +40,7 @@ impl<'m> Cluster<'_, 'm> {
     ) -> Result<Vec<Finding<'m>>, DetectError> {
         let workloads = WorkloadIndex::new(self.manifest);
         let is_called =
-            |dial: &Dial| !dial.is_dormant() && !(dial.kind.is_admission() && dial.entry["rules"].items().is_empty());
+            |dial: &Dial| !(dial.is_dormant() || dial.kind.is_admission() && dial.entry["rules"].items().is_empty());
         let mut findings = Vec::new();
         for dial in self.manifest.objects().flat_map(Object::dials).filter(is_called) {
             let Some(address) = dial.address().filter(|it| !targets.skip.iter().any(|skip| skip.covers(it))) else {

@@ -1,6 +1,6 @@
 //! The Service selects no workload.
 
-use crate::k8s::manifest::{Object, View};
+use crate::k8s::manifest::{Labels, View};
 use crate::lint::check::Release;
 use crate::lint::finding::Finding;
 use crate::settings::rule::{RuleId, Severity};
@@ -9,17 +9,17 @@ use crate::syntax::yaml::path;
 use crate::targets::{Origin, Target};
 
 pub(super) fn find<'m>(release: &Release<'m>) -> Vec<Finding<'m>> {
-    release.per_target(|target| in_target(target, release))
+    // An Argo Rollout, say, runs pods as well as a Deployment does.
+    let others = release.manifest.objects().filter(|it| it.pod().is_none());
+    let pods = others.map(|it| it.spec()["template"]["metadata"]["labels"].labels());
+    let pods: Vec<_> = pods.filter(|labels| !labels.is_empty()).collect();
+    release.per_target(|target| in_target(target, &pods))
 }
 
-fn in_target<'m>(target: &Target<'m>, release: &Release<'m>) -> Option<Finding<'m>> {
+fn in_target<'m>(target: &Target<'m>, other_pods: &[Labels]) -> Option<Finding<'m>> {
     let service = target.service.filter(|_| target.workloads.is_empty())?;
     let selector = service.spec()["selector"].labels();
-    // An Argo Rollout, say, runs pods as well as a Deployment does.
-    let is_backend = |object: &Object| {
-        object.pod().is_none() && selects(&selector, &object.spec()["template"]["metadata"]["labels"].labels())
-    };
-    if selector.is_empty() || release.manifest.objects().any(is_backend) {
+    if selector.is_empty() || other_pods.iter().any(|labels| selects(&selector, labels)) {
         return None;
     }
     let severity = if target.origin == Origin::Declared { Severity::Error } else { Severity::Warning };
