@@ -1,5 +1,6 @@
 //! Renders a chart for `check`, with its CRDs.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -16,7 +17,7 @@ pub(super) struct ChartFlags {
     /// The release's name [default: release]
     #[arg(long, value_name = "NAME")]
     release_name: Option<String>,
-    /// A file of values (repeatable)
+    /// A file of values, or - for stdin (repeatable)
     #[arg(short = 'f', long, value_name = "FILE")]
     values: Vec<String>,
     /// A value (repeatable)
@@ -51,8 +52,19 @@ pub(super) fn is_chart(path: &Path) -> bool {
 }
 
 impl ChartFlags {
+    /// Reads stdin if a flag names it, once for both versions of a chart.
+    pub(super) fn stdin(&self) -> Result<Option<Source>> {
+        let mut items = self.values.iter().chain(&self.set_file).flat_map(|list| list.split(','));
+        items.any(|it| it == "-" || it.ends_with("=-")).then(files::read_stdin).transpose()
+    }
+
     /// Reads manifests, or renders the one chart that `paths` names.
-    pub(super) fn read(&self, paths: &[PathBuf], namespace: Option<&str>) -> Result<Vec<Source>> {
+    pub(super) fn read(
+        &self,
+        paths: &[PathBuf],
+        namespace: Option<&str>,
+        stdin: Option<&Source>,
+    ) -> Result<Vec<Source>> {
         let chart = match paths {
             [only] if is_chart(only) => only,
             _ if paths.iter().any(|path| is_chart(path)) => bail!("a chart is one release, so it is checked alone"),
@@ -78,7 +90,8 @@ impl ChartFlags {
         words.extend(
             ["--", self.release_name.as_deref().unwrap_or("release"), &place.to_string_lossy()].map(str::to_owned),
         );
-        let rendered = Program::helm(self.helm.as_deref().unwrap_or("helm"), &[])?.run(words);
+        let rendered =
+            Program::helm(self.helm.as_deref().unwrap_or("helm"), &[])?.run_on(stdin.map(|it| it.text.as_str()), words);
         Ok(vec![Source::new(
             render_name(chart),
             rendered.with_context(|| format!("cannot render {}", chart.display()))?,
@@ -90,15 +103,21 @@ fn render_name(chart: &Path) -> String {
     format!("the render of {}", chart.display())
 }
 
-/// Nobody sees the render, so each place moves to its template, where the chart's folder has that.
-pub(super) fn point_at_templates(entries: &mut [Entry], chart: &Path) {
+/// Nobody sees the render, so each place moves to its template. Where that is packed, the place is the chart itself.
+pub(super) fn point_at_templates(entries: &mut [Entry], chart: &Path, renders: &[&Source]) {
+    let Some(render) = renders.iter().find(|it| it.name == render_name(chart)) else { return };
+    // Helm names a file of `crds/` only once, above all of its documents.
+    let lines = render.text.lines().zip(1..);
+    let starts: BTreeMap<usize, _> =
+        lines.filter_map(|(line, number)| Some((number, line.strip_prefix("# Source: ")?))).collect();
     let places = entries.iter_mut().flat_map(|entry| std::iter::once(&mut entry.location).chain(&mut entry.related));
-    for place in places.filter(|place| place.file == render_name(chart)) {
-        let Some(file) = place.template.as_deref().and_then(|it| Some(chart.join(it.split_once('/')?.1))) else {
-            continue;
-        };
-        if let Ok(template) = std::fs::read_to_string(&file) {
-            place.move_to(file.display().to_string(), &template);
-        }
+    for place in places.filter(|place| place.file == render.name) {
+        place.template =
+            place.template.take().or_else(|| Some((*starts.range(..=place.line).next_back()?.1).to_owned()));
+        let file = place.template.as_deref().and_then(|it| Some(chart.join(it.split_once('/')?.1)));
+        let template = file.and_then(|file| Some((std::fs::read_to_string(&file).ok()?, file)));
+        let whole = || (String::new(), if chart.is_dir() { chart.join("Chart.yaml") } else { chart.to_owned() });
+        let (text, file) = template.unwrap_or_else(whole);
+        place.move_to(file.display().to_string(), &text);
     }
 }

@@ -74,8 +74,10 @@ pub(super) fn run(arguments: &Arguments) -> Result<Answer> {
         return in_cluster(arguments, &targets, &lint);
     }
     targets.namespace = targets.namespace.or((!charts.is_empty()).then(|| "default".to_owned()));
-    let read = |paths: &[PathBuf]| arguments.chart.read(paths, targets.namespace.as_deref());
+    let stdin = arguments.chart.stdin()?;
+    let read = |paths: &[PathBuf]| arguments.chart.read(paths, targets.namespace.as_deref(), stdin.as_ref());
     let (sources, previous) = (read(&arguments.files)?, arguments.previous.clone().map(|it| read(&[it])).transpose()?);
+    let renders: Vec<_> = sources.iter().chain(previous.iter().flatten()).collect();
     let budget = Budget::default();
     let load = |sources| Manifest::load_within(&budget, sources, Reading::Objects, targets.namespace.as_deref());
     let (manifest, previous) = (load(&sources)?, previous.as_ref().map(load).transpose()?);
@@ -85,19 +87,21 @@ pub(super) fn run(arguments: &Arguments) -> Result<Answer> {
         files::tell("the input holds no Kubernetes object, so nothing was checked");
     }
     let findings = check(&manifest, previous.as_ref(), &targets, &lint, Timestamp::now().as_second())?;
-    conclude(arguments, findings, &lint, &charts)
+    conclude(arguments, findings, &lint, |entries| {
+        charts.iter().for_each(|chart| chart::point_at_templates(entries, chart, &renders));
+    })
 }
 
 fn conclude(
     arguments: &Arguments,
     mut findings: Vec<Finding>,
     lint: &LintSettings,
-    charts: &[&PathBuf],
+    relocate: impl FnOnce(&mut [Entry]),
 ) -> Result<Answer> {
     let mut extra = json!({});
-    arguments.findings.leave_new(&mut findings, &mut extra)?;
+    arguments.findings.leave_new(&mut findings, &mut extra, lint)?;
     let mut entries: Vec<_> = findings.par_iter().map(Entry::of).collect();
-    charts.iter().for_each(|chart| chart::point_at_templates(&mut entries, chart));
+    relocate(&mut entries);
     report::print_entries(arguments.format, &entries, extra, "")?;
     Ok(report::answer(&findings, lint))
 }
@@ -125,5 +129,5 @@ fn in_cluster(arguments: &Arguments, targets: &TargetSettings, lint: &LintSettin
         let note = Finding::new(RuleId::NotAnalysed, Severity::Note, &manifest.all()[0], Vec::new(), message);
         findings.push(note.remedy("Run it as a user who may list them."));
     }
-    conclude(arguments, findings, lint, &[])
+    conclude(arguments, findings, lint, |_| {})
 }

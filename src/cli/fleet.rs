@@ -128,7 +128,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<Answer> {
         not_analysed.extend(survey.analysis.not_analysed().into_iter().map(|unit| prefix(index) + &unit));
     }
     let mut extra = json!({"findings": [], "notAnalysed": not_analysed, "clusters": clusters});
-    arguments.findings.leave_new(&mut findings, &mut extra)?;
+    arguments.findings.leave_new(&mut findings, &mut extra, &settings.lint)?;
     match arguments.format.of_findings() {
         Some(format) => {
             let entries: Vec<_> =

@@ -99,7 +99,7 @@ fn unseen(manifest: &Manifest) -> Vec<&'static str> {
     always.into_iter().chain(hooks).collect()
 }
 
-fn doubt_json(Doubt { workload, service, evidence }: &Doubt) -> Value {
+fn doubt_json(Doubt { workload, service, evidence, .. }: &Doubt) -> Value {
     json!({"workload": workload, "evidence": evidence, "flag": service.as_ref().map(|it| format!("--service {it}"))})
 }
 

@@ -71,7 +71,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<Answer> {
         .map(|(index, wave)| format!("  {}. {}\n", index + 1, text::one_line(&wave.join(", "))));
     let epilogue = format!("\nInstall waves, with the proposed edges:\n{}", lines.collect::<String>());
     let mut extra = json!({"findings": [], "notAnalysed": analysis.not_analysed(), "waves": waves});
-    arguments.findings.leave_new(&mut findings, &mut extra)?;
+    arguments.findings.leave_new(&mut findings, &mut extra, &settings.lint)?;
     match arguments.format.of_findings() {
         Some(format) => report::print(format, &findings, extra, &epilogue),
         None => files::print(&[&analysis.mermaid()]),

@@ -61,8 +61,7 @@ pub(super) fn run_first(name: &str, arguments: &[String], source: &Source, host:
     let plugin = if has_plugins { plugins::post_renderer(name)? } else { None };
     let (output, said) = plugin.unwrap_or_else(|| Filter::program(name)).run(arguments, &source.text)?;
     said.lines().for_each(|line| files::tell(&format!("{name}: {line}")));
-    let is_empty = |source: &Source| source.documents().iter().all(|document| document.is_empty());
-    if is_empty(&output) && !is_empty(source) {
+    if manifest::holds_no_object(&output) && !manifest::holds_no_object(source) {
         bail!("{name} printed no manifest, which would delete the release");
     }
     Ok(output)

@@ -1,9 +1,9 @@
 //! The flags, the reports and the exit code that `check`, `order` and `fleet` share.
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use rayon::prelude::*;
 use serde_json::{Value, json};
 
@@ -59,9 +59,10 @@ pub(super) struct FindingFlags {
 
 impl FindingFlags {
     /// Writes or reads the baseline, and leaves the findings that are not in it. What is to say of it goes into `extra`.
-    pub(super) fn leave_new(&self, findings: &mut Vec<Finding>, extra: &mut Value) -> Result<()> {
+    pub(super) fn leave_new(&self, findings: &mut Vec<Finding>, extra: &mut Value, lint: &LintSettings) -> Result<()> {
         let (path, baseline) = match (&self.write_baseline, &self.baseline) {
             (Some(path), _) => {
+                refuse_other_file(path)?;
                 let baseline = Baseline::of(findings);
                 replace(&[(path, &baseline.text())])?;
                 (path, baseline)
@@ -70,7 +71,7 @@ impl FindingFlags {
             (None, None) => return Ok(()),
         };
         let all = findings.len();
-        let unneeded = baseline.subtract_from(findings);
+        let unneeded = baseline.subtract_from(findings, &lint.ignore);
         let (known, path) = (all - findings.len(), path.display());
         let notes = unneeded.iter().map(|it| format!("{path} no longer needs {it}: run --write-baseline again"));
         files::tell_all(&notes.chain([format!("{known} of {all} findings are in {path}")]).collect::<Vec<_>>());
@@ -82,6 +83,14 @@ impl FindingFlags {
         settings.ignore.extend(&self.ignore);
         LintSettings { fail_on: self.fail_on.or(settings.fail_on), ..settings }
     }
+}
+
+/// A slip on the command line must not cost the user a manifest.
+fn refuse_other_file(path: &Path) -> Result<()> {
+    if path.metadata().is_ok_and(|it| it.is_file() && it.len() > 0) && !Baseline::is_in(&files::read(path)?) {
+        bail!("{} is no baseline, so it is not overwritten", path.display());
+    }
+    Ok(())
 }
 
 /// `extra` goes into the JSON beside the findings, and `epilogue` ends the text.

@@ -28,6 +28,8 @@ pub(super) struct Build {
     fields: Value,
     may_lack_components: bool,
     variables: Option<Labels>,
+    /// A source of variables that Git does not hold.
+    unseen_variables: Option<String>,
 }
 
 impl Build {
@@ -36,12 +38,18 @@ impl Build {
         if ["path", "targetNamespace", "components"].iter().any(|it| spec[it].any_text(&|it| it.contains(UNKNOWN))) {
             bail!("its path or its namespace has a variable that is not in Git: pass it with --var");
         }
+        let mut fields: Value = BUILD_FIELDS.into_iter().map(|field| (field, spec[field].clone())).collect();
+        // Flux adds this metadata only after the substitution, which it therefore cannot turn off.
+        for entries in fields["commonMetadata"].as_object_mut().into_iter().flat_map(|it| it.values_mut()) {
+            entries.as_object_mut().map(|it| it.remove(SUBSTITUTION_SWITCH));
+        }
         Ok(Self {
             source: known.files(referent(&spec["sourceRef"], declaration))?,
             folder: path::join("", spec["path"].text()).context("its path leads out of its source")?,
-            fields: BUILD_FIELDS.into_iter().map(|field| (field, spec[field].clone())).collect(),
+            fields,
             may_lack_components: spec["ignoreMissingComponents"].is_true(),
             variables: known.variables(declaration),
+            unseen_variables: known.unseen_variables(declaration),
         })
     }
 
@@ -76,12 +84,16 @@ impl Build {
         let mut notes =
             Vec::from_iter(unseen(&|name| path::within(name, &self.folder).is_some() && may_be_taken(name)));
         if let Some(variables) = &self.variables {
-            let unknown;
-            (source.text, unknown) = substituted(&source, variables)?;
-            let names = Vec::from_iter(unknown).join(", ");
+            let mut expansion = Expansion::new(variables);
+            source.text = substituted(&source, &mut expansion)?;
+            let listed = |names: BTreeSet<String>| Some(Vec::from_iter(names).join(", ")).filter(|it| !it.is_empty());
             notes.extend(
-                (!names.is_empty()).then(|| format!("Git holds no readable value for {names}: pass it with --var")),
+                listed(expansion.unknown)
+                    .map(|names| format!("Git holds no readable value for {names}: pass it with --var")),
             );
+            notes.extend(listed(expansion.defaulted).zip(self.unseen_variables.as_ref()).map(|(names, unseen)| {
+                format!("the default is taken for {names}, though {unseen} is not in Git. If that sets it, pass it with --var")
+            }));
         }
         let mut output = Output::read(source, "default", notes)?;
         for (origin, home) in &mut output.homes {
@@ -141,9 +153,8 @@ fn scanned(tree: &Tree, folder: &str) -> BTreeSet<String> {
     taken.map(|name| format!("./{name}")).collect()
 }
 
-/// Returns the new text, and the variables that had no value.
-fn substituted(built: &Source, variables: &Labels) -> Result<(String, BTreeSet<String>)> {
-    let (mut expansion, mut text) = (Expansion::new(variables), String::new());
+fn substituted(built: &Source, expansion: &mut Expansion) -> Result<String> {
+    let mut text = String::new();
     for document in built.documents() {
         let object = if document.text().contains('$') { parse_document(&document)? } else { Value::Null };
         let metadata = &object["metadata"];
@@ -156,5 +167,5 @@ fn substituted(built: &Source, variables: &Labels) -> Result<(String, BTreeSet<S
             text += &expansion.expand(document.text()).map_err(|cause| anyhow!("in {subject}, {cause}"))?;
         }
     }
-    Ok((text, expansion.unknown))
+    Ok(text)
 }

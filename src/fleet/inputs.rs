@@ -45,21 +45,33 @@ impl Known<'_> {
         is_active.then(|| all.collect())
     }
 
-    pub(super) fn values(&self, release: &Value) -> Result<Values> {
-        let mut values = Values::default();
+    /// Words for the first source of a Kustomization's variables that Git does not hold.
+    pub(super) fn unseen_variables(&self, kustomization: &Value) -> Option<String> {
+        let references = kustomization["spec"]["postBuild"]["substituteFrom"].items().iter();
+        let mut keys = references.map(|it| [it["kind"].text(), key_of(kustomization)[1], it["name"].text()]);
+        keys.find(|&key| self.get(key).is_none()).map(shown)
+    }
+
+    /// With `marks_all`, each single value that Git does not hold is [`UNKNOWN`], and not left out.
+    pub(super) fn values(&self, release: &Value, marks_all: bool) -> Result<Values> {
+        let mut values = Values { marks_all, ..Values::default() };
         for reference in release["spec"]["valuesFrom"].items() {
             let key = [reference["kind"].text(), key_of(release)[1], reference["name"].text()];
             let entry = reference["valuesKey"].nonempty().unwrap_or("values.yaml");
             let data = self.data(key);
-            match (data.as_ref().and_then(|data| data.get(entry)), reference["targetPath"].nonempty()) {
+            let path = reference["targetPath"].nonempty();
+            match (data.as_ref().and_then(|data| data.get(entry)), path) {
                 (None, _) if data.is_some() && reference["optional"].is_true() => {}
-                (None, _) => values.lacking.push(format!("{entry} of {}, which is not in Git", shown(key))),
+                (None, _) => values.go_without(path, format!("{entry} of {}, which is not in Git", shown(key))),
                 (Some(text), _) if text == UNKNOWN => {
-                    values.lacking.push(format!("{entry} of {}, which is encrypted or not in Git", shown(key)));
+                    values.go_without(path, format!("{entry} of {}, which is encrypted or not in Git", shown(key)));
                 }
                 (Some(text), Some(path)) => values.flags.push(set_flag(path, text, reference["literal"].is_true())),
-                (Some(text), None) if text.contains(UNKNOWN) => {
-                    values.add(yaml::parse(text).with_context(|| format!("{entry} of {}", shown(key)))?);
+                (Some(text), None) if text.contains(UNKNOWN) || text.contains(SEALED) => {
+                    let mut parsed = yaml::parse(text).with_context(|| format!("{entry} of {}", shown(key)))?;
+                    // This is SOPS's own record in a file that it has encrypted.
+                    parsed.as_object_mut().map(|it| it.retain(|key, value| key != "sops" || value["mac"].is_null()));
+                    values.add(parsed);
                 }
                 (Some(text), None) => values.files.push(text.clone()),
             }
@@ -77,15 +89,28 @@ pub(super) struct Values {
     /// Words for each value that the render goes without.
     #[serde(skip)]
     pub lacking: Vec<String>,
+    #[serde(skip)]
+    marks_all: bool,
 }
 
 impl Values {
+    /// `path` is where the value would go, unless it is a whole file.
+    fn go_without(&mut self, path: Option<&str>, words: String) {
+        self.flags.extend(path.filter(|it| self.is_marked(it)).map(|path| set_flag(path, UNKNOWN, false)));
+        self.lacking.push(words);
+    }
+
+    /// An unknown name always stays, marked, so that no gate is ever made for the chart's default in its place.
+    fn is_marked(&self, path: &str) -> bool {
+        let endings = ["name", "nameoverride", "namespace", "namespaceoverride"];
+        self.marks_all || endings.iter().any(|it| path.to_lowercase().ends_with(it))
+    }
+
     fn add(&mut self, mut values: Value) {
         self.drop_unknown(&mut values, "");
         self.files.extend(values.is_object().then(|| yaml::to_string(&values)));
     }
 
-    /// An unknown name stays, marked, so that no gate is ever made for the chart's default in its place.
     fn drop_unknown(&mut self, value: &mut Value, path: &str) {
         match value {
             Value::Object(map) => map.retain(|key, inner| {
@@ -95,9 +120,7 @@ impl Values {
                     *inner = UNKNOWN.into();
                 }
                 self.drop_unknown(inner, &path);
-                let key = key.to_lowercase();
-                !is_unknown
-                    || ["name", "nameoverride", "namespace", "namespaceoverride"].iter().any(|it| key.ends_with(it))
+                !is_unknown || self.is_marked(key)
             }),
             Value::Array(items) => items.iter_mut().for_each(|item| self.drop_unknown(item, path)),
             Value::String(text) if text.contains(UNKNOWN) => {

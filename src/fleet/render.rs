@@ -12,9 +12,11 @@ use crate::contract::marks::GATE_LABEL;
 use crate::flux::helm_release::{is_gate_patch, release_name};
 use crate::flux::kustomization::metadata_patch;
 use crate::flux::substitute::UNKNOWN;
+use crate::k8s::manifest::{Manifest, Reading};
 use crate::syntax::json::View;
 use crate::syntax::stream::Source;
 use crate::syntax::yaml;
+use crate::targets;
 
 /// All that decides a render, but for the API versions.
 #[derive(Clone, Debug, PartialEq)]
@@ -23,6 +25,8 @@ pub(super) struct Render {
     name: String,
     namespace: String,
     values: Values,
+    /// The same with a mark for each value that Git does not hold, to see whether one reaches a name.
+    marked_values: Values,
     flags: Vec<String>,
     /// The part of `spec` that applies after Helm.
     afterwards: Value,
@@ -38,7 +42,7 @@ impl Render {
         if naming.any_text(&|text| text.contains(UNKNOWN)) {
             bail!("its name, its namespace or its chart has a variable that is not in Git: pass it with --var");
         }
-        let (install, values) = (&spec["install"], known.values(release)?);
+        let (install, values) = (&spec["install"], known.values(release, false)?);
         let switches = [
             ("--skip-tests", true),
             ("--include-crds", install["crds"] != "Skip" && !install["skipCRDs"].is_true()),
@@ -49,23 +53,40 @@ impl Render {
         flags.extend(known.settings.api_versions.iter().map(|version| format!("--api-versions={version}")));
         let afterwards = ["postRenderers", "postRenderStrategy", "commonMetadata"].map(|it| (it, spec[it].clone()));
         let (namespace, afterwards) = (namespace.to_owned(), Value::from_iter(afterwards));
-        Ok(Self { chart: known.chart(release)?, name, namespace, values, flags, afterwards })
+        Ok(Self {
+            chart: known.chart(release)?,
+            name,
+            namespace,
+            values,
+            marked_values: known.values(release, true)?,
+            flags,
+            afterwards,
+        })
     }
 
     /// The output is without our own patch, so that the gate that fits it can be worked out.
     pub(super) fn run(&self, title: &str, chart: &Chart, api_versions: &[String], tools: &Tools) -> Result<Output> {
         let lacking = self.values.lacking.join("; ");
         let notes = Vec::from_iter((!lacking.is_empty()).then(|| format!("it is rendered without {lacking}")));
-        let templated = self.template(chart, api_versions, tools);
+        let templated = self.template(&self.values, chart, api_versions, tools);
         let templated = templated.with_context(|| notes.first().cloned().unwrap_or(chart.label.clone()))?;
-        let templated = Source::new(title, templated)?;
+        let mut templated = Source::new(title, templated)?;
+        let is_marked =
+            (&self.values.files, &self.values.flags) != (&self.marked_values.files, &self.marked_values.flags);
+        if is_marked && templated.text.contains("Service") {
+            // A chart may well refuse a mark, where it expects a number or a list.
+            let marked = self
+                .template(&self.marked_values, chart, api_versions, tools)
+                .and_then(|it| Ok(Source::new(title, it)?));
+            templated = marked.ok().filter(has_unknown_name).unwrap_or(templated);
+        }
         let text = post_rendered(&templated, &self.afterwards, false, tools).context("its postRenderers fail")?;
         let gate_fault = gate_fault(&templated, &self.afterwards, tools)?;
         Ok(Output { gate_fault, ..Output::read(Source { text, ..templated }, &self.namespace, notes)? })
     }
 
-    fn template(&self, chart: &Chart, api_versions: &[String], tools: &Tools) -> Result<Vec<u8>> {
-        let (helm, Self { name, namespace, values, flags, .. }) = (tools.helm()?, self);
+    fn template(&self, values: &Values, chart: &Chart, api_versions: &[String], tools: &Tools) -> Result<Vec<u8>> {
+        let (helm, Self { name, namespace, flags, .. }) = (tools.helm()?, self);
         let key =
             json!([helm.identity(), chart.files.digest, chart.values, name, namespace, values, flags, api_versions]);
         tools.cache.computed(&key, || {
@@ -84,6 +105,14 @@ impl Render {
             helm.run(arguments).map_err(|error| tools.tidied(&error))
         })
     }
+}
+
+/// Whether a mark has reached the name of something that a gate would ask for.
+fn has_unknown_name(render: &Source) -> bool {
+    let Ok(manifest) = Manifest::load([render], Reading::Only(&targets::NEEDS), None) else { return false };
+    let mut named =
+        manifest.objects().filter(|it| it.is("", "Service") || it.pod().is_some() || !it.dials().is_empty());
+    named.any(|it| it.name().contains(UNKNOWN) || it.namespace().is_some_and(|it| it.contains(UNKNOWN)))
 }
 
 /// Applies the `postRenderers` of a HelmRelease's `spec` to `render`, and says why our patch among them adds no gate.

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::gates::{self, GateState};
 use super::walk::{Node, Walk};
 use crate::contract::marks::LOG_POLICY_ANNOTATION;
-use crate::flux::fleet::{Cluster, Fleet, PREINSTALLED_ANNOTATION, Preinstalled, Scope, Unit, UnitId};
+use crate::flux::fleet::{Cluster, Fleet, PREINSTALLED_ANNOTATION, Preinstalled, Scope, Unit, UnitId, position};
 use crate::k8s::manifest::{Budget, Manifest, Object, Reading, View};
 use crate::lint::check::check;
 use crate::lint::finding::{Finding, Place, sift};
@@ -147,9 +147,9 @@ impl<'m> Survey<'m> {
     pub(crate) fn findings(&self, now: i64) -> Vec<Finding<'m>> {
         let mut findings = gates::merged(self.analysis.all_findings(), &self.gates, self.units());
         let units = self.units().par_iter().zip(&self.nodes);
-        findings.par_extend(
-            units.flat_map_iter(|(unit, node)| [blind_spots(unit, node), self.in_render(unit, now)].concat()),
-        );
+        findings.par_extend(units.flat_map_iter(|(unit, node)| {
+            [blind_spots(unit, node), self.second_declarations(unit), self.in_render(unit, now)].concat()
+        }));
         let in_repository = |finding: Finding<'m>| {
             let mut related: Vec<_> = finding.related.iter().filter_map(|it| self.relocated(it.clone())).collect();
             // The root may be in no file at all.
@@ -163,6 +163,21 @@ impl<'m> Survey<'m> {
             Finding { place, related, repeats, ..finding }
         };
         sift(findings, &self.settings.lint.ignore).into_iter().map(in_repository).collect()
+    }
+
+    /// The units that `unit` declares otherwise than another does. The walk has followed only the other's.
+    fn second_declarations(&self, unit: &Unit<'m>) -> Vec<Finding<'m>> {
+        let findings = unit.objects().filter(|it| it.group().ends_with("toolkit.fluxcd.io")).filter_map(|object| {
+            let [kind, namespace, name] = [object.kind(), unit.namespace_of(object), object.name()].map(str::to_owned);
+            let first = &self.units()[position(self.units(), &UnitId { namespace, name, kind })?];
+            let other = &self.units()[first.parent.filter(|_| first.spec() != object.spec())?];
+            let message =
+                format!("{first} is declared by both {other} and {unit}, and is analysed only as the first has it");
+            let finding =
+                Finding::new(RuleId::NotAnalysed, Severity::Warning, object, path!["metadata", "name"], message);
+            Some(finding.remedy("Declare it once: the two overwrite each other in the cluster."))
+        });
+        findings.collect()
     }
 
     /// The findings of `check`, and a hook that would crash the controller.

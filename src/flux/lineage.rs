@@ -2,37 +2,40 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
+use serde_json::Value;
+
 use super::kustomization::{self, FILE_NAMES};
 use crate::k8s::manifest::{Manifest, Object, View};
-use crate::syntax::path;
+use crate::syntax::stream::Source;
+use crate::syntax::{path, yaml};
 
 /// How a file is applied.
 #[derive(Clone)]
-pub(super) struct Applied<'m> {
+pub(super) struct Applied {
     /// The place in the manifest of the Kustomization that applies it.
     pub by: usize,
     /// The namespace that kustomize gives its objects.
-    pub namespace: Option<&'m str>,
+    pub namespace: Option<String>,
 }
 
 /// The path that this file has in what [`find`] returns.
-pub(super) fn file_of(object: &Object) -> String {
-    let name = object.document.source.name.replace('\\', "/");
+pub(super) fn file_of(source: &Source) -> String {
+    let name = source.name.replace('\\', "/");
     name.split('/').filter(|part| !["", ".", ".."].contains(part)).collect::<Vec<_>>().join("/")
 }
 
 /// Of two Kustomizations that take one file, the one with the longer path is the nearer, and counts.
-pub(super) fn find<'m>(files: &'m Manifest<'m>) -> HashMap<String, Applied<'m>> {
+pub(super) fn find(sources: &[&Source], files: &Manifest) -> HashMap<String, Applied> {
     let mut entries: HashMap<String, HashSet<String>> = HashMap::new();
-    let mut indexes = HashMap::new();
-    for object in files.all() {
-        let file = file_of(object);
+    let mut indexes: HashMap<String, Value> = HashMap::new();
+    for source in sources {
+        let file = file_of(source);
         for inner in path::ancestors(&file).filter(|it| !it.is_empty()) {
             entries.entry(path::parent(inner).to_owned()).or_default().insert(inner.to_owned());
         }
-        if FILE_NAMES.contains(&path::file_name(&file)) && object.group() == "kustomize.config.k8s.io" {
-            indexes.insert(path::parent(&file).to_owned(), object);
-        }
+        // kustomize needs no apiVersion and no kind in its file. One of that name may also hold Flux's own objects.
+        let index = FILE_NAMES.contains(&path::file_name(&file)).then(|| yaml::parse(&source.text).ok()).flatten();
+        indexes.extend(index.filter(|it| it["spec"].is_null()).map(|it| (path::parent(&file).to_owned(), it)));
     }
     let all = files.all().iter().enumerate().filter(|(_, it)| it.is(kustomization::GROUP, kustomization::KIND));
     let mut starts: Vec<_> = all.filter_map(|(by, it)| Some((folder_of(it, &entries)?, by, it))).collect();
@@ -45,13 +48,13 @@ pub(super) fn find<'m>(files: &'m Manifest<'m>) -> HashMap<String, Applied<'m>> 
                 continue;
             }
             if let Some(index) = indexes.get(&place) {
-                let listed = ["resources", "components"].into_iter().flat_map(|key| index.value[key].items());
-                let namespace = namespace.or(index.value["namespace"].nonempty());
+                let listed = ["resources", "bases", "components"].into_iter().flat_map(|key| index[key].items());
+                let namespace = namespace.or(index["namespace"].nonempty());
                 queue.extend(listed.filter_map(|it| Some((path::join(&place, it.as_str()?)?, namespace))));
             } else {
                 queue.extend(entries.get(&place).into_iter().flatten().map(|inner| (inner.clone(), namespace)));
             }
-            applied.insert(place, Applied { by, namespace });
+            applied.insert(place, Applied { by, namespace: namespace.map(str::to_owned) });
         }
     }
     applied
@@ -59,7 +62,7 @@ pub(super) fn find<'m>(files: &'m Manifest<'m>) -> HashMap<String, Applied<'m>> 
 
 /// `spec.path` starts at the repository's root, which may lie above or below the place where the files' names start.
 fn folder_of(object: &Object, entries: &HashMap<String, HashSet<String>>) -> Option<String> {
-    let (file, wanted) = (file_of(object), path::join("", object.spec()["path"].text())?);
+    let (file, wanted) = (file_of(object.document.source), path::join("", object.spec()["path"].text())?);
     let below_a_root = path::ancestors(path::parent(&file)).map(|root| path::below(root, &wanted));
     let tails = wanted.match_indices('/').map(|(at, _)| wanted[at + 1..].to_owned());
     below_a_root.chain(tails).find(|folder| entries.contains_key(folder))

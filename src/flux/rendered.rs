@@ -69,9 +69,9 @@ impl<'s> Inputs<'s> {
         }
         let rendered: HashSet<_> =
             renders.iter().flat_map(|render| &render.sources).map(|source| &source.name).collect();
-        let unrendered = files.iter().filter(|file| !rendered.contains(&file.name));
-        let files = Manifest::load_within(&budget, unrendered, Reading::Objects, None)?;
-        let (queue, parents) = declared_in(&files, namespace, &unclaimed);
+        let unrendered: Vec<_> = files.iter().filter(|file| !rendered.contains(&file.name)).collect();
+        let files = Manifest::load_within(&budget, unrendered.iter().copied(), Reading::Objects, None)?;
+        let (queue, parents) = declared_in(&unrendered, &files, namespace, &unclaimed);
         let mut inputs = Self { files, renders: BTreeMap::new(), declarations: BTreeMap::new(), parents };
         inputs.link(queue, &mut unclaimed)?;
         // Where an edge names the same release, the finding about that edge says more than an error.
@@ -144,15 +144,16 @@ impl<'s> Inputs<'s> {
 
 /// The HelmReleases and the Kustomizations in the files, and the parent of each that has one there.
 fn declared_in(
+    sources: &[&Source],
     files: &Manifest,
     namespace: Option<&str>,
     unclaimed: &Unclaimed,
 ) -> (VecDeque<(UnitId, Declaration)>, BTreeMap<UnitId, UnitId>) {
-    let applied = lineage::find(files);
-    let how = |object: &Object| applied.get(&lineage::file_of(object));
+    let applied = lineage::find(sources, files);
+    let how = |object: &Object| applied.get(&lineage::file_of(object.document.source));
     let id = |object: &Object| {
         // A namespace that Flux fills in later is no help.
-        let given = how(object).and_then(|it| it.namespace).filter(|it| !it.contains("${"));
+        let given = how(object).and_then(|it| it.namespace.as_deref()).filter(|it| !it.contains("${"));
         let own = given.or(object.namespace()).or(namespace).or_else(|| shown_namespace(object.name(), unclaimed));
         id_of(object, own.unwrap_or("default"))
     };

@@ -13,11 +13,13 @@ pub(crate) struct Expansion<'a> {
     variables: &'a Labels,
     /// The variables that had no value and no default.
     pub unknown: BTreeSet<String>,
+    /// Those that had no value, and took their default.
+    pub defaulted: BTreeSet<String>,
 }
 
 impl<'a> Expansion<'a> {
     pub(crate) fn new(variables: &'a Labels) -> Self {
-        Self { variables, unknown: BTreeSet::new() }
+        Self { variables, unknown: BTreeSet::new(), defaulted: BTreeSet::new() }
     }
 
     /// The error quotes no text, which may be a Secret's.
@@ -49,6 +51,7 @@ impl<'a> Expansion<'a> {
         if let Some(default) = [":=", ":-", ":?", ":+", "="].iter().find_map(|sign| function.strip_prefix(sign))
             && value != Some(UNKNOWN)
         {
+            self.defaulted.extend(value.is_none().then(|| name.to_owned()));
             return value.filter(|it| !it.is_empty()).map(str::to_owned).or_else(|| self.nested(default, depth));
         }
         let Some(value) = value.filter(|value| *value != UNKNOWN) else {

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::fleet::{Unit, UnitId, position};
 use super::graph::Graph;
+use super::substitute::UNKNOWN;
 use super::{helm_release, kustomization};
 use crate::syntax::json::View;
 use crate::syntax::yaml::{Step, path};
@@ -37,6 +38,11 @@ pub(crate) struct Reference {
 }
 
 impl Reference {
+    /// Whether it may lead anywhere, because of a variable that is not in Git.
+    pub(crate) fn is_unknown(&self) -> bool {
+        self.to.is_none() && [&self.target.namespace, &self.target.name].iter().any(|it| it.contains(UNKNOWN))
+    }
+
     /// The event that it holds back.
     pub(crate) fn event(&self) -> usize {
         if self.is_health_check { ready(self.from) } else { applied(self.from) }

@@ -11,7 +11,7 @@ use crate::contract::names;
 use crate::contract::spec::API_VERSION;
 use crate::k8s::manifest::{Object, parse_document};
 use crate::lint::finding::Finding;
-use crate::settings::rule::Severity;
+use crate::settings::rule::{RuleId, Severity};
 use crate::syntax::stream::{InputError, Source};
 use crate::syntax::yaml::{self, Step};
 
@@ -53,7 +53,8 @@ impl std::fmt::Display for Accepted {
 
 /// Some charts put their version into a name.
 fn without_versions(name: &str) -> String {
-    static VERSION: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r"\bv?\d+[.-]\d+[.-]\d+\b").ok());
+    static VERSION: LazyLock<Option<Regex>> =
+        LazyLock::new(|| Regex::new(r"\b(v?\d+[.-]\d+[.-]\d+|v\d+[.-]\d+)(-(alpha|beta|rc)([.-]?\d+)?)?\b").ok());
     VERSION.as_ref().map_or(name.to_owned(), |pattern| pattern.replace_all(name, "VERSION").into_owned())
 }
 
@@ -73,6 +74,11 @@ pub(crate) struct Baseline(BTreeSet<Accepted>);
 impl Baseline {
     pub(crate) fn of(findings: &[Finding]) -> Self {
         Self(findings.iter().flat_map(places).collect())
+    }
+
+    /// This also holds for one that a merge has broken, which is then best written anew.
+    pub(crate) fn is_in(source: &Source) -> bool {
+        source.text.contains(API_VERSION) && source.text.contains(KIND)
     }
 
     pub(crate) fn read(source: &Source) -> Result<Self, InputError> {
@@ -96,12 +102,13 @@ impl Baseline {
         format!("{:#}\n", json!({"apiVersion": API_VERSION, "kind": KIND, "findings": self.0}))
     }
 
-    /// Removes each finding that has no new place and is no graver than it was. Returns the entries that matched none.
-    pub(crate) fn subtract_from(&self, findings: &mut Vec<Finding>) -> Vec<&Accepted> {
+    /// Removes each finding that has no new place and is no graver than it was. Returns the entries that matched none,
+    /// but for those of `ignored` rules, which have not been run.
+    pub(crate) fn subtract_from(&self, findings: &mut Vec<Finding>, ignored: &[RuleId]) -> Vec<&Accepted> {
         let accepted: HashMap<_, _> = self.0.iter().map(|it| (it.key(), it.severity)).collect();
         let seen: HashSet<_> = findings.iter().flat_map(places).map(|it| it.key()).collect();
         findings
             .retain(|finding| places(finding).any(|it| accepted.get(&it.key()).is_none_or(|old| *old < it.severity)));
-        self.0.iter().filter(|it| !seen.contains(&it.key())).collect()
+        self.0.iter().filter(|it| !seen.contains(&it.key()) && !ignored.iter().any(|rule| rule.id() == it.id)).collect()
     }
 }

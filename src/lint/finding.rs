@@ -20,6 +20,12 @@ pub struct Place<'m> {
     pub label: String,
 }
 
+impl Place<'_> {
+    fn is(&self, other: &Self) -> bool {
+        std::ptr::eq(self.object, other.object) && self.path == other.path
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Finding<'m> {
     pub rule: RuleId,
@@ -101,6 +107,7 @@ pub(crate) fn merged(findings: Vec<Finding>) -> Vec<Finding> {
     for (index, finding) in findings.into_iter().enumerate() {
         let apart = finding.cause.is_empty().then_some(index);
         match by_cause.entry((finding.rule, finding.severity, finding.cause.clone(), apart)) {
+            Entry::Occupied(first) if first.get().place.is(&finding.place) => {}
             Entry::Occupied(first) => {
                 let label = format!("also {}", finding.place.object);
                 first.into_mut().repeats.push(Place { label, ..finding.place });

@@ -34,11 +34,14 @@ pub(crate) struct CommandLine {
 impl CommandLine {
     /// Returns `None` for one that plain Helm should run: another command, a dry run, or a call for help.
     pub(crate) fn read(words: &[String], variables: impl Iterator<Item = (String, String)>) -> Result<Option<Self>> {
-        let (flagged, rest) = words.split_at(words.iter().position(|word| word == "--").unwrap_or(words.len()));
         let (mut kept, mut places, mut taken) = (Vec::new(), Vec::new(), Vec::new());
         let (mut is_dry, mut wants_help, mut timeout, mut namespace) = (false, false, None, None);
-        let mut words = flagged.iter();
+        let (mut words, mut rest) = (words.iter(), Vec::new());
         while let Some(word) = words.next() {
+            if word == "--" {
+                rest = [word].into_iter().chain(words).cloned().collect();
+                break;
+            }
             let (flag, inline) =
                 word.split_once('=').map_or((word.as_str(), None), |(flag, value)| (flag, Some(value)));
             let next = (inline.is_none() && WITH_VALUE.split(' ').any(|it| it == flag)).then(|| words.next());
@@ -84,7 +87,7 @@ impl CommandLine {
         if is_rollback && own_renderer.program.is_some() {
             bail!("a rollback takes no --post-renderer");
         }
-        Ok(Some(Self { kept, rest: rest.to_vec(), is_rollback, release, namespace, login, own_renderer, timeout }))
+        Ok(Some(Self { kept, rest, is_rollback, release, namespace, login, own_renderer, timeout }))
     }
 
     /// The words that Helm gets. A rollback renders nothing.
@@ -125,5 +128,7 @@ mod tests {
         {
             assert!(read(line).is_err(), "{line}");
         }
+        let as_value = read("install --description -- a b --kube-context c").unwrap().unwrap().with(&[]);
+        assert_eq!(as_value.join(" "), "install --description -- a b");
     }
 }

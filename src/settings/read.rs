@@ -45,6 +45,11 @@ impl Settings {
         match value["apiVersion"].nonempty() {
             Some(API_VERSION) => Self::from_options(&normalised(value), &place),
             Some("v1") if value["kind"] == "ConfigMap" => {
+                let defaults = json!(Self::default());
+                let mut keys = value.as_object().into_iter().flatten().map(|(key, _)| key);
+                if let Some(key) = keys.find(|key| defaults.get(key).is_some()) {
+                    return Err(place.error(&[Step::Key(key)], format!("in a ConfigMap, {key} belongs under `data`")));
+                }
                 let place = Place { document, base: [base, &[Step::Key("data")]].concat() };
                 Self::from_options(&normalised(&unpacked(&value["data"])), &place)
             }

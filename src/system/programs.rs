@@ -62,10 +62,19 @@ impl Program {
 
     /// Gives it no stdin, and returns its stdout. The error holds what it wrote to stderr.
     pub(crate) fn run<A: AsRef<OsStr>>(&self, arguments: impl IntoIterator<Item = A>) -> Result<Vec<u8>> {
+        self.run_on(None, arguments)
+    }
+
+    pub(crate) fn run_on<A: AsRef<OsStr>>(
+        &self,
+        stdin: Option<&str>,
+        arguments: impl IntoIterator<Item = A>,
+    ) -> Result<Vec<u8>> {
         let name = self.path.file_name().unwrap_or_default().display();
         let command = duct::cmd(&self.path, arguments.into_iter().map(|argument| argument.as_ref().to_owned()));
         let command = self.variables.iter().fold(command, |command, (key, value)| command.env(key, value));
-        let started = command.stdin_null().stdout_capture().stderr_capture().unchecked().start();
+        let command = stdin.map_or_else(|| command.stdin_null(), |text| command.stdin_bytes(text));
+        let started = command.stdout_capture().stderr_capture().unchecked().start();
         let child = started.with_context(|| format!("cannot start {}", self.path.display()))?;
         if child.wait_timeout(TIME_LIMIT)?.is_none() {
             child.kill()?;
@@ -109,7 +118,9 @@ impl Filter {
         };
         let said = String::from_utf8_lossy(&ended.stderr).into_owned();
         if !ended.status.success() {
-            bail!("{name} failed ({}): {}", ended.status, said.trim_end());
+            // Its stdout is not quoted, since that may hold the release's Secrets.
+            let said = Some(said.trim_end()).filter(|it| !it.is_empty()).unwrap_or("it wrote nothing to stderr");
+            bail!("{name} failed ({}): {said}", ended.status);
         }
         Ok((output?, said))
     }

@@ -20,7 +20,10 @@ pub(crate) fn replace(files: &[(&Path, &str)]) -> Result<()> {
 fn stage(path: &Path, text: &str) -> Result<(tempfile::NamedTempFile, PathBuf)> {
     // A rename would replace a symbolic link, and would pass over a read-only file.
     let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-    let existing = path.metadata().ok();
+    let existing = path.symlink_metadata().ok();
+    if existing.as_ref().is_some_and(|metadata| !metadata.is_file()) {
+        bail!("it is neither a regular file nor a link to one");
+    }
     if existing.as_ref().is_some_and(|metadata| metadata.permissions().readonly()) {
         bail!("the file is read-only");
     }

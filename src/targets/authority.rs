@@ -10,7 +10,9 @@ use crate::k8s::manifest::{Dial, Manifest, Object, View};
 
 pub const INJECT_FROM_CERTIFICATE: &str = "cert-manager.io/inject-ca-from";
 pub const INJECT_FROM_SECRET: &str = "cert-manager.io/inject-ca-from-secret";
-const INJECT_OPENSHIFT_CA: &str = "service.beta.openshift.io/inject-cabundle";
+const INJECT_APISERVER_CA: &str = "cert-manager.io/inject-apiserver-ca";
+const INJECT_OPENSHIFT_CA: [&str; 2] =
+    ["service.beta.openshift.io/inject-cabundle", "service.alpha.openshift.io/inject-cabundle"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -56,11 +58,12 @@ impl Evidence {
 
     pub fn source_of(&self, dial: &Dial) -> CaSource {
         let has = |annotation| dial.object.annotation(annotation).is_some();
+        let is_on = |annotation| dial.object.annotation(annotation).is_some_and(|it| it.eq_ignore_ascii_case("true"));
         if dial.skips_verification() {
             CaSource::Unverified
-        } else if has(INJECT_FROM_CERTIFICATE) || has(INJECT_FROM_SECRET) {
+        } else if has(INJECT_FROM_CERTIFICATE) || has(INJECT_FROM_SECRET) || is_on(INJECT_APISERVER_CA) {
             CaSource::CertManager
-        } else if has(INJECT_OPENSHIFT_CA) {
+        } else if INJECT_OPENSHIFT_CA.into_iter().any(is_on) {
             CaSource::Openshift
         } else if dial.ca_bundle().is_some() {
             CaSource::Inline

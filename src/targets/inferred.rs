@@ -21,6 +21,8 @@ pub(crate) struct Doubt {
     /// The value of `--service` that would gate it. There is none where the operator may make its own Service.
     pub service: Option<String>,
     pub evidence: String,
+    /// The Service's name, where only its unknown namespace keeps it from being a target.
+    pub homeless: Option<String>,
 }
 
 /// One port of a Service in front of a workload.
@@ -65,19 +67,22 @@ pub(super) fn add<'m>(
     release_namespace: Option<&str>,
 ) -> Vec<Doubt> {
     let bindings = Bindings::new(manifest);
+    let service_at = |it: &Address| manifest.find("", "Service", &it.namespace, &it.service).map(std::ptr::from_ref);
     let dialled = candidates.iter().filter(|(_, it)| it.origin == Origin::Declared);
-    let dialled: HashSet<_> = dialled.map(|(address, _)| address.service.clone()).collect();
-    let gated: HashSet<_> = candidates.keys().map(|address| address.service.clone()).collect();
+    let dialled: HashSet<_> = dialled.filter_map(|(address, _)| service_at(address)).collect();
+    let gated: HashSet<_> = candidates.keys().filter_map(service_at).collect();
+    let is_gated = |service: &Object<'m>| gated.contains(&std::ptr::from_ref(service));
     let mut doubts = Vec::new();
     for (workload, services) in services_by_workload(manifest, index, release_namespace) {
-        if workload.is_scaled_to_zero() || services.iter().any(|(service, _)| dialled.contains(service.name())) {
+        if workload.is_scaled_to_zero()
+            || services.iter().any(|&(service, _)| dialled.contains(&std::ptr::from_ref(service)))
+        {
             continue;
         }
         let rights = bindings.of(workload, workload.namespace().or(release_namespace));
         let ports: Vec<_> =
             services.iter().flat_map(|&(service, is_selected)| ports(service, workload, is_selected)).collect();
-        let is_settled =
-            ports.iter().any(|it| it.is_sure(&rights)) || services.iter().any(|it| gated.contains(it.0.name()));
+        let is_settled = ports.iter().any(|it| it.is_sure(&rights)) || services.iter().any(|it| is_gated(it.0));
         let mut is_open = rights.creates && !is_settled;
         for port in &ports {
             let (service, evidence) = (port.service, port.evidence(workload, &rights));
@@ -100,17 +105,20 @@ pub(super) fn add<'m>(
                         ..Default::default()
                     });
                 }
-                None if gated.contains(service.name()) => {}
+                None if is_gated(service) => {}
                 None if is_sure || !is_settled && port.is_tls && (rights.creates || port.is_worded) => {
                     is_open = false;
                     let namespace = service.namespace().or(release_namespace);
-                    let is_declined = settings.skip.iter().any(|skip| skip.name == service.name())
-                        || service.value["metadata"]["annotations"][SKIP_ANNOTATION].is_true();
+                    let is_declined = settings.skip.iter().any(|skip| {
+                        skip.name == service.name()
+                            && skip.namespace.as_deref().zip(namespace).is_none_or(|(a, b)| a == b)
+                    }) || service.value["metadata"]["annotations"][SKIP_ANNOTATION].is_true();
                     let name = format!("{}/{}:{}", namespace.unwrap_or("NAMESPACE"), service.name(), port.number);
                     doubts.extend((!is_declined).then(|| Doubt {
                         workload: workload.to_string(),
                         service: Some(name),
                         evidence,
+                        homeless: (is_sure && !settings.no_infer).then(|| service.name().to_owned()),
                     }));
                 }
                 None => {}
@@ -118,7 +126,7 @@ pub(super) fn add<'m>(
         }
         if is_open {
             let evidence = format!("{workload} may create webhook configurations, and may make its own Service");
-            doubts.push(Doubt { workload: workload.to_string(), service: None, evidence });
+            doubts.push(Doubt { workload: workload.to_string(), service: None, evidence, homeless: None });
         }
     }
     doubts
@@ -163,6 +171,11 @@ pub(super) fn webhook_ports(service: &Object, workload: &Object) -> Vec<u16> {
     fitting.map(|it| it.number).collect()
 }
 
+/// Whether `service` has a port that is not plainly for another use, such as metrics.
+pub(super) fn may_serve(service: &Object, workload: &Object) -> bool {
+    !ports(service, workload, true).is_empty()
+}
+
 fn ports<'m>(service: &'m Object<'m>, workload: &Object, is_selected: bool) -> Vec<Port<'m>> {
     let has = |words: &[&str], text: &str| words.iter().any(|word| text.to_lowercase().contains(word));
     let names = |port: ServicePort| {
@@ -176,7 +189,11 @@ fn ports<'m>(service: &'m Object<'m>, workload: &Object, is_selected: bool) -> V
     let left = service.ports().filter(|port| leads_here(port) && !has(&OTHER_WORDS, &names(*port)));
     let left: Vec<_> = left.filter(|_| service.spec()["clusterIP"] != "None" && !is_for_other_use).collect();
     let is_told = |container: &serde_json::Value| {
-        ["env", "args", "command"].iter().any(|key| container[key].any_text(&|text| text.contains(service.name())))
+        let values = container["env"].items().iter().map(|variable| &variable["value"]);
+        let texts = values.chain(container["args"].items()).chain(container["command"].items()).map(View::text);
+        texts
+            .flat_map(|text| text.split(|c: char| !c.is_ascii_alphanumeric() && c != '-'))
+            .any(|word| word == service.name())
     };
     let port = |&port: &ServicePort| {
         let number = port.number()?;

@@ -29,11 +29,15 @@ pub const PATHS_ANNOTATION: &str = "webhook-gate/paths";
 
 pub(crate) const SCALED_TO_ZERO: &str = "its workload is scaled to zero";
 
+const HOMELESS: &str =
+    "its webhook seems to be registered at run time, but nothing shows its namespace: pass --namespace";
+
 /// What [`detect`] reads.
-pub(crate) const NEEDS: [Needs; 5] = [
+pub(crate) const NEEDS: [Needs; 6] = [
     Needs { kinds: &["Service"], ..Needs::NOTHING },
     manifest::DIALS,
     manifest::PODS,
+    misnamed::NEEDS,
     rights::NEEDS,
     undeclared::NEEDS,
 ];
@@ -126,6 +130,20 @@ pub(crate) struct Detection<'m> {
     pub misnamed: Vec<Misnamed<'m>>,
 }
 
+impl Detection<'_> {
+    /// One line for each webhook that is known and is no target.
+    pub(crate) fn omissions(&self) -> impl Iterator<Item = String> {
+        let skips = self.skipped.iter().map(|skip| format!("not gating {}: {}", skip.subject, skip.reason));
+        let homeless = self.homeless().map(|name| format!("not gating the Service {name}: {HOMELESS}"));
+        skips.chain(self.misnamed.iter().map(ToString::to_string)).chain(homeless)
+    }
+
+    /// The Services that would be inferred targets, if their namespace were known.
+    pub(crate) fn homeless(&self) -> impl Iterator<Item = &str> {
+        self.doubts.iter().filter_map(|it| it.homeless.as_deref())
+    }
+}
+
 /// A Service port that something asks to gate.
 #[derive(Default)]
 struct Candidate<'m> {
@@ -167,12 +185,14 @@ pub(crate) fn detect_or_assume<'m>(
     }
     refuse_unreadable_webhooks(manifest)?;
     let index = WorkloadIndex::new(manifest);
-    let namespace = undeclared::release_namespace(&candidates, manifest).or(fallback.map(str::to_owned));
+    let shown_namespace = undeclared::release_namespace(&candidates, manifest, &index);
+    let namespace = shown_namespace.clone().or(fallback.map(str::to_owned));
     undeclared::add(&mut candidates, manifest, &index, settings, namespace.as_deref())?;
     detection.doubts = inferred::add(&mut candidates, manifest, &index, settings, namespace.as_deref());
     candidates.sort_unstable_keys();
     let authorities = Evidence::new(manifest);
-    detection.misnamed = misnamed::find(&candidates, manifest, &index, (settings, &authorities), namespace.as_deref());
+    detection.misnamed =
+        misnamed::find(&candidates, manifest, &index, (settings, &authorities), shown_namespace.as_deref());
     let mut pairs = 0;
     for (address, candidate) in candidates {
         let service =

@@ -5,8 +5,8 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use serde_json::Value;
 
 use crate::contract::spec::ConfigurationKind;
+use crate::k8s::admission::selector_matches;
 use crate::k8s::manifest::{Manifest, Needs, Object, View};
-use crate::syntax::json::selects;
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 
@@ -71,7 +71,9 @@ impl<'m> Rights<'m> {
                 let is_open = creates && (names.is_empty() || !absent.is_empty());
                 self.creates |= is_open && names_group;
                 self.could_create |= is_open && !names_group;
-                self.named.extend(absent.into_iter().map(|name| (kind, name)));
+                // Under two wildcards, a name is as likely a Lease's or a Secret's.
+                let is_about_these = names_group || rule["resources"].has_item(kind.plural());
+                self.named.extend(absent.into_iter().filter(|_| is_about_these).map(|name| (kind, name)));
             }
         }
     }
@@ -87,20 +89,14 @@ impl<'m> Bindings<'m> {
         let mut accounts: HashMap<_, HashMap<_, Rights>> = HashMap::new();
         let mut labelled = RolesByLabel::new();
         for role in manifest.of_kind(RBAC, "ClusterRole") {
-            role.labels().into_iter().for_each(|label| labelled.entry(label).or_default().push(role));
+            let labels = role.labels().into_iter().flat_map(|(key, value)| [(key.clone(), None), (key, Some(value))]);
+            labels.chain([(String::new(), None)]).for_each(|label| labelled.entry(label).or_default().push(role));
         }
         for binding in manifest.of_kind(RBAC, "ClusterRoleBinding").filter(|it| !it.is_any_hook()) {
             let name = binding.value["roleRef"]["name"].text();
             let rights = roles.entry(name).or_insert_with(|| of_role(name, manifest, &labelled));
-            for subject in
-                binding.value["subjects"].items().iter().filter(|it| it["kind"] != "User" && it["kind"] != "Group")
-            {
-                accounts
-                    .entry(subject["name"].text())
-                    .or_default()
-                    .entry(subject["namespace"].text())
-                    .or_default()
-                    .add(rights);
+            for (namespace, name) in binding.value["subjects"].items().iter().filter_map(account_in) {
+                accounts.entry(name).or_default().entry(namespace).or_default().add(rights);
             }
         }
         Self(accounts)
@@ -111,15 +107,43 @@ impl<'m> Bindings<'m> {
         let spec = workload.pod().map_or(&Value::Null, |pod| &pod["spec"]);
         let account = spec["serviceAccountName"].nonempty().or(spec["serviceAccount"].nonempty()).unwrap_or("default");
         let mut rights = Rights::default();
-        match (self.0.get(account), namespace) {
-            (Some(own), Some(namespace)) => own.get(namespace).into_iter().for_each(|it| rights.add(it)),
-            (own, _) => own.into_iter().flat_map(HashMap::values).for_each(|it| rights.add(it)),
+        for own in [account, EVERY_ACCOUNT].into_iter().filter_map(|name| self.0.get(name)) {
+            match namespace {
+                Some(namespace) => own.get(namespace).into_iter().for_each(|it| rights.add(it)),
+                None => own.values().for_each(|it| rights.add(it)),
+            }
         }
         rights
     }
 }
 
-type RolesByLabel<'m> = HashMap<(String, String), Vec<&'m Object<'m>>>;
+/// This stands for all the accounts of a namespace, and is no valid name of one.
+const EVERY_ACCOUNT: &str = "*";
+
+/// The namespace and the name of the ServiceAccount that a binding's subject means.
+fn account_in(subject: &Value) -> Option<(&str, &str)> {
+    let name = subject["name"].text();
+    match subject["kind"].text() {
+        "User" => name.strip_prefix("system:serviceaccount:")?.split_once(':'),
+        "Group" => Some((name.strip_prefix("system:serviceaccounts:")?, EVERY_ACCOUNT)),
+        _ => Some((subject["namespace"].text(), name)),
+    }
+}
+
+/// The roles that have a label's key and value, those that have its key, and under the empty key all of them.
+type RolesByLabel<'m> = HashMap<(String, Option<String>), Vec<&'m Object<'m>>>;
+
+/// The shortest list that holds every role which `selector` matches.
+fn may_be_selected<'l, 'm>(selector: &Value, labelled: &'l RolesByLabel<'m>) -> &'l [&'m Object<'m>] {
+    let demanding =
+        selector["matchExpressions"].items().iter().filter(|it| it["operator"] == "In" || it["operator"] == "Exists");
+    let keys = demanding.map(|it| it["key"].text()).chain([""]).map(|key| (key.to_owned(), None));
+    let labels = selector["matchLabels"].labels().into_iter().map(|(key, value)| (key, Some(value))).chain(keys);
+    labels
+        .map(|label| labelled.get(&label).map_or(&[][..], Vec::as_slice))
+        .min_by_key(|roles| roles.len())
+        .unwrap_or_default()
+}
 
 fn of_role<'m>(name: &str, manifest: &'m Manifest<'m>, labelled: &RolesByLabel<'m>) -> Rights<'m> {
     if name == "cluster-admin" {
@@ -133,12 +157,10 @@ fn of_role<'m>(name: &str, manifest: &'m Manifest<'m>, labelled: &RolesByLabel<'
         }
         role.value["rules"].items().iter().for_each(|rule| rights.add_rule(rule, manifest));
         for selector in role.value["aggregationRule"]["clusterRoleSelectors"].items() {
-            let wanted = selector["matchLabels"].labels();
-            if followed.insert(wanted.clone()) {
-                let bearers =
-                    wanted.clone().into_iter().map(|label| labelled.get(&label).map_or(&[][..], Vec::as_slice));
-                let fewest = bearers.min_by_key(|roles| roles.len()).unwrap_or_default();
-                queue.extend(fewest.iter().filter(|it| selects(&wanted, &it.labels())));
+            if followed.insert(selector.to_string()) {
+                queue.extend(
+                    may_be_selected(selector, labelled).iter().filter(|it| selector_matches(selector, &it.labels())),
+                );
             }
         }
     }

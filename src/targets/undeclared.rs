@@ -63,7 +63,11 @@ pub(super) fn add<'m>(
 }
 
 /// Helm does not say where it installs. A reference to an object that has no namespace does.
-pub(super) fn release_namespace(candidates: &IndexMap<Address, Candidate>, manifest: &Manifest) -> Option<String> {
+pub(super) fn release_namespace(
+    candidates: &IndexMap<Address, Candidate>,
+    manifest: &Manifest,
+    index: &WorkloadIndex,
+) -> Option<String> {
     if manifest.namespace.is_some() {
         return manifest.namespace.clone();
     }
@@ -79,7 +83,19 @@ pub(super) fn release_namespace(candidates: &IndexMap<Address, Candidate>, manif
         .filter(|subject| accounts.contains(subject["name"].text()));
     let mut namespaces: BTreeSet<_> = dialled.map(|address| address.namespace.as_str()).collect();
     namespaces.extend(bound.filter_map(|subject| subject["namespace"].nonempty()));
-    namespaces.first().filter(|_| namespaces.len() == 1).map(|&namespace| namespace.to_owned())
+    let only = namespaces.first().filter(|_| namespaces.len() == 1).copied();
+    only.or_else(|| namespace_of_selected(manifest, index).filter(|_| namespaces.is_empty())).map(str::to_owned)
+}
+
+/// A Service selects only pods of its own namespace, so one that names none is where its workload says that it is.
+fn namespace_of_selected<'m>(manifest: &'m Manifest, index: &WorkloadIndex) -> Option<&'m str> {
+    let of_workloads: BTreeSet<_> =
+        manifest.objects().filter(|it| it.pod().is_some()).filter_map(Object::namespace).collect();
+    let namespace = *of_workloads.first().filter(|_| of_workloads.len() == 1)?;
+    let homeless = manifest.of_kind("", "Service").filter(|it| it.namespace().is_none());
+    let mut firsts =
+        homeless.filter_map(|it| index.matching(&it.spec()["selector"].labels(), namespace).first().copied());
+    firsts.any(|workload| workload.namespace().is_some()).then_some(namespace)
 }
 
 fn port_by_name_or_number(service: &Object, wanted: &str) -> Option<u16> {

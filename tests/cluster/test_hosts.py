@@ -256,6 +256,45 @@ def test_a_wrappers_gate_follows_its_subcharts(tmp_path, helm):
     assert reached(outer, "middle.enabled=false") == []
 
 
+@pytest.mark.parametrize("helm", ["helm3", "helm4"])
+def test_each_subchart_has_a_gate_that_follows_its_own_values(tmp_path, helm):
+    operator = (ROOT / "fixtures/operator.yaml").read_text().split("---\n")[:2]
+    rights = {
+        "apiGroups": ["admissionregistration.k8s.io"],
+        "resources": ["*"],
+        "verbs": ["create"],
+        "resourceNames": ["widget-check"],
+    }
+    account = {"kind": "ServiceAccount", "name": "default", "namespace": "widgets"}
+    rbac = {"apiVersion": "rbac.authorization.k8s.io/v1", "metadata": {"name": "widget-role"}}
+    roles = [
+        rbac | {"kind": "ClusterRole", "rules": [rights]},
+        rbac | {"kind": "ClusterRoleBinding", "roleRef": {"name": "widget-role"}, "subjects": [account]},
+    ]
+    text = "---\n".join(operator + [json.dumps(it) + "\n" for it in roles])
+    for old, new in [
+        ("widgets", "{{ .Values.place | default .Release.Namespace }}"),
+        ("widget-", "{{ .Release.Name }}-{{ .Chart.Name }}-"),
+        ("replicas: 2", "replicas: {{ .Values.replicas }}"),
+        ("      containers:", "      priorityClassName: {{ .Chart.Name }}\n      containers:"),
+    ]:
+        text = text.replace(old, new)
+    chart = wrapper_of(tmp_path, *({"name": "wrapper", "version": "*", "alias": alias} for alias in "ab"))
+    (wrapper_of(chart / "charts") / "templates/all.yaml").write_text(text)
+    (chart / "values.yaml").write_text("{a: {replicas: 1}, b: {replicas: 1}}")
+    (chart / "templates/gate.yaml").write_text(sh(GATE, "template", stdin=sh(helm, "template", "first", chart).stdout).stdout)
+
+    def gates(values):
+        rendered = documents(sh(helm, "template", "second", chart, "-n", "there", f"--set={values}").stdout)
+        pods = [(it["metadata"]["namespace"], it["spec"]["template"]["spec"]) for it in rendered if it["kind"] == "Job"]
+        return sorted(
+            (pod["priorityClassName"], place, f"second-{pod['priorityClassName']}-check" in str(pod)) for place, pod in pods
+        )
+
+    assert gates("b.place=away") == [("a", "there", True), ("b", "away", True)]
+    assert gates("a.replicas=0") == [("b", "there", True)]
+
+
 @pytest.mark.parametrize("helm", [3, 4])
 def test_the_users_own_post_renderer_runs_first(operator, helm):
     op = operator(env=SLOW)

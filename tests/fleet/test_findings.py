@@ -106,6 +106,22 @@ def test_nothing_is_made_to_wait_for_what_is_suspended(repo):
     assert (own.fix(), own.files()) == (["warning missing-dependency"], before) and "suspended" in own.said()
 
 
+def test_what_is_suspended_gives_a_warning_at_most(repo):
+    layers = [layer("a", ["b", "gone"], suspend=True), layer("b", ["a"], suspend=True)]
+    own = repo({ALL: layers, "a/all.yaml": thing("v1", "Namespace", "a"), "b/all.yaml": thing("v1", "Namespace", "b")})
+    assert own.findings() == ["warning dangling-dependency", "warning dependency-cycle"]
+
+
+def test_a_second_declaration_and_a_default_that_may_not_hold_are_said(repo):
+    own = repo({
+        ALL: [layer("a", postBuild={"substituteFrom": [{"kind": "Secret", "name": "terraform"}]}), layer("b")],
+        "a/all.yaml": operator(values={"suffix": "${SUFFIX:=usual}"}),
+        "b/all.yaml": operator(),
+    })  # fmt: skip
+    assert own.findings() == ["warning not-analysed"]
+    assert "is declared by both" in own.said() and "the default is taken for SUFFIX" in own.said()
+
+
 def test_each_render_is_checked_as_the_post_renderers_leave_it(repo):
     other_port = {"target": {"kind": "Service"}, "patch": '[{"op": "replace", "path": "/spec/ports/0/port", "value": 8443}]'}
     own = repo({ALL: operator(postRenderers=[{"kustomize": {"patches": [other_port]}}])})
@@ -154,11 +170,12 @@ def test_flux_check_fails_where_the_patch_would_not_apply(repo):
     assert "dropped in silence" in check(patched("/metadata/name", "renamed"), "widget-operator")
 
 
-def test_order_sees_the_kustomizations_that_it_is_given(repo):
+@pytest.mark.parametrize("head", ["", "apiVersion: kustomize.config.k8s.io/v1beta1\nkind: Kustomization\n"])
+def test_order_sees_the_kustomizations_that_it_is_given(repo, head):
     def fixed(layers, **spec):
         own = repo({
             ALL: layers,
-            "a/kustomization.yaml": "apiVersion: kustomize.config.k8s.io/v1beta1\nkind: Kustomization\nresources: [../base]\n",
+            "a/kustomization.yaml": head + "resources: [../base]\n",
             "base/all.yaml": release("widget-operator", **spec),
             "b/all.yaml": release("retail/shop"),
             "renders/retail/shop.yaml": text_of(WIDGET),

@@ -74,6 +74,49 @@ def test_the_users_own_post_renderers_can_come_and_go(repo):
     assert own.cluster().gated() == {}
 
 
+def test_a_list_that_is_left_without_a_value_can_come_and_go_too(repo):
+    shop = {
+        "a/shop.yaml": release(
+            "retail/outlet", "shop", postRenderers=None, dependsOn=[{"name": "widget-operator", "namespace": "ops"}]
+        )
+    }
+    own = repo(LAYERED | shop | {"a/operator.yaml": operator(postRenderers=None)})
+    assert own.fix() == []
+    for renderers in [MIRROR, None]:
+        own.write({"a/operator.yaml": operator(postRenderers=renderers)})
+        cluster = own.cluster()
+        assert cluster.units[OPERATOR]["spec"]["postRenderers"][:-1] == (renderers or []) and cluster.gated() == GATED
+
+
+def test_a_renamed_or_copied_kustomization_gets_its_own_component(repo):
+    own = repo(LAYERED | {
+        ALL: [layer("a", wait=True, postBuild={"substitute": {"SUFFIX": "one"}}), layer("b", ["a"])],
+        "a/operator.yaml": operator(values={"suffix": "${SUFFIX}"}),
+    })  # fmt: skip
+
+    def components():
+        return {name.split("/")[1] for name in own.files() if name.startswith("webhook-gate/")}
+
+    own.fix()
+    own.edit(ALL, "name: a\n", "name: base\n")
+    assert own.fix() == [] and components() == {"prod.flux-system.base"}
+    own.write(second_cluster(own.files()[ALL].decode()))
+    own.edit(ALL, "SUFFIX: one", "SUFFIX: two")
+    assert own.fix("--entry=clusters/prod", "--entry=clusters/test") == []
+    assert components() == {"prod.flux-system.base", "test.flux-system.base"}
+    services = [own.cluster(f"clusters/{name}").gated()["ops/widget-operator"] for name in ["prod", "test"]]
+    assert services == [["widget-operator-two"], ["widget-operator-one"]]
+
+
+def test_a_generated_edge_goes_with_its_provider(repo):
+    files = {ALL: [layer("a"), layer("b")], "a/all.yaml": operator(), "b/all.yaml": release("retail/shop")}
+    own, entry = repo(files | second_cluster(layer("b"))), "--entry=clusters/prod"
+    own.fix(entry)
+    own.write({"a/all.yaml": release("ops/successor", "widget-operator")})
+    assert "error dangling-dependency" in own.findings(entry) and own.fix(entry) == []
+    assert own.cluster().edges() == 1 and own.cluster().orders(SHOP, HR + "ops/successor")
+
+
 @pytest.mark.parametrize("is_indexed", [True, False])
 def test_clusters_that_share_a_path_keep_their_own_gates(repo, is_indexed):
     def layers(suffix):
@@ -165,6 +208,38 @@ def test_no_gate_is_made_for_a_guessed_name(repo):
     before = own.files()
     assert (own.fix(), own.files()) == (["warning provider-not-gated"], before)
     assert own.fix("--var=NAME=mine") == [] and b"mine-webhook" in b"".join(own.files().values())
+
+
+@pytest.mark.parametrize("way", ["variable", "target path", "sealed file"])
+def test_no_gate_is_made_where_any_unknown_value_reaches_a_name(repo, way):
+    unseen = {"kind": "Secret", "name": "terraform"}
+    sealed = {"values.yaml": text_of({"suffix": "ENC[AES256_GCM,data:x]", "sops": {"mac": "ENC[AES256_GCM,data:y]"}})}
+    spec = {
+        "variable": {"values": {"suffix": "${SUFFIX}"}},
+        "target path": {"valuesFrom": [unseen | {"targetPath": "suffix"}]},
+        "sealed file": {"valuesFrom": [{"kind": "Secret", "name": "sealed"}]},
+    }[way]
+    own = repo(LAYERED | {
+        ALL: [layer("a", wait=True, postBuild={"substituteFrom": [unseen]}), layer("b", ["a"])],
+        "a/operator.yaml": [operator(**spec), thing("v1", "Secret", "ops/sealed", stringData=sealed)],
+    })  # fmt: skip
+    before = own.files()
+    assert (own.fix(), own.files()) == (["warning provider-not-gated"], before) and "ENC[" not in own.said()
+
+
+def test_no_edge_is_written_or_blamed_for_a_name_that_git_does_not_hold(repo):
+    variables = {"substituteFrom": [{"kind": "ConfigMap", "name": "terraform"}]}
+    own = repo({
+        ALL: layer("all", postBuild=variables),
+        "all/layers.yaml": [layer("a-${ENV}", path="./a", wait=True), layer("b")],
+        "a/all.yaml": operator(),
+        "b/all.yaml": WIDGET,
+    })  # fmt: skip
+    assert own.fix() == ["warning missing-dependency"] and b"dependsOn" not in b"".join(own.files().values())
+    waiting = release("retail/shop", dependsOn=[{"name": "widget-operator", "namespace": "${OPS}"}])
+    own = repo({ALL: layer("a", postBuild=variables), "a/all.yaml": [operator(), waiting]}, "second")
+    before = own.files()["a/all.yaml"]
+    assert (own.fix(), own.files()["a/all.yaml"]) == (["warning not-analysed"], before)
 
 
 @pytest.mark.parametrize("is_shared", [False, True])

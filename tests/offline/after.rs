@@ -30,7 +30,10 @@ fn its_output_is_gated_and_its_arguments_meet_no_shell() {
 #[test]
 fn its_failure_is_ours_and_nothing_is_printed() {
     assert_has!(after("cat; echo no such overlay >&2; exit 3", OPERATOR).refused(), "sh failed", "no such overlay");
-    assert_has!(after("true", OPERATOR).refused(), "would delete the release");
+    for nothing in ["true", "echo null", "echo '{apiVersion: v1, kind: List, items: []}'"] {
+        assert_has!(after(nothing, OPERATOR).refused(), "would delete the release");
+    }
+    assert_has!(after("cat; exit 1", OPERATOR).refused(), "wrote nothing to stderr");
     assert_has!(after("echo 'a: ['", OPERATOR).refused(), "the output of sh, line");
     assert_has!(after("yes", OPERATOR).refused(), "larger than the limit");
     assert_has!(run(&["--after=no-such-program"], OPERATOR).refused(), "cannot start no-such-program");

@@ -71,6 +71,18 @@ fn second_writer() {
         assert_eq!(with(bundle, true), ["warning second-writer"]);
     }
     assert!(with(json!(pem), false).is_empty());
+    for (annotation, value, count) in [
+        ("cert-manager.io/inject-apiserver-ca", "true", 1),
+        ("service.alpha.openshift.io/inject-cabundle", "true", 1),
+        ("service.beta.openshift.io/inject-cabundle", "false", 0),
+    ] {
+        let annotated = Operator::with(|it| {
+            it.without_issuer();
+            it.webhook()["clientConfig"]["caBundle"] = pem.clone().into();
+            it.configuration["metadata"]["annotations"] = json!({annotation: value});
+        });
+        assert_eq!(check(&annotated.yaml()).findings().len(), count, "{annotation}");
+    }
     let conversion = |bundle: &str| {
         let dialled = format!("{{caBundle: {bundle}, service: {{name: hook, namespace: ops}}}}");
         check(
@@ -108,7 +120,12 @@ fn conversion_misrouted() {
     let may_patch = with_right("customresourcedefinitions", "apiextensions.k8s.io");
     assert_variants(
         name,
-        &[(one_version, "", ""), ("", &may_patch, ""), ("apiGroups: [widgets", "apiGroups: [other", "")],
+        &[
+            (one_version, "", ""),
+            ("", &may_patch, ""),
+            ("apiGroups: [widgets", "apiGroups: [other", ""),
+            ("apiGroups: [widgets", "apiGroups: ['*', other", "error"),
+        ],
     );
 }
 
@@ -122,6 +139,15 @@ fn selector_too_wide() {
     ];
     assert_variants("selector-too-wide.other-operator", &rows);
     assert_eq!(check(&fixture("selector-too-wide.no-listener")).findings()[0], "error selector-too-wide");
+    let with_pod = |pod: Value| {
+        let pod = Operator::with(|it| it.more.push(pod)).and(|it| {
+            it.service["spec"]["ports"][0]["targetPort"] = 9443.into();
+            it.more[0]["metadata"]["labels"] = json!({"app": "widget-operator"});
+        });
+        check(&pod.yaml()).findings()
+    };
+    assert_eq!(with_pod(object("v1", "Pod", "p")), ["error selector-too-wide"]);
+    assert!(with_pod(hook(object("v1", "Pod", "p"), "pre-install", 0)).is_empty());
 }
 
 #[test]
@@ -130,6 +156,8 @@ fn crd_in_same_release() {
         ("{name: widgets.widgets.example}", "{name: w, annotations: {helm.sh/hook: pre-install}}", "error"),
         ("{name: first, ", "{annotations: {helm.sh/hook: post-install}, name: first, ", ""),
         ("# Source: op/templates/crd.yaml\n", "", ""),
+        ("op/templates/crd.yaml", "op/crds/templates/crd.yaml", ""),
+        ("op/templates/crd.yaml", "op/charts/crds/templates/crd.yaml", "error"),
         ("", "{apiVersion: widgets.example/v1, kind: Widget, metadata: {name: second}}", "error"),
     ];
     assert_variants("crd-in-same-release.templates", &rows);
@@ -172,26 +200,45 @@ fn certificate_too_late() {
         ("secret: {secretName: hook-tls}", "projected: {sources: [{secret: {name: hook-tls}}]}", "error"),
         ("post-upgrade", "pre-install", ""),
         (hook, "argocd.argoproj.io/hook: PostSync", "error"),
+        (hook, "argocd.argoproj.io/hook: 'PostSync,SyncFail'", "error"),
         ("", early, ""),
+        (
+            "",
+            "{apiVersion: v1, kind: Secret, metadata: {name: hook-tls, annotations: {helm.sh/hook: pre-upgrade}}}",
+            "error",
+        ),
     ];
     assert_variants("certificate-too-late.certificate-hook", &rows);
     let issuer = format!(
         "---\n{{apiVersion: cert-manager.io/v1, kind: ClusterIssuer, metadata: {{name: company, annotations: {{{hook}}}}}}}"
     );
+    let late_issuer = fixture("certificate-too-late.certificate-hook").replace(hook, "") + &issuer;
     assert_eq!(
-        check(&(fixture("certificate-too-late.certificate-hook").replace(hook, "") + &issuer)).findings(),
+        run(&["check", "--format=json", "-n", "release"], &late_issuer).findings(),
         ["error certificate-too-late"]
     );
+    assert!(check(&late_issuer.replace("issuerRef: {", "issuerRef: {group: other.example, ")).findings().is_empty());
+    let with_certgen = |words: &[&str]| {
+        let operator = Operator::with(|it| it.more.push(crate::kit::hook(job("certgen", words), "post-install", 0)));
+        let found = check(&operator.and(|it| it.certificate = Value::Null).yaml()).findings();
+        found.contains(&"error certificate-too-late".to_owned())
+    };
+    assert!(with_certgen(&["sh", "-c", "certgen create \\\n --secret-name 'widget-webhook-tls' --namespace $NS"]));
+    assert!(!with_certgen(&["create", "--secret-name=widget-webhook-tls", "--namespace=other"]));
 }
 
 #[test]
 fn rule_matches_nothing() {
-    let with = |resources: Value| {
+    let in_group = |group: &str, resources: Value| {
         let mut definition = object("apiextensions.k8s.io/v1", "CustomResourceDefinition", "policies.widgets.example");
         definition["spec"] = json!({"group": "widgets.example", "names": {"kind": "Policy", "plural": "policies"}});
-        let operator = Operator::with(|it| it.webhook()["rules"][0]["resources"] = resources);
-        check(&operator.and(|it| it.more.push(definition)).yaml()).findings().len()
+        let operator =
+            Operator::with(|it| it.intercept(group, "")).and(|it| it.webhook()["rules"][0]["resources"] = resources);
+        let found = check(&operator.and(|it| it.more.push(definition)).yaml()).findings();
+        found.iter().filter(|it| *it == "warning rule-matches-nothing").count()
     };
+    let with = |resources| in_group("widgets.example", resources);
+    assert_eq!(["*", "other.example"].map(|group| in_group(group, json!(["policy"]))), [1, 0]);
     assert_eq!([json!(["policys"]), json!(["Policies"]), json!(["Policy/status"])].map(with), [1; 3]);
     assert_eq!(
         [json!(["policies/status"]), json!(["policy", "policies"]), json!(["policy", "*"]), json!(["pods"])].map(with),
@@ -203,7 +250,11 @@ fn rule_matches_nothing() {
 fn kubelet_port() {
     assert_variants(
         "kubelet-port.host-network",
-        &[("hostNetwork: true", "hostNetwork: false", ""), ("10250", "10260", "")],
+        &[
+            ("hostNetwork: true", "hostNetwork: false", ""),
+            ("10250", "10260", ""),
+            ("apps/v1\nkind: Deployment", "argoproj.io/v1alpha1\nkind: Rollout", "error"),
+        ],
     );
 }
 
@@ -236,6 +287,27 @@ fn a_service_that_is_dialled_by_the_wrong_name_is_an_error_and_strict_refuses_it
     assert_eq!([elsewhere, metrics].map(|it| check(&it.yaml()).findings()), [["warning service-missing"]; 2]);
 }
 
+#[test]
+fn a_wrong_name_is_told_by_the_certificate_or_by_the_port() {
+    let renamed = Operator::with(|it| it.webhook()["clientConfig"]["service"]["name"] = "custom".into());
+    let severity = |operator: &Operator| check(&operator.yaml()).findings().remove(0);
+    let plain_port = renamed.clone().and(|it| {
+        it.service["metadata"]["name"] = "plain".into();
+        it.service["spec"]["ports"][0]["targetPort"] = 8443.into();
+    });
+    let by_port = renamed.and(Operator::without_issuer);
+    let other_port = by_port.clone().and(|it| it.service["spec"]["ports"][0]["port"] = 8443.into());
+    let homeless = by_port.clone().and(|it| {
+        [&mut it.service, &mut it.workload].into_iter().for_each(|it| it["metadata"]["namespace"] = Value::Null);
+    });
+    assert_eq!([&plain_port, &other_port, &homeless].map(severity), ["error service-missing"; 3]);
+    let registers_its_own = by_port.yaml()
+        + "---\n"
+        + &with_right("'*'", "admissionregistration.k8s.io").replace("patch", "create").replace("ops", "widgets");
+    assert_eq!(check(&registers_its_own).findings(), ["warning service-missing"]);
+    assert_eq!(severity(&plain_port.and(Operator::without_issuer)), "warning service-missing");
+}
+
 fn with_widgets(names: &[&str]) -> String {
     Operator::with(|it| it.more = names.iter().map(|name| object("widgets.example/v1", "Widget", name)).collect())
         .yaml()
@@ -256,7 +328,7 @@ fn a_baseline_hides_only_what_it_has_seen() {
     let with = |text: &str| folder.run(&["check", "--baseline=old.json", "--format=json"], text);
     let first = with_widgets(&["a", "seed-1.2.3"]);
     folder.run(&["check", "--write-baseline=old.json"], &first).ok();
-    let moved = format!("# A new line.\n{}", with_widgets(&["seed-1.3.0", "a"]).replace(":1.0.0", ":1.1.0"));
+    let moved = format!("# A new line.\n{}", with_widgets(&["seed-1.3.0-rc.1", "a"]).replace(":1.0.0", ":1.1.0"));
     assert_eq!((with(&moved).code, with(&moved).json()["baseline"].clone()), (0, json!({"known": 1, "unneeded": []})));
     assert_eq!(with(&with_widgets(&["a", "b"])).code, 1);
     assert_has!(with(&with_widgets(&["a"])).stderr, "no longer needs intercepts-own-object at Widget/seed-VERSION");
@@ -275,5 +347,37 @@ fn a_baseline_hides_only_what_it_has_seen() {
     for (old, new, words) in [("/v1", "/v2", "reads a Baseline"), ("\"error\"", "\"grave\"", "line 5")] {
         folder.write("old.json", &stored.replace(old, new));
         assert_has!(with(&first).refused(), "old.json", words);
+    }
+}
+
+#[test]
+fn a_baseline_outlives_a_new_order_and_sees_a_second_configuration() {
+    let (folder, first) = (Folder::new(), fixture("intercepts-own-object.release-secret"));
+    let configuration = first.split("---\n").find(|it| it.contains("kind: ValidatingWebhookConfiguration")).unwrap();
+    let second = configuration.replacen("\n  name: ", "\n  name: second-", 1);
+    let with = |text: &str| folder.run(&["check", "--baseline=old.json", "--fail-on=warning"], text).code;
+    folder.run(&["check", "--write-baseline=old.json"], &first).ok();
+    assert_eq!((with(&first), with(&format!("{first}---\n{second}"))), (0, 1));
+    folder.run(&["check", "--write-baseline=old.json"], &format!("{first}---\n{second}")).ok();
+    assert_eq!(with(&format!("{second}---\n{first}")), 0);
+    let ignoring = folder.run(&["check", "--baseline=old.json", "--ignore=intercepts-own-object"], &first);
+    assert!(!ignoring.stderr.contains("no longer needs"), "{}", ignoring.stderr);
+}
+
+#[test]
+#[cfg(unix)]
+fn a_baseline_replaces_nothing_else() {
+    let folder = Folder::new();
+    folder.write("manifest.yaml", OPERATOR);
+    assert_has!(folder.run(&["check", "--write-baseline=manifest.yaml"], OPERATOR).refused(), "is no baseline");
+    assert_eq!(folder.read("manifest.yaml"), OPERATOR);
+    duct::cmd!("mkfifo", folder.path("pipe")).run().unwrap();
+    std::os::unix::fs::symlink("nowhere", folder.path("link")).unwrap();
+    for name in ["pipe", "link"] {
+        assert_has!(
+            folder.run(&["check", "--write-baseline", name], OPERATOR).refused(),
+            name,
+            "neither a regular file"
+        );
     }
 }

@@ -73,7 +73,12 @@ fn rights_and_ports_decide() {
         assert_eq!(verdict(&operator, &[]), expected, "{rule} {service} {port:?}");
     }
     let told = operator(&[creates], "other", ("https", 443, 8000));
-    assert_eq!(verdict(&told.and(|it| it.pod()["containers"][0]["args"] = json!(["--service=other"])), &[]), "sure");
+    for (argument, expected) in [("--service=other", "sure"), ("other.widgets.svc", "sure"), ("--another", "unsure")] {
+        assert_eq!(
+            verdict(&told.clone().and(|it| it.pod()["containers"][0]["args"] = json!([argument])), &[]),
+            expected
+        );
+    }
 }
 
 #[test]
@@ -84,6 +89,23 @@ fn rights_come_through_aggregation_and_cluster_admin_and_from_no_other_account()
         it.more[2]["aggregationRule"] = json!({"clusterRoleSelectors": [{"matchLabels": {"to": "op"}}]});
     });
     assert_eq!(verdict(&aggregated, &[]), "sure");
+    for (operator, expected) in [("In", "sure"), ("NotIn", "unsure")] {
+        let selector = json!({"matchExpressions": [{"key": "to", "operator": operator, "values": ["op"]}]});
+        let by_expression =
+            aggregated.clone().and(|it| it.more[2]["aggregationRule"]["clusterRoleSelectors"][0] = selector);
+        assert_eq!(verdict(&by_expression, &[]), expected);
+    }
+    for (kind, name, expected) in [
+        ("User", "system:serviceaccount:widgets:op", "sure"),
+        ("Group", "system:serviceaccounts:widgets", "sure"),
+        ("Group", "system:serviceaccounts:other", "unsure"),
+        ("User", "op", "unsure"),
+    ] {
+        assert_eq!(
+            verdict(&creator().and(|it| it.more[1]["subjects"][0] = json!({"kind": kind, "name": name})), &[]),
+            expected
+        );
+    }
     assert_eq!(verdict(&creator().and(|it| it.more = vec![binding("cluster-admin")]), &[]), "sure");
     assert_eq!(verdict(&creator().and(|it| it.more[1]["subjects"][0]["namespace"] = "other".into()), &[]), "unsure");
     assert_eq!(verdict(&creator().and(|it| it.service["spec"]["clusterIP"] = "None".into()), &[]), "no Service");
@@ -119,6 +141,58 @@ fn a_configuration_that_the_rights_name_is_read_by_that_name() {
     let job = appended(&["--image=gate"], &input).pop().unwrap();
     let spec: Value = serde_json::from_str(job["spec"]["template"]["spec"]["containers"][0]["args"][2].text()).unwrap();
     assert_eq!((&spec["targets"], &spec["inferredTargets"][0]["service"]), (&json!([]), &json!("op-webhook")));
+}
+
+#[test]
+fn a_name_under_two_wildcards_is_no_configurations() {
+    let mut named = rule("*", "*", "get");
+    named["resourceNames"] = json!(["leader-lock"]);
+    let input = creator().and(|it| it.more[0]["rules"].as_array_mut().unwrap().push(named)).yaml();
+    assert!(!stream(&appended(&[], &input)).contains("leader-lock"));
+}
+
+#[test]
+fn a_namesake_in_another_namespace_hides_nothing() {
+    let declared = OPERATOR.replace("widget-webhook", "op-webhook").replace("widgets", "other");
+    let gated = run(&[], format!("{declared}---\n{}", creator().yaml())).ok();
+    assert_has!(gated, "inferred reach widgets op-webhook", "reach other op-webhook");
+    assert_eq!(verdict(&creator(), &["--no-infer", "--skip=other/op-webhook"]), "unsure");
+}
+
+#[test]
+fn a_target_whose_namespace_is_unknown_is_said_and_strict_refuses_it() {
+    let service_alone = creator().and(|it| it.service["metadata"]["namespace"] = Value::Null);
+    assert_eq!(verdict(&service_alone, &[]), "sure");
+    let homeless = service_alone.and(|it| {
+        it.workload["metadata"]["namespace"] = Value::Null;
+        it.more[1]["subjects"].as_array_mut().unwrap().push(json!({"name": "op", "namespace": "second"}));
+    });
+    assert_has!(run(&[], homeless.yaml()).stderr, "not gating the Service op-webhook", "pass --namespace");
+    assert_has!(run(&["--strict"], homeless.yaml()).refused(), "pass --namespace");
+}
+
+#[test]
+fn rights_are_followed_through_kustomizes_renames() {
+    let rename = |object: &mut Value, name: &str, namespace: &str| {
+        let history = "internal.config.kubernetes.io/previous";
+        let annotations =
+            json!({format!("{history}Names"): object["metadata"]["name"], format!("{history}Namespaces"): "widgets"});
+        object["metadata"] = json!({"name": name, "namespace": namespace, "annotations": annotations});
+    };
+    let moved = creator().and(|it| {
+        it.more.push(object("v1", "ServiceAccount", "op"));
+        rename(&mut it.more[0], "p-op", "");
+        rename(&mut it.more[2], "p-op", "moved");
+        rename(&mut it.service, "p-op-webhook", "moved");
+        rename(&mut it.workload, "p-operator", "moved");
+    });
+    let list =
+        json!({"apiVersion": "config.kubernetes.io/v1", "kind": "ResourceList", "items": objects(&moved.yaml())});
+    assert_has!(run(&[], list.to_string()).ok(), "inferred reach moved p-op-webhook");
+    let misplaced = json!({"apiVersion": "v1", "kind": "ConfigMap", "timeout": "9s"});
+    let list =
+        json!({"apiVersion": list["apiVersion"], "kind": list["kind"], "items": [], "functionConfig": misplaced});
+    assert_has!(run(&[], list.to_string()).refused(), "timeout belongs under `data`");
 }
 
 #[test]

@@ -213,10 +213,11 @@ proptest! {
     #[test]
     fn hostile_text_stays_text_in_reports(name in hostile()) {
         let input = Operator::with(|it| it.webhook()["clientConfig"]["service"]["name"] = format!("{name}\n::error::forged").into()).yaml();
-        let annotations = run(&["check", "--format=github"], &input).ok();
-        prop_assert_eq!(annotations.lines().count(), 1);
-        for arguments in [["check"], ["list"]] {
-            let report = run(&arguments, &input).ok();
+        let annotations = run(&["check", "--format=github"], &input);
+        prop_assert_eq!((annotations.code, annotations.stdout.lines().count()), (1, 1));
+        for (command, code) in [("check", 1), ("list", 0)] {
+            let Run { stdout: report, code: ended, .. } = run(&[command], &input);
+            prop_assert_eq!(ended, code);
             prop_assert!(!report.contains(['\u{1b}', '\r']) && !report.contains("\n::error"), "{report}");
         }
     }

@@ -19,6 +19,17 @@ fn every_name_follows_the_release() {
 }
 
 #[test]
+fn a_subcharts_own_gate_gets_no_twin() {
+    let gated = |folder| {
+        let gate = stream(&appended(&["--host=helm4"], OPERATOR));
+        rendered_from(folder)
+            + &format!("---\n{gate}").replace("---\n", &format!("---\n# Source: {folder}/gate.yaml\n"))
+    };
+    assert_has!(run(&["template"], gated("op/templates")).ok(), "kind: Job");
+    assert_has!(run(&["template"], gated("wrapper/charts/op/templates")).refused(), "nothing to gate");
+}
+
+#[test]
 fn what_cannot_be_a_charts_own_gate_is_refused() {
     assert_has!(run(&["template"], rendered_from("op/crds")).refused(), "does not come from a template");
     assert_has!(run(&["template", "--delivery=job"], rendered_from("op/templates")).refused(), "always a hook");

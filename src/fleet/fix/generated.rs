@@ -4,7 +4,8 @@ use serde_json::{Value, json};
 
 use crate::contract::names;
 use crate::flux::kustomization::FILE_NAMES;
-use crate::k8s::manifest::Change;
+use crate::k8s::manifest::{Change, View, parse_document};
+use crate::syntax::stream::Source;
 use crate::syntax::yaml::{self, Step, pointer};
 
 /// A later format will change the version in this line.
@@ -33,6 +34,19 @@ pub(super) fn index(files: &[&str], is_component: bool) -> String {
     format!("{HEADER}{}", yaml::to_string(&index))
 }
 
+/// The text of a generated file without the transformers that add `item` to a list. It is `None` where none does.
+pub(super) fn without_adding(file: &Source, item: &Value) -> Option<String> {
+    let documents = file.documents();
+    let parsed: Vec<_> = documents.iter().map(|it| parse_document(it).unwrap_or_default()).collect();
+    // The steps of one change differ only in the number that ends their names.
+    let change_of = |step: &Value| step["metadata"]["name"].text().rsplit_once('-').map(|it| it.0.to_owned());
+    let adds = |step: &&Value| {
+        yaml::parse(step["patch"].text()).is_ok_and(|it| it.items().iter().any(|op| op["value"] == *item))
+    };
+    let change = change_of(parsed.iter().find(adds)?);
+    Some(documents.iter().zip(&parsed).filter(|(_, step)| change_of(step) != change).map(|(it, _)| it.text()).collect())
+}
+
 /// Transformers that all have one target.
 pub(super) struct Transformers {
     target: Value,
@@ -47,16 +61,14 @@ impl Transformers {
     /// `old` is the object as it is built today.
     pub(super) fn changing(self, change: &Change, old: &Value) -> Self {
         match change {
-            Change::Append(path, items) if old.pointer(&pointer(path)).is_some_and(Value::is_null) => {
-                self.patching(json!([{"op": "add", "path": pointer(path), "value": items}]))
-            }
             // A JSON patch either needs the list or replaces it, and the user may add or remove theirs at any
             // time. A placeholder item creates the list only where there is none.
             Change::Append(path, items) => {
                 let list = pointer(path);
                 let added = items.iter().map(|item| json!({"op": "add", "path": format!("{list}/-"), "value": item}));
                 let removed = json!({"op": "remove", "path": format!("{list}/-1")});
-                self.creating(&format!("{}/[placeholder=new]/placeholder", &list[1..]))
+                self.listing(&list[1..])
+                    .creating(&format!("{}/[placeholder=new]/placeholder", &list[1..]))
                     .patching(std::iter::once(removed).chain(added).collect())
             }
             // Only an earlier gate is set by its place in a list. The test keeps us from replacing anything else.
@@ -82,6 +94,12 @@ impl Transformers {
         (marking, self.patching(json!([{"op": "remove", "path": format!("/metadata/annotations/{mark}")}])))
     }
 
+    /// A key that is left without a value takes no item. This turns it into an empty list, and sets no label.
+    fn listing(mut self, path: &str) -> Self {
+        self.steps.push(("LabelTransformer", format!("{path}[]/absent").into()));
+        self
+    }
+
     fn creating(mut self, path: &str) -> Self {
         self.steps.push(("ValueAddTransformer", path.into()));
         self
@@ -100,6 +118,10 @@ impl Transformers {
                 json!({"apiVersion": "builtin", "kind": kind, "metadata": {"name": format!("webhook-gate-{name}")}});
             if *kind == "PatchTransformer" {
                 (document["target"], document["patch"]) = (self.target.clone(), content.clone());
+            } else if *kind == "LabelTransformer" {
+                document["labels"] = json!({"never": "set"});
+                document["fieldSpecs"] =
+                    json!([{"group": self.target["group"], "kind": self.target["kind"], "path": content}]);
             } else {
                 document["value"] = "new".into();
                 document["targets"] = json!([{"selector": self.target, "fieldPath": content}]);

@@ -9,6 +9,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
+use serde_json::Value;
 
 use super::survey::{Parsed, Survey};
 use super::tree::Tree;
@@ -29,6 +30,8 @@ struct Attempt {
     tree: Tree,
     /// Each change that was written. One that is asked for again has not taken effect.
     written: HashSet<(UnitIn, String)>,
+    /// The entries of lists that were generated earlier, and have been taken out again.
+    dropped: Vec<Value>,
     notes: BTreeSet<String>,
 }
 
@@ -42,7 +45,12 @@ pub(crate) fn fix(walker: &Walker, mut walks: Vec<Walk>) -> Result<(Vec<Walk>, V
     let sharing = Sharing::new(&walks, &repository.tree, walker.tools);
     let (mut careful, mut causes) = (HashSet::new(), indexmap::IndexSet::new());
     let (attempt, after) = loop {
-        let mut attempt = Attempt { tree: repository.tree.clone(), written: HashSet::new(), notes: BTreeSet::new() };
+        let mut attempt = Attempt {
+            tree: repository.tree.clone(),
+            written: HashSet::new(),
+            dropped: Vec::new(),
+            notes: BTreeSet::new(),
+        };
         match attempt.settle(walker, &walks[..chosen], &sharing, &careful)? {
             Ok(after) => break (attempt, after),
             // The nearest unit that was written the simple way is written the careful way next time.
@@ -63,7 +71,7 @@ pub(crate) fn fix(walker: &Walker, mut walks: Vec<Walk>) -> Result<(Vec<Walk>, V
     }
     let changed: HashSet<_> = attempt.written.iter().map(|(unit, _)| unit).collect();
     for (index, (before, after)) in walks.iter().zip(&after).enumerate() {
-        let proved = proof::nothing_else_changed(before, after, &changed).and_then(|()| {
+        let proved = proof::nothing_else_changed(before, after, &changed, &attempt.dropped).and_then(|()| {
             if index < chosen { proof::no_new_deadlock(before, after, walker.settings) } else { Ok(()) }
         });
         proved.context("nothing was written")?;

@@ -18,8 +18,14 @@ use crate::settings::Settings;
 const LISTS: [&str; 4] = ["dependsOn", "healthChecks", "healthCheckExprs", "components"];
 const VALUES: [&str; 2] = ["waitStrategy", "timeout"];
 
-/// Every Kustomization builds to the same objects, but for what was meant to be added to the `changed` units.
-pub(super) fn nothing_else_changed(before: &Walk, after: &Walk, changed: &HashSet<&UnitIn>) -> Result<()> {
+/// Every Kustomization builds to the same objects, but for what was meant to be added to the `changed` units,
+/// and the `dropped` entries of their lists.
+pub(super) fn nothing_else_changed(
+    before: &Walk,
+    after: &Walk,
+    changed: &HashSet<&UnitIn>,
+    dropped: &[Value],
+) -> Result<()> {
     let entry = &before.entry;
     for (id, old) in before.nodes.iter().filter_map(|(id, node)| Some((id, node.output.as_ref().ok()?))) {
         let new = match after.nodes.get(id).map(|node| &node.output) {
@@ -33,10 +39,10 @@ pub(super) fn nothing_else_changed(before: &Walk, after: &Walk, changed: &HashSe
             bail!("in {entry}, {} would apply other objects", id.title());
         }
         for (old, new) in old.iter().zip(&new).filter(|(old, new)| old.text() != new.text()) {
-            let (old, new) = (parse_document(old)?, parse_document(new)?);
+            let (old, new) = (without_empty_lists(parse_document(old)?), without_empty_lists(parse_document(new)?));
             let [kind, namespace, name] = key_of(&old).map(str::to_owned);
             let is_meant = changed.contains(&(entry.clone(), UnitId { namespace, name, kind }));
-            if old != new && !(is_meant && only_grew(old.clone(), new)) {
+            if old != new && !(is_meant && only_grew(old.clone(), new, dropped)) {
                 bail!(
                     "in {entry}, {} would change too. If clusters share it, fix them in one run",
                     shown(key_of(&old))
@@ -47,8 +53,20 @@ pub(super) fn nothing_else_changed(before: &Walk, after: &Walk, changed: &HashSe
     Ok(())
 }
 
-fn only_grew(mut old: Value, mut new: Value) -> bool {
-    let has_grown = LISTS.iter().all(|list| new["spec"][list].items().starts_with(old["spec"][list].items()));
+/// A generated file makes an empty list of a key that has no value, in every object of its kind.
+fn without_empty_lists(mut object: Value) -> Value {
+    if let Some(spec) = object.get_mut("spec").and_then(Value::as_object_mut) {
+        let is_list = |key: &str| LISTS.contains(&key) || key == "postRenderers";
+        spec.retain(|key, value| !is_list(key) || !value.items().is_empty());
+    }
+    object
+}
+
+fn only_grew(mut old: Value, mut new: Value, dropped: &[Value]) -> bool {
+    let has_grown = LISTS.iter().all(|list| {
+        let mut later = new["spec"][list].items().iter();
+        old["spec"][list].items().iter().filter(|it| !dropped.contains(it)).all(|kept| later.any(|it| it == kept))
+    });
     for spec in [&mut old["spec"], &mut new["spec"]].into_iter().filter_map(Value::as_object_mut) {
         spec.retain(|key, _| !LISTS.contains(&key.as_str()) && !VALUES.contains(&key.as_str()));
         let entries = spec.get("postRenderers").unwrap_or_default().items().iter().map(|entry| &entry["kustomize"]);

@@ -13,25 +13,27 @@ use crate::contract::names;
 use crate::contract::spec::TURNED_OFF;
 use crate::gates::objects::objects;
 use crate::gates::plan::{Gate, Planner};
-use crate::k8s::manifest::{Manifest, Object, Reading};
+use crate::k8s::manifest::{Manifest, Object, Reading, View};
 use crate::settings::{Delivery, PodSettings, Settings};
 use crate::syntax::stream::Source;
-use crate::targets::Target;
+use crate::targets::{Target, existing};
 
 const PRELUDE: &str = include_str!("../../../templates/chart-prelude.tpl");
 
 /// `render` is what `helm template` prints for the chart.
 pub(crate) fn template(render: &Source, settings: &Settings) -> Result<Output, FormError> {
     let mut parsed = Manifest::load([render], Reading::Objects, None)?.into_objects();
-    parsed.retain(|object| object.gate().is_none());
+    // The chart's own gate is the one being replaced, while a subchart's stays.
+    parsed.retain(|object| object.gate().is_none() || !subcharts_of(object).is_empty());
     let manifest = Manifest::new(parsed, settings.targets.namespace.as_deref());
     let detection = detect(&manifest, settings)?;
     if settings.delivery.mode.is_some_and(|delivery| delivery != Delivery::Hook) {
         return Err(FormError::TemplateIsAlwaysHook);
     }
     let host = settings.delivery.host.for_template();
-    let plan =
-        Planner { manifest: &manifest, settings, host, content: 0, job_lifetime_seconds: None }.plan(&detection)?;
+    let planner = Planner { manifest: &manifest, settings, host, content: 0, job_lifetime_seconds: None };
+    // Each subchart's values can move it to another namespace or other nodes, or turn it off.
+    let plan = planner.plan_apart(&detection, |target| target.service.map(subcharts_of))?;
     if plan.gates.is_empty() {
         return Err(FormError::NothingToGate);
     }
@@ -44,8 +46,8 @@ pub(crate) fn template(render: &Source, settings: &Settings) -> Result<Output, F
     };
     let mut body = String::new();
     for gate in &plan.gates {
-        let targets: Vec<_> =
-            detection.targets.iter().filter(|target| target.address.namespace == gate.namespace).collect();
+        let is_gated = |target: &&Target| gate.fingerprints.contains_key(&existing::key(&target.address));
+        let targets: Vec<_> = detection.targets.iter().filter(is_gated).collect();
         body += &writer.gate(gate.clone(), &targets)?;
     }
     let files: Vec<_> = writer
@@ -66,13 +68,22 @@ fn literal(text: &str) -> String {
 
 /// The template that an object comes from: its path below `templates`, and then the subcharts that lead to it.
 fn template_of<'m>(object: &'m Object) -> Option<Vec<&'m str>> {
-    let (_chart, mut rest) = object.document.template()?.split_once('/')?;
-    let mut subcharts = Vec::new();
-    while let Some((name, below)) = rest.strip_prefix("charts/").and_then(|it| it.split_once('/')) {
-        subcharts.push(name);
-        rest = below;
-    }
-    Some([vec![rest.strip_prefix("templates")?], subcharts].concat())
+    let (subcharts, file) = object.document.place_in_chart()?;
+    Some([vec![file.strip_prefix("templates")?], subcharts].concat())
+}
+
+fn subcharts_of<'m>(object: &'m Object) -> Vec<&'m str> {
+    object.document.place_in_chart().unwrap_or_default().0
+}
+
+/// The shortest ending of `name` that no other of `names` has. A release's own name comes first, so this stays.
+fn own_ending<'n, 'o>(name: &'n str, names: impl Iterator<Item = &'o str> + Clone) -> &'n str {
+    let mut endings = name.rmatch_indices('-').map(|(at, _)| &name[at..]);
+    endings.find(|ending| names.clone().filter(|it| it.ends_with(ending)).count() == 1).unwrap_or(name)
+}
+
+fn resource_names<'r>(role: &'r Object) -> BTreeSet<&'r str> {
+    role.value["rules"].items().iter().flat_map(|rule| rule["resourceNames"].items()).map(View::text).collect()
 }
 
 struct Writer<'m> {
@@ -95,11 +106,7 @@ impl<'m> Writer<'m> {
             .filter(|it| it.kind() == object.kind() && template_of(it).as_ref() == Some(&file))
             .collect();
         let place = siblings.iter().position(|it| std::ptr::eq(*it, object))?;
-        let name = object.name();
-        let mut endings = name.rmatch_indices('-').map(|(at, _)| &name[at..]);
-        let ending = endings
-            .find(|ending| siblings.iter().filter(|it| it.name().ends_with(ending)).count() == 1)
-            .unwrap_or(name);
+        let ending = own_ending(object.name(), siblings.iter().map(|it| it.name()));
         let locator = format!(
             "(list {} {place} {} {})",
             literal(&format!("{} {}", file.join(" "), object.kind())),
@@ -135,6 +142,29 @@ impl<'m> Writer<'m> {
         }
     }
 
+    /// A configuration that is registered at run time has its name only in the operator's role.
+    fn mark_granted_name(&mut self, name: &str) -> Option<String> {
+        let mut roles = self.manifest.of_kind("rbac.authorization.k8s.io", "ClusterRole");
+        let role = roles.find(|it| resource_names(it).contains(name))?;
+        let ending = literal(own_ending(name, resource_names(role).iter().copied()));
+        let found = self.find(role)?;
+        let variable = format!("$granted{}", self.variables.len());
+        self.declarations += &format!(
+            "{{{{- {variable} := \"{TURNED_OFF}\" }}}}\n\
+             {{{{- range {found} | default dict | dig \"rules\" list }}}}{{{{ range .resourceNames }}}}\
+             {{{{ if hasSuffix {ending} (toString .) }}}}{{{{ {variable} = . }}}}{{{{ end }}}}{{{{ end }}}}{{{{ end }}}}\n"
+        );
+        Some(self.mark("configuration", &variable))
+    }
+
+    /// The conditions of which one holds unless the values scale every workload to zero.
+    fn is_running(&mut self, target: &Target<'m>) -> Option<String> {
+        let each = target.workloads.iter().map(|it| {
+            Some(format!("(ne \"0\" ({} | default dict | dig \"spec\" \"replicas\" 1 | toString))", self.find(it)?))
+        });
+        Some(each.collect::<Option<Vec<_>>>()?.join(" ")).filter(|it| !it.is_empty())
+    }
+
     fn gate(&mut self, mut gate: Gate<'m>, targets: &[&Target<'m>]) -> Result<String, FormError> {
         self.variables.clear();
         let mut dialled_services = Vec::new();
@@ -142,11 +172,10 @@ impl<'m> Writer<'m> {
             let service = target.service.and_then(|service| self.find(service));
             let service = service.ok_or_else(|| FormError::ServiceNotInChart(target.address.clone()))?;
             let diallers: Option<BTreeSet<_>> = target.dials.iter().map(|(dial, _)| self.find(dial.object)).collect();
+            let is_dialled = diallers.filter(|it| !it.is_empty()).map(|it| Vec::from_iter(it).join(" "));
             // `and` gives its last argument, or the first that is empty.
-            let dialled = match diallers.filter(|diallers| !diallers.is_empty()) {
-                Some(diallers) => format!("(and (or {}) {service})", Vec::from_iter(diallers).join(" ")),
-                None => service,
-            };
+            let conditions = [is_dialled, self.is_running(target)].into_iter().flatten();
+            let dialled = conditions.fold(service, |rest, any| format!("(and (or {any}) {rest})"));
             probed.service =
                 self.mark("service", &format!("{dialled} | default dict | dig \"metadata\" \"name\" \"{TURNED_OFF}\""));
             dialled_services.push(dialled);
@@ -184,6 +213,10 @@ impl<'m> Writer<'m> {
                 .find(|(dial, _)| dial.kind == configuration.kind && dial.object.name() == configuration.name)
             {
                 configuration.name = self.mark_name("configuration", dial.object);
+            } else if let Some(marker) =
+                target.is_inferred().then(|| self.mark_granted_name(&configuration.name)).flatten()
+            {
+                configuration.name = marker;
             }
         }
         for path in &mut probed.paths {

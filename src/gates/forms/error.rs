@@ -15,7 +15,9 @@ pub(crate) enum FormError {
     Detect(#[from] DetectError),
     #[error(transparent)]
     Plan(#[from] PlanError),
-    #[error("the chart has nothing to gate: `webhook-gate list` shows what was skipped")]
+    #[error(
+        "the chart has nothing to gate: `webhook-gate list` shows what was skipped. A conversion in crds/ needs --include-crds"
+    )]
     NothingToGate,
     #[error("a chart's own gate is always a hook: drop --delivery")]
     TemplateIsAlwaysHook,

@@ -14,7 +14,7 @@ use super::objects::objects;
 use super::plan::Plan;
 use crate::k8s::manifest::Manifest;
 use crate::settings::Settings;
-use crate::targets::{self, Detection};
+use crate::targets::{self, DetectError, Detection};
 
 /// Manifests with a gate in them, and what the user should hear about it.
 #[derive(Clone, Debug)]
@@ -35,9 +35,13 @@ impl Output {
     }
 }
 
-/// Finds the targets. Under `--strict`, a webhook that is dialled by the wrong name is not let through ungated.
+/// Finds the targets. Under `--strict`, a webhook that is dialled by the wrong name, or whose namespace is unknown,
+/// is not let through ungated.
 pub(crate) fn detect<'m>(manifest: &'m Manifest<'m>, settings: &Settings) -> Result<Detection<'m>, FormError> {
     let detection = targets::detect(manifest, &settings.targets)?;
+    if let Some(service) = detection.homeless().next().filter(|_| settings.probe.strict) {
+        return Err(DetectError::UnknownNamespace(service.to_owned()).into());
+    }
     match detection.misnamed.first().filter(|_| settings.probe.strict) {
         Some(it) => {
             Err(it.dial.object.error(&it.dial.path_to(&["service"]), format!("--strict refuses this: {it}")).into())

@@ -7,6 +7,7 @@ mod owner;
 mod sequence;
 
 use std::collections::HashSet;
+use std::hash::Hash;
 
 use indexmap::IndexMap;
 
@@ -31,7 +32,7 @@ const NEEDS: [Needs; 5] = [manifest::HOOKS, admission::CATALOG, existing::NEEDS,
 
 /// All that decides a gate.
 pub(crate) fn needs() -> Vec<Needs> {
-    [targets::NEEDS, NEEDS].concat()
+    [&targets::NEEDS[..], &NEEDS].concat()
 }
 
 /// Parses as much of `source` as decides its gates.
@@ -74,12 +75,20 @@ pub(crate) struct Planner<'a, 'm> {
 
 impl<'m> Planner<'_, 'm> {
     pub(crate) fn plan(&self, detection: &Detection<'m>) -> Result<Plan<'m>, PlanError> {
-        let skips = detection.skipped.iter().map(|skip| format!("not gating {}: {}", skip.subject, skip.reason));
-        let mut plan = Plan {
-            gates: Vec::new(),
-            notes: skips.chain(detection.misnamed.iter().map(ToString::to_string)).collect(),
-        };
-        let by_namespace = self.ungated(detection, &mut plan.notes);
+        self.plan_apart(detection, |_| ())
+    }
+
+    /// Targets share a gate only where they have the same namespace and the same `part`.
+    pub(crate) fn plan_apart<K: Eq + Hash>(
+        &self,
+        detection: &Detection<'m>,
+        part: impl Fn(&Target<'m>) -> K,
+    ) -> Result<Plan<'m>, PlanError> {
+        let mut plan = Plan { gates: Vec::new(), notes: detection.omissions().collect() };
+        let mut by_namespace: IndexMap<_, Vec<_>> = IndexMap::new();
+        for target in self.ungated(detection, &mut plan.notes) {
+            by_namespace.entry((&target.address.namespace, part(target))).or_default().push(target);
+        }
         if by_namespace.is_empty() {
             return Ok(plan);
         }
@@ -142,24 +151,20 @@ impl<'m> Planner<'_, 'm> {
         Ok(plan)
     }
 
-    /// The targets that have no gate yet, by namespace.
-    fn ungated<'d>(
-        &self,
-        detection: &'d Detection<'m>,
-        notes: &mut Vec<String>,
-    ) -> IndexMap<&'d str, Vec<&'d Target<'m>>> {
+    /// The targets that have no gate yet.
+    fn ungated<'d>(&self, detection: &'d Detection<'m>, notes: &mut Vec<String>) -> Vec<&'d Target<'m>> {
         let existing = ExistingGates::new(self.manifest);
-        let mut by_namespace: IndexMap<&str, Vec<&Target>> = IndexMap::new();
+        let mut ungated = Vec::new();
         for target in &detection.targets {
             match existing.coverage_of(target) {
-                Coverage::Missing => by_namespace.entry(&target.address.namespace).or_default().push(target),
+                Coverage::Missing => ungated.push(target),
                 Coverage::Stale => {
                     notes.push(format!("{} already has a gate, made for another version of the chart", target.address));
                 }
                 Coverage::Current => {}
             }
         }
-        by_namespace
+        ungated
     }
 
     fn name(&self, targets: &[&Target]) -> String {

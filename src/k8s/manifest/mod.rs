@@ -23,7 +23,7 @@ pub(crate) use hook::HOOKS;
 pub use hook::{ARGO_HOOK, ARGO_WAVE, Hook, POST_EVENTS};
 pub(crate) use needs::{Needs, Reading};
 pub use read::parse_document;
-pub(crate) use read::{Budget, has_annotation};
+pub(crate) use read::{Budget, has_annotation, holds_no_object};
 pub use service::{ServicePort, WorkloadIndex};
 
 use crate::syntax::stream::{Document, InputError, Source};
@@ -33,7 +33,19 @@ pub(crate) const DEFINITION: &str = "CustomResourceDefinition";
 
 /// What [`Object::pod`] reads.
 pub(crate) const PODS: Needs = Needs {
-    kinds: &["Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "ReplicationController", "Pod", "Job", "CronJob"],
+    kinds: &[
+        "Deployment",
+        "StatefulSet",
+        "DaemonSet",
+        "ReplicaSet",
+        "ReplicationController",
+        "Pod",
+        "Job",
+        "CronJob",
+        "Rollout",
+        "DeploymentConfig",
+        "CloneSet",
+    ],
     ..Needs::NOTHING
 };
 
@@ -107,6 +119,10 @@ impl Object<'_> {
             ("apps", "Deployment" | "StatefulSet" | "DaemonSet" | "ReplicaSet")
             | ("batch", "Job")
             | ("", "ReplicationController") => Some(&self.spec()["template"]),
+            // A Rollout may borrow the template of a Deployment, and then has none.
+            ("argoproj.io", "Rollout") | ("apps.openshift.io", "DeploymentConfig") | ("apps.kruise.io", "CloneSet") => {
+                self.spec().get("template")
+            }
             _ => None,
         }
     }

@@ -172,6 +172,16 @@ pub(crate) fn has_annotation(source: &Source, parsed: &Manifest, key: &str) -> b
         || has_word(&source.text) && source.documents().into_iter().filter(|it| has_word(it.body())).any(in_header)
 }
 
+/// Whether `source` has only what a host passes over: comments, `null`, and Lists without items.
+pub(crate) fn holds_no_object(source: &Source) -> bool {
+    source.documents().iter().all(|document| {
+        let mut objects = Vec::new();
+        let header = read_document(document, Reading::WithHeaders(&[]));
+        header.map(|value| collect(value.unwrap_or_default(), document, Vec::new(), &mut objects)).is_ok()
+            && objects.is_empty()
+    })
+}
+
 impl Object<'_> {
     /// The same as [`Self::data`], also where only the object's header has been parsed.
     pub fn complete_data(&self) -> Labels {

@@ -40,7 +40,10 @@ impl<'r, 'm> Conversions<'r, 'm> {
         }
         let signs = [
             (manifest.named("", "Service", &address.service).first().copied(), "is in another namespace"),
-            (self.services.get(dial.entry["group"].text()).copied(), "serves admission for that group"),
+            (
+                self.services.get(dial.entry["group"].text()).or(self.services.get("*")).copied(),
+                "serves admission for that group",
+            ),
             (self.workloads.get(&*address.namespace).copied(), "runs in that namespace"),
         ];
         signs.into_iter().find_map(|(object, words)| Some((object?, words)))

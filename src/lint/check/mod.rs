@@ -46,10 +46,13 @@ impl<'m> Release<'m> {
     fn dials(&self) -> impl Iterator<Item = (Dial<'m>, Address)> {
         let dials = self.manifest.objects().filter(|object| object.is_installed()).flat_map(Object::dials);
         let addressed = dials.filter_map(|dial| dial.address().map(|address| (dial, address)));
-        addressed.filter(|(_, address)| {
-            let is_marked = |it: &Object| it.value["metadata"]["annotations"][SKIP_ANNOTATION].is_true();
-            !self.skip.iter().any(|skip| skip.covers(address)) && !self.service(address).is_some_and(is_marked)
-        })
+        addressed.filter(|(_, address)| !self.is_declined(address))
+    }
+
+    /// Whether the user skips this Service, by an option or an annotation.
+    fn is_declined(&self, address: &Address) -> bool {
+        let is_marked = |it: &Object| it.value["metadata"]["annotations"][SKIP_ANNOTATION].is_true();
+        self.skip.iter().any(|skip| skip.covers(address)) || self.service(address).is_some_and(is_marked)
     }
 
     fn service(&self, address: &Address) -> Option<&'m Object<'m>> {

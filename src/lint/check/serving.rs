@@ -146,6 +146,6 @@ fn from_certgen<'m>(object: &'m Object<'m>) -> Option<Serving<'m>> {
         let names = hosts.split(',').map(|host| host.trim().to_owned()).collect();
         let path = path!["spec", "template", "spec", "containers", index, "args"];
         Some(Serving { object, path, secret: flag("--secret-name")?.to_owned(), names, issuer: Issuer::Certgen })
-            .filter(|_| !hosts.contains("$("))
+            .filter(|_| !hosts.contains('$'))
     })
 }

@@ -35,8 +35,15 @@ pub(super) fn flag<'c>(container: &'c Value, name: &str) -> Option<&'c str> {
     words(container).skip_while(|word| *word != name).nth(1)
 }
 
+/// A container's command and arguments, with a script that `sh -c` runs taken apart too.
 pub(super) fn words(container: &Value) -> impl Iterator<Item = &str> {
-    container["command"].items().iter().chain(container["args"].items()).flat_map(|word| word.text().splitn(2, '='))
+    let items = container["command"].items().iter().chain(container["args"].items()).map(View::text);
+    // An option's value may hold spaces, as a list of hosts does.
+    let words = items.flat_map(|item| item.split(move |it: char| it.is_whitespace() && !item.starts_with('-')));
+    words
+        .filter(|word| !["", "\\"].contains(word))
+        .flat_map(|word| word.splitn(2, '='))
+        .map(|word| word.trim_matches(['"', '\'']))
 }
 
 pub(super) fn by_host<'r, 'm>(release: &'r Release<'m>) -> HashMap<String, &'r Target<'m>> {

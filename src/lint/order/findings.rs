@@ -14,6 +14,7 @@ const MAX_NAMED: usize = 3;
 pub(super) fn all<'m>(analysis: &Analysis<'m>) -> Vec<Finding<'m>> {
     let mut findings = gaps::findings(analysis);
     findings.extend(analysis.dangling().map(|reference| dangling_dependency(analysis, reference)));
+    findings.extend(analysis.references.iter().filter(|it| it.is_unknown()).map(|it| unknown_dependency(analysis, it)));
     findings.extend(analysis.actual.cycles().iter().map(|cycle| dependency_cycle(analysis, cycle)));
     findings.extend(analysis.ungated_providers().into_iter().map(|(_, finding)| finding));
     findings.extend(backend_in_same_release(analysis));
@@ -46,10 +47,22 @@ fn dangling_dependency<'m>(analysis: &Analysis<'m>, reference: &Reference) -> Fi
     let subject = format!("{unit} {verb} {}", target.title());
     let (severity, message) = match analysis.has_unseen_units() {
         true => (Severity::Warning, format!("{subject}, which is not in what could be analysed{hint}")),
-        false => (Severity::Error, format!("{subject}, which does not exist{hint}, so it waits forever")),
+        false => (unless_suspended([unit]), format!("{subject}, which does not exist{hint}, so it waits forever")),
     };
     Finding::new(RuleId::DanglingDependency, severity, unit.declaration, reference.path.clone(), message)
         .because(format!("{} {}", unit.id, target))
+}
+
+fn unknown_dependency<'m>(analysis: &Analysis<'m>, reference: &Reference) -> Finding<'m> {
+    let unit = &analysis.units[reference.from];
+    let message = format!("the order of {unit} is not analysed: what it waits for has a variable that is not in Git");
+    Finding::new(RuleId::NotAnalysed, Severity::Warning, unit.declaration, reference.path.clone(), message)
+        .remedy("Pass the variable with --var.")
+}
+
+/// What is suspended is not meant to come up.
+fn unless_suspended<'u, 'm: 'u>(units: impl IntoIterator<Item = &'u Unit<'m>>) -> Severity {
+    if units.into_iter().all(Unit::is_suspended) { Severity::Warning } else { Severity::Error }
 }
 
 fn dependency_cycle<'m>(analysis: &Analysis<'m>, events: &[usize]) -> Finding<'m> {
@@ -65,7 +78,8 @@ fn dependency_cycle<'m>(analysis: &Analysis<'m>, events: &[usize]) -> Finding<'m
         Some(written) => (written.from, written.path[..2].to_vec()),
         None => (units[0], path!["spec"]),
     };
-    Finding::new(RuleId::DependencyCycle, Severity::Error, analysis.units[unit].declaration, path, message)
+    let severity = unless_suspended(units.iter().map(|&unit| &analysis.units[unit]));
+    Finding::new(RuleId::DependencyCycle, severity, analysis.units[unit].declaration, path, message)
 }
 
 fn backend_in_same_release<'m>(analysis: &Analysis<'m>) -> Vec<Finding<'m>> {

@@ -95,7 +95,7 @@ struct Mender<'a, 'm> {
 pub(super) fn find(analysis: &Analysis) -> Mends {
     let Analysis { units, actual, .. } = analysis;
     let suspended = (0..units.len()).filter(|&unit| units[unit].is_suspended()).map(applied);
-    let dangling = analysis.dangling().filter(|_| !analysis.has_unseen_units()).map(|it| it.event());
+    let dangling = analysis.surely_dangling().map(|it| it.event());
     let cyclic = actual.cycles().into_iter().map(|cycle| cycle[0]);
     let never = suspended.chain(dangling).chain(cyclic).collect();
     let mut mender = Mender { analysis, mends: Mends::none(actual.clone()), ideal: actual.clone(), never };
@@ -124,6 +124,10 @@ impl Mender<'_, '_> {
     fn admit_needs(&mut self) -> Vec<Pair> {
         let analysis = self.analysis;
         let wanted = analysis.needs.keys().filter(|pair| analysis.is_wanted(RuleId::MissingDependency, pair.0));
+        // An edge that cannot be followed may be the very one that is needed.
+        let unsure: Vec<_> = analysis.references.iter().filter(|it| it.is_unknown()).map(|it| it.event()).collect();
+        let may_be_met = |event| unsure.iter().any(|&held| held == event || analysis.actual.waits_for(event, held));
+        let wanted = wanted.filter(|pair| !may_be_met(applied(pair.0)));
         let worst = |&pair: &Pair| Some((pair, analysis.unmet(&analysis.actual, pair).max_by_key(|it| it.harm)?));
         let mut needs: Vec<_> = wanted.filter_map(worst).collect();
         // Where two needs contradict each other, the one that is harder to get round wins.

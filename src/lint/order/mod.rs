@@ -99,7 +99,12 @@ impl<'m> Analysis<'m> {
 
     /// The references that name no unit.
     fn dangling(&self) -> impl Iterator<Item = &Reference> {
-        self.references.iter().filter(|it| it.to.is_none() && self.is_subject(it.from))
+        self.references.iter().filter(|it| it.to.is_none() && !it.is_unknown() && self.is_subject(it.from))
+    }
+
+    /// The same, where nothing that was not analysed could hold that unit.
+    pub(crate) fn surely_dangling(&self) -> impl Iterator<Item = &Reference> {
+        self.dangling().filter(|_| !self.has_unseen_units())
     }
 
     fn has_unseen_units(&self) -> bool {

@@ -89,11 +89,16 @@ impl Location {
     pub(crate) fn move_to(&mut self, file: String, template: &str) {
         let shown = self.shown.take().unwrap_or_default();
         let key = shown.trim().split_inclusive(':').next().unwrap_or_default();
-        let only = |start: &str| {
-            let mut lines = template.lines().enumerate().filter(|(_, line)| line.trim().starts_with(start));
-            lines.next().filter(|_| lines.next().is_none())
+        let starting = |start: &str| -> Vec<_> {
+            template
+                .lines()
+                .enumerate()
+                .filter(|(_, line)| !start.is_empty() && line.trim().starts_with(start))
+                .collect()
         };
-        let found = only(shown.trim()).or_else(|| only(key));
+        // The key alone is a weak sign, so it counts only where it stands once.
+        let found =
+            starting(shown.trim()).first().copied().or_else(|| Some(starting(key)).filter(|it| it.len() == 1)?.pop());
         self.shown = found.and_then(|(_, line)| snippet::without_key_material(line));
         (self.file, self.line) = (file, found.map_or(1, |(index, _)| index + 1));
     }

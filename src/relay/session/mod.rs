@@ -102,11 +102,7 @@ impl Session {
         let (reordered, needed) = {
             let manifest = Manifest::load([&source], Reading::WithHeaders(&plan::needs()), Some(&namespace))?;
             let detection = forms::detect(&manifest, &self.settings)?;
-            let skips =
-                detection.skipped.iter().map(|skip| format!("not waiting for {}: {}", skip.subject, skip.reason));
-            skips
-                .chain(detection.misnamed.iter().map(ToString::to_string))
-                .for_each(|it| (self.tell)(Event::Note(&it)));
+            detection.omissions().for_each(|it| (self.tell)(Event::Note(&it)));
             let has_annotation = &|key: &str| has_annotation(&source, &manifest, key);
             let host = HostChoice::default().for_stream(&Clues {
                 variable: &|_| None,

@@ -186,6 +186,17 @@ impl<'a> Document<'a> {
         Some(path.trim()).filter(|path| !path.is_empty())
     }
 
+    /// The subcharts that lead to this document's file, and its path in the last of them.
+    pub(crate) fn place_in_chart(&self) -> Option<(Vec<&'a str>, &'a str)> {
+        let (_chart, mut rest) = self.template()?.split_once('/')?;
+        let mut subcharts = Vec::new();
+        while let Some((name, below)) = rest.strip_prefix("charts/").and_then(|it| it.split_once('/')) {
+            subcharts.push(name);
+            rest = below;
+        }
+        Some((subcharts, rest))
+    }
+
     /// An error at `line` of this document, counted from 1.
     pub fn error(&self, line: usize, cause: impl Into<String>) -> InputError {
         let last_line = self.body().lines().count().max(1);

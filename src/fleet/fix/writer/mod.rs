@@ -2,6 +2,7 @@
 //!
 //! An edge goes into the object's own file, if no other build takes that. All else is [generated](wiring).
 
+mod upkeep;
 mod wiring;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -14,6 +15,7 @@ use crate::fleet::gates::GateState;
 use crate::fleet::survey::Survey;
 use crate::fleet::walk::Walker;
 use crate::flux::fleet::{Unit, lineage};
+use crate::flux::substitute::UNKNOWN;
 use crate::gates::forms::flux::{comparable, storing};
 use crate::k8s::manifest::{Change, Object, View, edited, refuse_sealed};
 use crate::syntax::yaml::pointer;
@@ -73,18 +75,26 @@ impl<'a, 'm> Writer<'a, 'm> {
 
     fn write_all(&mut self) -> Result<()> {
         let survey = self.survey;
-        for (unit, change) in survey.analysis.changes_by_unit() {
-            self.or_note(unit, |writer| writer.change(unit, &change))?;
+        let mut abandoned = Vec::new();
+        for unit in 0..survey.units().len() {
+            self.or_note(unit, |writer| writer.adopt_components(unit).map(|folders| abandoned.extend(folders)))?;
         }
-        for state in &survey.gates {
-            self.or_note(state.unit, |writer| writer.gate(state))?;
+        // The next round sees the cluster as those changes leave it.
+        if abandoned.is_empty() && !self.remove_dangling_waits() {
+            for (unit, change) in survey.analysis.changes_by_unit() {
+                self.or_note(unit, |writer| writer.change(unit, &change))?;
+            }
+            for state in &survey.gates {
+                self.or_note(state.unit, |writer| writer.gate(state))?;
+            }
+            (0..survey.units().len()).try_for_each(|unit| self.remove_orphans(unit))?;
         }
-        (0..survey.units().len()).try_for_each(|unit| self.remove_orphans(unit))?;
         for (file, edits) in std::mem::take(&mut self.edits) {
             let changes: Vec<_> = edits.iter().map(|(_, object, change)| (*object, change.clone())).collect();
             let text = edited(edits[0].1.document.source, &changes);
             self.put(file, &text.map_err(|error| self.setback(edits[0].0, error.to_string()))?);
         }
+        abandoned.iter().for_each(|folder| self.remove_if_unused(folder));
         Ok(())
     }
 
@@ -124,6 +134,11 @@ impl<'a, 'm> Writer<'a, 'm> {
 
     fn change(&mut self, unit: usize, change: &Change) -> Result<()> {
         let (Change::Set(path, _) | Change::Append(path, _)) = change;
+        if format!("{change:?}").contains(UNKNOWN) {
+            bail!(NoPlace(
+                "what it should wait for has a variable in its name that is not in Git: pass it with --var".to_owned()
+            ));
+        }
         self.once(unit, &format!("the change to {}", pointer(path)[1..].replace('/', ".")), change)?;
         if self.edit(unit, change) { Ok(()) } else { self.generate(unit, "order", change) }
     }

@@ -4,8 +4,6 @@
 //! - *Early:* as a component in its `spec.components`, where others take that path or it has no such file.
 //! - *Marked:* where a patch undoes the early one, the component only marks the object for a late one.
 
-use std::collections::HashSet;
-
 use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 
@@ -21,26 +19,26 @@ use crate::syntax::path;
 use crate::syntax::yaml::{self, edit, path};
 
 /// The generated folders of one Kustomization, as paths in the checkout.
-struct Folders {
-    built: String,
-    late: String,
+pub(super) struct Folders {
+    pub built: String,
+    pub late: String,
     /// The component's folder, and the path by which `spec.components` names it.
-    early: Option<(String, String)>,
+    pub early: Option<(String, String)>,
     /// This starts the name of a marked file, since other builds have theirs in the same folder.
-    owner: String,
+    pub owner: String,
     has_index: bool,
-    is_shared: bool,
+    pub is_shared: bool,
 }
 
 impl Folders {
     /// The places where the component may be, the nearest first.
-    fn components(&self) -> impl Iterator<Item = String> {
+    pub(super) fn components(&self) -> impl Iterator<Item = String> {
         path::ancestors(&self.built).map(|above| path::below(above, &format!("{FOLDER}/{}", self.owner)))
     }
 }
 
 impl Writer<'_, '_> {
-    fn folders(&self, kustomization: usize) -> Option<Folders> {
+    pub(super) fn folders(&self, kustomization: usize) -> Option<Folders> {
         let (id, tree) = (&self.unit(kustomization).id, &self.attempt.tree);
         let built = self.sharing.folder_of(self.survey.entry(), id)?;
         let cluster = self.survey.entry().strip_prefix("clusters/").unwrap_or(self.survey.entry());
@@ -65,7 +63,7 @@ impl Writer<'_, '_> {
         Some(path::relative(&build.folder, path::parent(inside)))
     }
 
-    fn file_name(&self, unit: usize, topic: &str) -> String {
+    pub(super) fn file_name(&self, unit: usize, topic: &str) -> String {
         let id = &self.unit(unit).id;
         [&id.kind.to_lowercase(), &id.namespace, &id.name, topic, "yaml"].map(file_word).join(".")
     }
@@ -159,35 +157,7 @@ impl Writer<'_, '_> {
         Ok(files.iter().filter(|file| self.delete(file)).count() > 0)
     }
 
-    /// Removes the generated files for units that a Kustomization no longer applies.
-    pub(super) fn remove_orphans(&mut self, holder: usize) -> Result<()> {
-        let units = self.survey.units();
-        let built =
-            self.sharing.folder_of(self.survey.entry(), &units[holder].id).filter(|_| units[holder].render.is_some());
-        let has_any =
-            |built| path::ancestors(built).any(|it| self.attempt.tree.below(&path::below(it, FOLDER)).next().is_some());
-        let Some(folders) = built.filter(|built| has_any(built)).and_then(|_| self.folders(holder)) else {
-            return Ok(());
-        };
-        let children = (0..units.len()).filter(|&unit| units[unit].parent.unwrap_or(unit) == holder);
-        let wanted: HashSet<_> =
-            children.flat_map(|unit| ["gate", "order"].map(|it| self.file_name(unit, it))).collect();
-        let marked = format!("{}.", folders.owner);
-        let mut orphans = Vec::new();
-        for folder in folders.components().chain([folders.late.clone()]) {
-            let is_own = |name: &str| folder != folders.late || !folders.is_shared || name.starts_with(&marked);
-            let names = self.attempt.tree.below(&folder).map(|it| it.0).filter(|it| !it.contains('/') && *it != INDEX);
-            let unwanted =
-                names.filter(|name| is_own(name) && !wanted.contains(name.strip_prefix(&marked).unwrap_or(name)));
-            orphans.extend(unwanted.map(|name| path::below(&folder, name)));
-        }
-        for file in orphans {
-            self.delete(&file);
-        }
-        Ok(())
-    }
-
-    fn delete(&mut self, file: &str) -> bool {
+    pub(super) fn delete(&mut self, file: &str) -> bool {
         let is_ours = self.attempt.tree.files.get(file).is_some_and(|it| is_generated(&it.bytes));
         if is_ours {
             self.attempt.tree.files.remove(file);
@@ -197,7 +167,7 @@ impl Writer<'_, '_> {
     }
 
     /// Brings a generated folder's index up to date.
-    fn list(&mut self, folder: &str) {
+    pub(super) fn list(&mut self, folder: &str) {
         let files =
             self.attempt.tree.below(folder).filter(|(name, file)| !name.contains('/') && is_generated(&file.bytes));
         let names: Vec<_> = files.map(|(name, _)| name).filter(|name| *name != INDEX).collect();

@@ -11,9 +11,13 @@ use crate::syntax::yaml::path;
 use crate::targets::Target;
 
 pub(super) fn find<'m>(release: &Release<'m>) -> Vec<Finding<'m>> {
-    let mut sources: HashMap<&str, Vec<&Object>> = HashMap::new();
-    for object in release.manifest.objects().filter(|it| it.is_installed()) {
-        secret_made_by(object).into_iter().for_each(|name| sources.entry(name).or_default().push(object));
+    let mut sources: HashMap<&str, Vec<Maker>> = HashMap::new();
+    let runs_on_install =
+        |it: &&Object| it.hook().is_none_or(|hook| hook.runs_on("pre-install") || hook.runs_on("post-install"));
+    for object in release.manifest.objects().filter(runs_on_install) {
+        if let Some((name, namespace)) = secret_made_by(object) {
+            sources.entry(name).or_default().push((object, namespace.or(release.manifest.namespace_of(object))));
+        }
     }
     release.per_target(|target| {
         let pods = target.workloads.iter().filter(|workload| !workload.is_any_hook());
@@ -24,15 +28,30 @@ pub(super) fn find<'m>(release: &Release<'m>) -> Vec<Finding<'m>> {
     })
 }
 
-fn secret_made_by<'m>(object: &'m Object) -> Option<&'m str> {
+/// An object that makes a Secret, and the Secret's namespace where the stream shows it.
+type Maker<'m> = (&'m Object<'m>, Option<&'m str>);
+
+/// The Secret's name, and its namespace where that is not the object's own.
+fn secret_made_by<'m>(object: &'m Object) -> Option<(&'m str, Option<&'m str>)> {
     match (object.group(), object.kind()) {
-        ("", "Secret") => Some(object.name()),
-        ("cert-manager.io", "Certificate") => object.spec()["secretName"].nonempty(),
-        ("batch", "Job") => object
-            .containers()
-            .filter(|it| words(it).any(|word| word == "create"))
-            .find_map(|it| flag(it, "--secret-name")),
+        ("", "Secret") => Some((object.name(), None)),
+        ("cert-manager.io", "Certificate") => Some((object.spec()["secretName"].nonempty()?, None)),
+        ("batch", "Job") | ("", "Pod") => {
+            object.containers().filter(|it| words(it).any(|word| word == "create")).find_map(|it| {
+                // A variable there nearly always holds the pod's own namespace.
+                Some((flag(it, "--secret-name")?, flag(it, "--namespace").filter(|it| !it.contains('$'))))
+            })
+        }
         _ => None,
+    }
+}
+
+fn issuer_of<'m>(certificate: &Object, namespace: &str, manifest: &'m Manifest<'m>) -> Option<&'m Object<'m>> {
+    let reference = &certificate.spec()["issuerRef"];
+    let (group, name) = (reference["group"].nonempty().unwrap_or("cert-manager.io"), reference["name"].text());
+    match reference["kind"].nonempty().unwrap_or("Issuer") {
+        kind if kind.contains("Cluster") => manifest.named(group, kind, name).pop(),
+        kind => manifest.find(group, kind, namespace, name),
     }
 }
 
@@ -40,22 +59,14 @@ fn too_late<'m>(
     target: &Target,
     workload: &'m Object<'m>,
     secret: &str,
-    sources: &[&'m Object<'m>],
+    sources: &[Maker<'m>],
     manifest: &'m Manifest<'m>,
 ) -> Option<Finding<'m>> {
     let namespace = &target.address.namespace;
-    let late_part = |source: &'m Object<'m>| {
-        let reference = &source.spec()["issuerRef"];
-        let issuer = manifest.find(
-            "cert-manager.io",
-            reference["kind"].nonempty().unwrap_or("Issuer"),
-            namespace,
-            reference["name"].text(),
-        );
-        [Some(source), issuer].into_iter().flatten().find(|it| is_late(it))
-    };
-    let own = sources.iter().filter(|source| manifest.may_be_in(source, namespace));
-    let hook = *own.map(|source| late_part(source)).collect::<Option<Vec<_>>>()?.first()?;
+    let late_part =
+        |source| [Some(source), issuer_of(source, namespace, manifest)].into_iter().flatten().find(|it| is_late(it));
+    let own = sources.iter().filter(|(_, made_in)| made_in.is_none_or(|it| it == namespace));
+    let hook = *own.map(|&(source, _)| late_part(source)).collect::<Option<Vec<_>>>()?.first()?;
     let message = format!(
         "the pods of {workload} cannot start without the Secret {secret}, which needs {hook}, a hook that runs only once they \
          are Ready: an install that waits never ends"
@@ -71,7 +82,9 @@ fn too_late<'m>(
 
 fn is_late(object: &Object) -> bool {
     match (object.hook(), object.annotation(ARGO_HOOK)) {
-        (_, Some(phases)) if phases.split(',').all(|phase| phase.trim() == "PostSync") => true,
+        (_, Some(phases)) if phases.contains("PostSync") => {
+            !phases.split(',').any(|it| ["PreSync", "Sync"].contains(&it.trim()))
+        }
         (hook, _) => hook.is_some_and(|hook| hook.runs_on("post-install") && !hook.runs_on("pre-install")),
     }
 }

@@ -9,7 +9,10 @@ use crate::settings::rule::{RuleId, Severity};
 use crate::syntax::yaml::path;
 
 pub(super) fn find<'m>(release: &Release<'m>) -> Vec<Finding<'m>> {
-    let is_template = |it: &Object| it.document.template().is_some_and(|file| file.contains("/templates/"));
+    let is_template = |it: &Object| {
+        let is_in_crds = it.document.place_in_chart().is_some_and(|(_, file)| file.starts_with("crds/"));
+        !is_in_crds && it.document.template().is_some_and(|file| file.contains("/templates/"))
+    };
     let definitions = || release.manifest.objects().filter_map(|it| Some((it.defined_kind()?, it)));
     let mut templated: HashMap<_, _> = definitions().filter(|(_, it)| is_template(it)).collect();
     definitions().filter(|(_, it)| !is_template(it)).for_each(|(kind, _)| _ = templated.remove(&kind));

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::k8s::admission::{Match, Request, RuleIndex};
+use crate::k8s::admission::{self, Match, Request, RuleIndex};
 use crate::lint::check::Release;
 use crate::lint::check::interception::{blocking, rules_path, surest, verb};
 use crate::lint::finding::Finding;
@@ -43,20 +43,25 @@ pub(super) fn find<'m>(release: &Release<'m>) -> Vec<Finding<'m>> {
 }
 
 /// Helm notes how a release has ended by an update of a Secret.
-fn in_helms_record<'m>(target: &Target<'m>, release: &Release<'m>) -> Option<Finding<'m>> {
+fn in_helms_record<'m>(target: &Target<'m>, release: &Release<'m>) -> Vec<Finding<'m>> {
     let record = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"labels": {"owner": "helm"}}});
     let namespace = release.manifest.namespace.as_deref().unwrap_or(&target.address.namespace);
-    let mut request = Request { operation: "UPDATE", ..release.catalog.creation(&record, Some(namespace)) };
+    let shown = Request { operation: "UPDATE", ..release.catalog.creation(&record, Some(namespace)) };
     // A namespace that the stream does not show most likely has no labels of its own.
-    request.namespace_labels.get_or_insert_default();
-    let dials = blocking(target).filter(|dial| !dial.object.comes_late());
-    let (dial, answer) = surest(dials, &request).filter(|(dial, _)| dial.object.document.template().is_some())?;
-    let message = format!(
-        "the fail-closed {dial} {} the Secret in which Helm records this release. While the webhook is down, a failed install \
-         stays at pending-install",
-        verb(answer)
-    );
-    let severity = if answer == Match::Yes { Severity::Warning } else { Severity::Note };
-    let finding = Finding::new(RuleId::InterceptsOwnObject, severity, dial.object, rules_path(dial), message);
-    Some(finding.remedy("Exempt the label `owner: helm` in its objectSelector, by a value of the chart or by a patch."))
+    let likely =
+        Request { namespace_labels: Some(shown.namespace_labels.clone().unwrap_or_default()), ..shown.clone() };
+    let dials: Vec<_> =
+        blocking(target).filter(|it| !it.object.comes_late() && it.object.document.template().is_some()).collect();
+    let by_configuration = dials.chunk_by(|a, b| std::ptr::eq(a.object, b.object));
+    let findings = by_configuration.filter_map(|dials| surest(dials.iter().copied(), &likely)).map(|(dial, answer)| {
+        let message = format!(
+            "the fail-closed {dial} {} the Secret in which Helm records this release. While the webhook is down, a failed \
+             install stays at pending-install",
+            verb(admission::intercepts(dial.entry, &shown))
+        );
+        let severity = if answer == Match::Yes { Severity::Warning } else { Severity::Note };
+        let finding = Finding::new(RuleId::InterceptsOwnObject, severity, dial.object, rules_path(dial), message);
+        finding.remedy("Exempt the label `owner: helm` in its objectSelector, by a value of the chart or by a patch.")
+    });
+    findings.collect()
 }

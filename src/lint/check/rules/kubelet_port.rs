@@ -22,7 +22,9 @@ fn in_target<'m>(target: &Target<'m>) -> Vec<Finding<'m>> {
              gets the calls to {}",
             target.address
         );
-        Finding::new(RuleId::KubeletPort, Severity::Error, workload, path!["spec", "template", "spec", "hostNetwork"], message).because(workload)
+        let place = path!["spec", "template", "spec", "hostNetwork"];
+        let cause = format!("{}/{workload}", target.address.namespace);
+        Finding::new(RuleId::KubeletPort, Severity::Error, workload, place, message).because(cause)
     });
     findings.collect()
 }

@@ -9,7 +9,7 @@ use crate::syntax::yaml::path;
 use crate::targets::{Origin, Target};
 
 pub(super) fn find<'m>(release: &Release<'m>) -> Vec<Finding<'m>> {
-    // An Argo Rollout, say, runs pods as well as a Deployment does.
+    // A kind that we do not know may run pods as well as a Deployment does.
     let others = release.manifest.objects().filter(|it| it.pod().is_none());
     let pods = others.map(|it| it.spec()["template"]["metadata"]["labels"].labels());
     let pods: Vec<_> = pods.filter(|labels| !labels.is_empty()).collect();

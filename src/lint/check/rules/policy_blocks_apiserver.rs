@@ -46,13 +46,19 @@ fn shut_out<'m>(target: &Target<'m>, workload: &Object, policies: &Policies<'m>)
     let found = keys.filter_map(|key| policies.get(&key)).flatten().copied();
     let applying: Vec<_> = found.filter(|it| selector_matches(&it.spec()["podSelector"], &labels)).collect();
     let opens = |rule: &Value| opens_port(rule, port, workload) && admits_apiserver(rule);
-    let first = applying.first().filter(|_| !applying.iter().flat_map(|it| it.spec()["ingress"].items()).any(opens))?;
+    // A baseline stores this policy's name, so the order of the stream must not choose it.
+    let first = applying
+        .iter()
+        .min_by_key(|it| it.name())
+        .filter(|_| !applying.iter().flat_map(|it| it.spec()["ingress"].items()).any(opens))?;
     let message = format!(
         "{first} selects the pods of {workload}, and no policy opens their port {port} to the apiserver: where policies are \
          enforced, each call to {} times out",
         target.address
     );
-    Some(Finding::new(RuleId::PolicyBlocksApiserver, Severity::Warning, first, path!["spec", "ingress"], message))
+    let finding =
+        Finding::new(RuleId::PolicyBlocksApiserver, Severity::Warning, first, path!["spec", "ingress"], message);
+    Some(finding.because(format!("{}/{workload}:{port}", target.address.namespace)))
 }
 
 fn opens_port(rule: &Value, port: u16, workload: &Object) -> bool {

@@ -9,7 +9,7 @@ use crate::syntax::yaml::path;
 use crate::targets::Target;
 
 pub(super) fn find<'m>(release: &Release<'m>) -> Vec<Finding<'m>> {
-    release.per_target(|target| in_target(target).or_else(|| moved_listener(target)))
+    release.per_target(|target| in_target(target).or_else(|| in_pods(target)))
 }
 
 fn in_target<'m>(target: &Target<'m>) -> Option<Finding<'m>> {
@@ -37,12 +37,16 @@ fn in_target<'m>(target: &Target<'m>) -> Option<Finding<'m>> {
 }
 
 /// Finds a Service that leads to a port which nothing mentions, while the webhook is told to listen on another.
-fn moved_listener<'m>(target: &Target<'m>) -> Option<Finding<'m>> {
-    let (service, workload) = (target.service?, *target.workloads.first()?);
-    let served = served_port(target, workload)?;
+fn in_pods<'m>(target: &Target<'m>) -> Option<Finding<'m>> {
+    let served = served_port(target, target.workloads.first()?)?;
     if target.workloads.iter().any(|it| declarations(it, served).next().is_some() || mentions(it, served)) {
         return None;
     }
+    target.workloads.iter().find_map(|workload| moved_listener(target, workload, served))
+}
+
+fn moved_listener<'m>(target: &Target<'m>, workload: &'m Object<'m>, served: u16) -> Option<Finding<'m>> {
+    let service = target.service?;
     let named =
         workload.containers().flat_map(|it| it["ports"].items()).filter(|it| it["name"].text().contains("webhook"));
     let is_led_to = |number| service.ports().any(|port| port.target_in(workload) == Some(number));

@@ -8,18 +8,21 @@ use crate::lint::finding::Finding;
 use crate::settings::rule::{RuleId, Severity};
 use crate::syntax::yaml::path;
 
-/// The CRDs by their group, and by each word in lower case that someone might take for their resource.
+/// The CRDs by their group or `*`, and by each word in lower case that someone might take for their resource.
 type Definitions<'m> = HashMap<(&'m str, String), Vec<&'m Object<'m>>>;
 
 pub(super) fn find<'m>(release: &Release<'m>) -> Vec<Finding<'m>> {
     let mut definitions = Definitions::new();
     for (object, (group, kind)) in release.manifest.objects().filter_map(|it| Some((it, it.defined_kind()?))) {
         for word in [kind, &format!("{kind}s"), object.spec()["names"]["singular"].text(), plural(object)] {
-            definitions.entry((group, word.to_lowercase())).or_default().push(object);
+            for group in [group, "*"] {
+                definitions.entry((group, word.to_lowercase())).or_default().push(object);
+            }
         }
     }
     let dials =
         release.manifest.objects().filter(|it| it.is_installed() && !definitions.is_empty()).flat_map(Object::dials);
+    let dials = dials.filter(|dial| dial.address().is_none_or(|address| !release.is_declined(&address)));
     dials.flat_map(|dial| in_webhook(&dial, &definitions)).collect()
 }
 

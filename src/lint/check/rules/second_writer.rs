@@ -15,7 +15,8 @@ use crate::targets::{CaSource, Target};
 const EFFECT: &str = "Once that is done, a Helm 4 upgrade fails on the conflict, and other hosts undo it";
 
 pub(super) fn find<'m>(release: &Release<'m>) -> Vec<Finding<'m>> {
-    let containers = release.manifest.objects().filter(|it| it.kind() == "Job").flat_map(Object::containers);
+    let containers =
+        release.manifest.objects().filter(|it| matches!(it.kind(), "Job" | "Pod")).flat_map(Object::containers);
     let patched: HashSet<_> = containers.filter_map(|container| flag(container, "--webhook-name")).collect();
     let bundles = release.dials().filter_map(|(dial, address)| in_bundle(&dial, &address, &patched, release));
     bundles.chain(release.per_target(|target| in_secrets(target, release))).collect()
@@ -55,7 +56,7 @@ fn in_secrets<'m>(target: &Target<'m>, release: &Release<'m>) -> Vec<Finding<'m>
         let message = format!("{secret} has an empty {key}, which something else has to fill. {EFFECT}");
         Some(
             Finding::new(RuleId::SecondWriter, Severity::Warning, secret, path!["metadata", "name"], message)
-                .because(secret),
+                .because(format!("{}/{secret}", target.address.namespace)),
         )
     });
     findings.collect()

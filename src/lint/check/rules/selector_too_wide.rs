@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 
 use crate::k8s::manifest::{Object, View};
 use crate::lint::check::Release;
-use crate::lint::check::workloads::{declarations, served_port};
+use crate::lint::check::workloads::{declarations, pod_spec, served_port};
 use crate::lint::finding::Finding;
 use crate::settings::rule::{RuleId, Severity};
 use crate::syntax::yaml::path;
@@ -24,7 +24,9 @@ fn in_target<'m>(target: &Target<'m>) -> Option<Finding<'m>> {
     let declares = |workload: &&Object| {
         served_port(target, workload).is_some_and(|it| declarations(workload, it).next().is_some())
     };
-    let (serving, others): (Vec<&Object>, Vec<_>) = target.workloads.iter().copied().partition(declares);
+    // A Pod that is a hook runs to its end, and is then no endpoint.
+    let lasting = target.workloads.iter().copied().filter(|it| it.kind() != "Pod" || !it.is_any_hook());
+    let (serving, others): (Vec<&Object>, Vec<_>) = lasting.partition(declares);
     let (severity, own, stranger, fault) = match (serving.first()?, others.first()) {
         (own, Some(other)) => (Severity::Error, *own, *other, "does not declare that port, so some calls are refused"),
         (_, None) => {
@@ -41,8 +43,11 @@ fn in_target<'m>(target: &Target<'m>) -> Option<Finding<'m>> {
 }
 
 fn with_other_images<'m>(workloads: &[&'m Object<'m>]) -> Option<(&'m Object<'m>, &'m Object<'m>)> {
-    let images =
-        |it: &'m Object<'m>| it.containers().map(|own| image_name(own["image"].text())).collect::<BTreeSet<_>>();
+    // An init container that has ended serves nothing.
+    let images = |it: &'m Object<'m>| -> BTreeSet<_> {
+        let sidecars = pod_spec(it)["initContainers"].items().iter().filter(|own| own["restartPolicy"] == "Always");
+        pod_spec(it)["containers"].items().iter().chain(sidecars).map(|own| image_name(own["image"].text())).collect()
+    };
     let sets: IndexMap<_, _> = workloads.iter().map(|&it| (images(it), it)).collect();
     let mut pairs = sets.iter().take(MAX_IMAGE_SETS).flat_map(|own| sets.iter().map(move |other| (own, other)));
     pairs.find(|(own, other)| own.0 != other.0 && own.0.is_disjoint(other.0)).map(|(own, other)| (*own.1, *other.1))
