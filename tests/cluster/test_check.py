@@ -203,6 +203,24 @@ def test_crd_in_same_release_is_found_in_a_chart_and_in_its_archive(operator):
     succeeded(op.helm(4, "upgrade", "op", chart, "--set=widget=true"))
 
 
+def test_a_chart_takes_values_from_stdin_and_a_finding_names_its_file_in_crds(operator):
+    op = operator()
+    chart = op.chart()
+    definition = definition_of(f"{op.ns}.lab.test", "Widget", "widgets")
+    definition["spec"]["conversion"] = {
+        "strategy": "Webhook",
+        "webhook": {"clientConfig": {"service": {"name": "gone", "namespace": "elsewhere"}}},
+    }
+    (chart / "crds").mkdir()
+    first = json.dumps(definition_of(f"{op.ns}.lab.test", "Gadget", "gadgets"))
+    (chart / "crds/all.yaml").write_text(f"{first}\n---\n{json.dumps(definition)}\n")
+    (chart / "templates/needs.yaml").write_text('# {{ required "no colour was given" .Values.colour }}\n')
+    assert "no colour was given" in sh(GATE, "check", chart, check=False).stderr
+    done = sh(GATE, "check", chart, "-n", op.ns, "-f", "-", "--format=json", stdin="colour: red\n", check=False)
+    about_widgets = [it for it in json.loads(done.stdout)["findings"] if "widgets" in it["object"]]
+    assert {it["file"] for it in about_widgets} == {str(chart / "crds/all.yaml")}
+
+
 def test_certificate_too_late(operator):
     op = operator()
     op.objects["Secret"]["metadata"]["annotations"] = {"helm.sh/hook": "post-install"}
