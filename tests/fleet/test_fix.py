@@ -88,6 +88,23 @@ def test_a_list_that_is_left_without_a_value_can_come_and_go_too(repo):
         assert cluster.units[OPERATOR]["spec"]["postRenderers"][:-1] == (renderers or []) and cluster.gated() == GATED
 
 
+def test_components_of_the_users_own_can_come_and_go_beside_a_generated_one(repo):
+    def layers(**spec):
+        return {"all/layers.yaml": text_of([layer("a", wait=True, **spec), layer("b", ["a"], **spec)]).replace(" null", "")}
+
+    component = {"apiVersion": "kustomize.config.k8s.io/v1alpha1", "kind": "Component", "commonAnnotations": {"own": "yes"}}
+    own = repo(LAYERED | layers(components=None, patches=None) | second_cluster(layer("all")) | {
+        ALL: layer("all"),
+        "all/kustomization.yaml": {"resources": ["layers.yaml"]},
+        "own/kustomization.yaml": component,
+    })  # fmt: skip
+    assert own.fix("--entry=clusters/prod") == []
+    for spec in [{"components": ["../own"]}, {"components": None}, {}]:
+        own.write(layers(**spec))
+        cluster = own.cluster()
+        assert cluster.units[KS + "a"]["spec"]["components"][:-1] == (spec.get("components") or []) and cluster.gated() == GATED
+
+
 def test_a_renamed_or_copied_kustomization_gets_its_own_component(repo):
     own = repo(LAYERED | {
         ALL: [layer("a", wait=True, postBuild={"substitute": {"SUFFIX": "one"}}), layer("b", ["a"])],
@@ -235,7 +252,8 @@ def test_no_edge_is_written_or_blamed_for_a_name_that_git_does_not_hold(repo):
         "a/all.yaml": operator(),
         "b/all.yaml": WIDGET,
     })  # fmt: skip
-    assert own.fix() == ["warning missing-dependency"] and b"dependsOn" not in b"".join(own.files().values())
+    before = own.files()
+    assert (own.fix(), own.files()) == (["warning missing-dependency", "warning provider-not-gated"], before)
     waiting = release("retail/shop", dependsOn=[{"name": "widget-operator", "namespace": "${OPS}"}])
     own = repo({ALL: layer("a", postBuild=variables), "a/all.yaml": [operator(), waiting]}, "second")
     before = own.files()["a/all.yaml"]

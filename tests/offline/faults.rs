@@ -147,7 +147,7 @@ fn selector_too_wide() {
         check(&pod.yaml()).findings()
     };
     assert_eq!(with_pod(object("v1", "Pod", "p"))[..1], ["error selector-too-wide"]);
-    assert_eq!(with_pod(hook(object("v1", "Pod", "p"), "pre-install", 0)), with_pod(object("v1", "Secret", "p")));
+    assert_eq!(with_pod(hook(object("v1", "Pod", "p"), "pre-install", 0)), [""; 0]);
 }
 
 #[test]

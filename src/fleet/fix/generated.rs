@@ -67,7 +67,7 @@ impl Transformers {
                 let list = pointer(path);
                 let added = items.iter().map(|item| json!({"op": "add", "path": format!("{list}/-"), "value": item}));
                 let removed = json!({"op": "remove", "path": format!("{list}/-1")});
-                self.listing(&list[1..])
+                self.listing(&list[1..], items)
                     .creating(&format!("{}/[placeholder=new]/placeholder", &list[1..]))
                     .patching(std::iter::once(removed).chain(added).collect())
             }
@@ -94,8 +94,13 @@ impl Transformers {
         (marking, self.patching(json!([{"op": "remove", "path": format!("/metadata/annotations/{mark}")}])))
     }
 
-    /// A key that is left without a value takes no item. This turns it into an empty list, and sets no label.
-    fn listing(mut self, path: &str) -> Self {
+    /// A key that is left without a value takes no item. A label that is never set turns it into an empty list.
+    fn listing(mut self, path: &str, items: &[Value]) -> Self {
+        // That fails on a list of strings. An empty merge drops every such key, which would change a release's values,
+        // but only a Kustomization has such a list.
+        if items.iter().any(Value::is_string) {
+            return self.patching(json!({"kind": "Any", "metadata": {"name": "any"}, "spec": {}}));
+        }
         self.steps.push(("LabelTransformer", format!("{path}[]/absent").into()));
         self
     }

@@ -27,7 +27,10 @@ pub(super) fn nothing_else_changed(
     dropped: &[Value],
 ) -> Result<()> {
     let entry = &before.entry;
-    for (id, old) in before.nodes.iter().filter_map(|(id, node)| Some((id, node.output.as_ref().ok()?))) {
+    let built = before.nodes.iter().filter_map(|(id, node)| Some((id, node.output.as_ref().ok()?)));
+    // A build that fails takes its children with it, and is the better thing to name.
+    let (kept, gone): (Vec<_>, Vec<_>) = built.partition(|(id, _)| after.nodes.contains_key(*id));
+    for (id, old) in kept.into_iter().chain(gone) {
         let new = match after.nodes.get(id).map(|node| &node.output) {
             Some(Ok(new)) => new,
             Some(Err(cause)) => bail!("in {entry}, {} would fail: {cause}", id.title()),
@@ -53,11 +56,11 @@ pub(super) fn nothing_else_changed(
     Ok(())
 }
 
-/// A generated file makes an empty list of a key that has no value, in every object of its kind.
+/// A generated file drops a key that has no value, or makes an empty list of it in every object of its kind.
 fn without_empty_lists(mut object: Value) -> Value {
     if let Some(spec) = object.get_mut("spec").and_then(Value::as_object_mut) {
         let is_list = |key: &str| LISTS.contains(&key) || key == "postRenderers";
-        spec.retain(|key, value| !is_list(key) || !value.items().is_empty());
+        spec.retain(|key, value| if is_list(key) { !value.items().is_empty() } else { !value.is_null() });
     }
     object
 }

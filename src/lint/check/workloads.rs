@@ -13,6 +13,11 @@ pub(super) fn containers_path(workload: &Object) -> Vec<crate::syntax::yaml::Ste
     if workload.kind() == "Pod" { path!["spec", "containers"] } else { path!["spec", "template", "spec", "containers"] }
 }
 
+/// The workloads that answer a target's calls. A Pod that is a hook runs to its end, and is then no endpoint.
+pub(super) fn backends<'t, 'm>(target: &'t Target<'m>) -> impl Iterator<Item = &'m Object<'m>> + 't {
+    target.workloads.iter().copied().filter(|it| it.kind() != "Pod" || !it.is_any_hook())
+}
+
 /// The pod port that the target's port leads to in `workload`.
 pub(super) fn served_port(target: &Target, workload: &Object) -> Option<u16> {
     target.service?.port(target.address.port)?.target_in(workload)
@@ -51,7 +56,5 @@ pub(super) fn by_host<'r, 'm>(release: &'r Release<'m>) -> HashMap<String, &'r T
 }
 
 pub(super) fn pods_roll(old: &Target, new: &Target) -> bool {
-    let is_unchanged =
-        |workload: &&Object| old.workloads.iter().any(|it| it.name() == workload.name() && it.pod() == workload.pod());
-    !new.workloads.iter().any(is_unchanged)
+    !backends(new).any(|workload| backends(old).any(|it| it.name() == workload.name() && it.pod() == workload.pod()))
 }

@@ -3,7 +3,7 @@
 use crate::lint::check::Release;
 use crate::lint::check::certificates::{inline_bundles, signs};
 use crate::lint::check::serving::Serving;
-use crate::lint::check::workloads::{by_host, pods_roll};
+use crate::lint::check::workloads::{backends, by_host, pods_roll};
 use crate::lint::finding::Finding;
 use crate::settings::rule::{RuleId, Severity};
 use crate::syntax::yaml::path;
@@ -19,7 +19,7 @@ pub(super) fn find<'m>(release: &Release<'m>) -> Vec<Finding<'m>> {
             let keeps_old_ca = old_bundle.0.iter().all(|ca| bundle.0.contains(ca));
             !keeps_old_ca && !served.iter().filter_map(Serving::chain).any(|chain| signs(bundle, chain))
         })?;
-        let workload = target.workloads.first()?;
+        let workload = backends(target).next()?;
         let message = format!("{} has a new CA, and nothing rolls the pods of {workload}: admission fails until they load the new certificate", dial.object);
         let finding = Finding::new(RuleId::CaChangedWithoutRestart, Severity::Warning, dial.object, dial.path_to(&["caBundle"]), message);
         Some(finding.see(workload, path!["spec", "template"], "unchanged"))

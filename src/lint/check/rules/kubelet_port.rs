@@ -2,7 +2,7 @@
 
 use crate::k8s::manifest::View;
 use crate::lint::check::Release;
-use crate::lint::check::workloads::{pod_spec, served_port};
+use crate::lint::check::workloads::{backends, pod_spec, served_port};
 use crate::lint::finding::Finding;
 use crate::settings::rule::{RuleId, Severity};
 use crate::syntax::yaml::path;
@@ -15,7 +15,7 @@ pub(super) fn find<'m>(release: &Release<'m>) -> Vec<Finding<'m>> {
 }
 
 fn in_target<'m>(target: &Target<'m>) -> Vec<Finding<'m>> {
-    let on_host = target.workloads.iter().filter(|workload| pod_spec(workload)["hostNetwork"].is_true());
+    let on_host = backends(target).filter(|workload| pod_spec(workload)["hostNetwork"].is_true());
     let findings = on_host.filter(|workload| served_port(target, workload) == Some(KUBELET_PORT)).map(|workload| {
         let message = format!(
             "{workload} is on the node's network, where port {KUBELET_PORT} is the kubelet's: it cannot listen, and the kubelet \

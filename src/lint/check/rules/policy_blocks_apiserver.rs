@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::k8s::admission::selector_matches;
 use crate::k8s::manifest::{Labels, Object, View};
 use crate::lint::check::Release;
-use crate::lint::check::workloads::{declarations, pod_spec, served_port};
+use crate::lint::check::workloads::{backends, declarations, pod_spec, served_port};
 use crate::lint::finding::Finding;
 use crate::settings::rule::{RuleId, Severity};
 use crate::syntax::yaml::path;
@@ -33,7 +33,7 @@ pub(super) fn find<'m>(release: &Release<'m>) -> Vec<Finding<'m>> {
             policies.entry((release.manifest.namespace_of(policy).map(str::to_owned), label)).or_default().push(policy);
         }
     }
-    release.per_target(|target| target.workloads.iter().find_map(|workload| shut_out(target, workload, &policies)))
+    release.per_target(|target| backends(target).find_map(|workload| shut_out(target, workload, &policies)))
 }
 
 fn shut_out<'m>(target: &Target<'m>, workload: &Object, policies: &Policies<'m>) -> Option<Finding<'m>> {

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::k8s::manifest::View;
 use crate::lint::check::Release;
-use crate::lint::check::workloads::containers_path;
+use crate::lint::check::workloads::{backends, containers_path};
 use crate::lint::finding::Finding;
 use crate::settings::rule::{RuleId, Severity};
 use crate::syntax::yaml::path;
@@ -18,7 +18,7 @@ fn in_target<'m>(target: &Target<'m>, release: &Release<'m>) -> Vec<Finding<'m>>
     let Some(port) = target.service.and_then(|service| service.port(target.address.port)) else { return Vec::new() };
     let severity =
         if release.gates.coverage_of(target) == Coverage::Missing { Severity::Warning } else { Severity::Note };
-    let findings = target.workloads.iter().filter_map(|&workload| {
+    let findings = backends(target).filter_map(|workload| {
         let served = port.target_in(workload)?;
         let probes = |field: &'static str| {
             workload.containers().map(move |container| &container[field]).filter(|probe| probe.is_object())

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 
 use crate::k8s::manifest::{Object, View};
 use crate::lint::check::Release;
-use crate::lint::check::workloads::{declarations, pod_spec, served_port};
+use crate::lint::check::workloads::{backends, declarations, pod_spec, served_port};
 use crate::lint::finding::Finding;
 use crate::settings::rule::{RuleId, Severity};
 use crate::syntax::yaml::path;
@@ -24,9 +24,7 @@ fn in_target<'m>(target: &Target<'m>) -> Option<Finding<'m>> {
     let declares = |workload: &&Object| {
         served_port(target, workload).is_some_and(|it| declarations(workload, it).next().is_some())
     };
-    // A Pod that is a hook runs to its end, and is then no endpoint.
-    let lasting = target.workloads.iter().copied().filter(|it| it.kind() != "Pod" || !it.is_any_hook());
-    let (serving, others): (Vec<&Object>, Vec<_>) = lasting.partition(declares);
+    let (serving, others): (Vec<&Object>, Vec<_>) = backends(target).partition(declares);
     let (severity, own, stranger, fault) = match (serving.first()?, others.first()) {
         (own, Some(other)) => (Severity::Error, *own, *other, "does not declare that port, so some calls are refused"),
         (_, None) => {

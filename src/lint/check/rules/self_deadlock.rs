@@ -4,6 +4,7 @@ use crate::k8s::admission::Match;
 use crate::k8s::manifest::Object;
 use crate::lint::check::Release;
 use crate::lint::check::interception::{blocking, rules_path, surest, verb};
+use crate::lint::check::workloads::backends;
 use crate::lint::finding::Finding;
 use crate::settings::rule::{RuleId, Severity};
 use crate::syntax::yaml::path;
@@ -14,7 +15,7 @@ pub(super) fn find<'m>(release: &Release<'m>) -> Vec<Finding<'m>> {
 }
 
 fn in_target<'m>(target: &Target<'m>, release: &Release<'m>) -> Vec<Finding<'m>> {
-    let finding = |workload: &&'m Object<'m>| {
+    let finding = |workload: &'m Object<'m>| {
         let (dial, answer) =
             surest(blocking(target), &release.catalog.pod_creation(workload, Some(&target.address.namespace))?)?;
         let severity = if answer == Match::Yes { Severity::Error } else { Severity::Warning };
@@ -28,5 +29,5 @@ fn in_target<'m>(target: &Target<'m>, release: &Release<'m>) -> Vec<Finding<'m>>
             "its own pods",
         ))
     };
-    target.workloads.iter().filter_map(finding).collect()
+    backends(target).filter_map(finding).collect()
 }
