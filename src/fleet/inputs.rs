@@ -70,7 +70,9 @@ impl Known<'_> {
                 (Some(text), None) if text.contains(UNKNOWN) || text.contains(SEALED) => {
                     let mut parsed = yaml::parse(text).with_context(|| format!("{entry} of {}", shown(key)))?;
                     // This is SOPS's own record in a file that it has encrypted.
-                    parsed.as_object_mut().map(|it| it.retain(|key, value| key != "sops" || value["mac"].is_null()));
+                    if let Some(fields) = parsed.as_object_mut() {
+                        fields.retain(|key, value| key != "sops" || value["mac"].is_null());
+                    }
                     values.add(parsed);
                 }
                 (Some(text), None) => values.files.push(text.clone()),
