@@ -2,12 +2,14 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::jiff::Timestamp;
+use tokio::time::sleep;
 
 use super::cause::Cause;
 use super::direct;
@@ -19,6 +21,8 @@ use crate::syntax::url::url_path;
 use crate::syntax::url::url_segment;
 
 const REQUESTS_AT_ONCE: usize = 4;
+/// kube-proxy ends its refusal of a ClusterIP just before it adds the route. A dial in between hangs until it times out.
+const SECOND_CALL_AFTER: Duration = Duration::from_millis(300);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Vantage {
@@ -138,8 +142,10 @@ impl<'a> Observer<'a> {
         let Some(canary) = &self.target.canary else {
             return Cause::NoCanary.seen("there is no canary");
         };
-        let tries = (0..judge::streak(endpoints)).map(|_| async {
-            let verdict = judge::admission(self.target, canary, &self.proxy(&canary.path).await);
+        // The quicker of two calls could miss a replica that hangs, so that try comes on top of the streak.
+        let tries = (0..=judge::streak(endpoints)).map(|number| async move {
+            let reply = quicker_of_two(|| self.proxy(&canary.path), (number == 0).then_some(SECOND_CALL_AFTER)).await;
+            let verdict = judge::admission(self.target, canary, &reply);
             self.system_trusts.set(verdict.cause == Cause::PubliclyTrusted);
             verdict
         });
@@ -191,4 +197,43 @@ async fn until_fault(
         worst = Verdict::gravest([worst, next]);
     }
     Verdict { text: judge::name_pod(worst.text, endpoints), ..worst }
+}
+
+/// Starts `look` again if it has not ended after `delay`, and takes whichever ends first.
+async fn quicker_of_two<F: Future>(look: impl Fn() -> F, delay: Option<Duration>) -> F::Output {
+    let second = async {
+        sleep(delay?).await;
+        Some(look().await)
+    };
+    tokio::select! {
+        biased;
+        seen = look() => seen,
+        Some(seen) = second => seen,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Which look ends first, and how many began, where the first takes `first` and a second takes no time.
+    async fn race(first: Duration, delay: Option<Duration>) -> (u32, u32) {
+        let begun = Cell::new(0);
+        let look = || async {
+            let number = begun.replace(begun.get() + 1) + 1;
+            if number == 1 {
+                sleep(first).await;
+            }
+            number
+        };
+        (quicker_of_two(look, delay).await, begun.get())
+    }
+
+    #[tokio::test]
+    async fn a_look_that_hangs_is_overtaken_only_where_a_second_is_allowed() {
+        let (short, long) = (Duration::from_millis(10), Duration::from_secs(3600));
+        assert_eq!(race(long, Some(short)).await, (2, 2));
+        assert_eq!(race(short, Some(long)).await, (1, 1));
+        assert_eq!(race(short, None).await, (1, 1));
+    }
 }

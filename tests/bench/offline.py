@@ -42,6 +42,12 @@ def once(command: list[str], stream: Path) -> float:
     return time.perf_counter() - started
 
 
+def peak_mebibytes(command: list[str], stream: Path) -> float:
+    with tempfile.NamedTemporaryFile("r") as report:
+        once([shutil.which("time") or "time", "-f", "%M", "-o", report.name, *command], stream)
+        return int(report.read().split()[-1]) / 1024
+
+
 def measure(commands: dict[str, tuple[list[str], Path]]) -> list[Result]:
     """Medians. The commands take turns, so that a busy moment slows them alike."""
     samples: dict[str, list[float]] = {name: [] for name in commands}
@@ -51,9 +57,8 @@ def measure(commands: dict[str, tuple[list[str], Path]]) -> list[Result]:
                 samples[name].append(once(command, stream))
     results = []
     for name, (command, stream) in commands.items():
-        with tempfile.NamedTemporaryFile("r") as report:
-            once([shutil.which("time") or "time", "-f", "%M", "-o", report.name, *command], stream)
-            results.append(Result(statistics.median(samples[name]), int(report.read().split()[-1]) / 1024))
+        peaks = [peak_mebibytes(command, stream) for _ in range(5)]
+        results.append(Result(statistics.median(samples[name]), statistics.median(peaks)))
         print(f"{name:34} {results[-1].seconds * 1000:9.1f} ms {results[-1].mebibytes:7.1f} MiB  ({len(samples[name])} runs)")
     return results
 
@@ -68,17 +73,18 @@ def render(gate: str, text: str, work: Path) -> None:
     stream, nothing = saved(work / "all.yaml", text), saved(work / "empty", "")
     saved(work / "kustomization.yaml", "resources: [all.yaml]\n")
     print(f"{stream.stat().st_size / 1e6:.1f} MB")
-    cat, ours, yq, kustomize = measure(
+    cat, whole, ours, yq, kustomize = measure(
         {
             "cat": (["cat"], stream),
+            "dd, which reads all, then writes": (["dd", "bs=256M", "iflag=fullblock"], stream),
             "webhook-gate": ([gate], stream),
             "yq .": (["yq", "."], stream),
             "kustomize build": (["kustomize", "build", str(work)], nothing),
         }
     )
     print(
-        f"{ours.seconds / cat.seconds:.1f} times cat; {yq.seconds / ours.seconds:.0f} times faster than yq, "
-        f"{kustomize.seconds / ours.seconds:.0f} times faster than kustomize"
+        f"{ours.seconds / cat.seconds:.1f} times cat, where dd is {whole.seconds / cat.seconds:.1f}; "
+        f"{yq.seconds / ours.seconds:.0f} times faster than yq, {kustomize.seconds / ours.seconds:.0f} times faster than kustomize"
     )
 
 

@@ -1,6 +1,6 @@
 """What `webhook-gate helm` costs. These print, and judge no time.
 
-WEBHOOK_GATE=STATIC_BINARY WORKERS=0 tests/cluster/run -s bench_relay.py
+WEBHOOK_GATE=BINARY WEBHOOK_GATE_CORPUS=FOLDER WORKERS=0 tests/cluster/run -s bench_relay.py
 """
 
 import contextlib
@@ -15,7 +15,7 @@ import faults
 from faults import sh
 from kit import CORPUS, GATE, documents
 
-RUNS = 12
+RUNS = 20
 
 
 def test_what_it_adds_to_a_healthy_install(operator, monkeypatch):
@@ -56,7 +56,7 @@ def test_its_memory_with_a_large_release(operator):
         it for it in documents((CORPUS / "helm4/kyverno.yaml").read_text()) if it["kind"] == "CustomResourceDefinition"
     ]
     # Helm's record holds 1 MiB once packed, so the rest is text that packs well.
-    text = faults.as_yaml(definitions[:6]).replace("{{", "")
+    text = faults.as_yaml(definitions[:3]).replace("{{", "")
     while len(text) < 5e6:
         filler = {
             "apiVersion": "v1",
