@@ -84,7 +84,8 @@ def render(gate: str, text: str, work: Path) -> None:
     )
     print(
         f"{ours.seconds / cat.seconds:.1f} times cat, where dd is {whole.seconds / cat.seconds:.1f}; "
-        f"{yq.seconds / ours.seconds:.0f} times faster than yq, {kustomize.seconds / ours.seconds:.0f} times faster than kustomize"
+        f"{yq.seconds / ours.seconds:.0f} times faster than yq, "
+        f"{kustomize.seconds / ours.seconds:.0f} times faster than kustomize"
     )
 
 
