@@ -102,11 +102,11 @@ def test_the_matcher_agrees_with_the_apiserver():
         "spec": {"selector": {"a": "b"}},
     }
     report = sh(GATE, "check", "--format=json", stdin="\n".join(map(json.dumps, [*known, service, *items])), check=False)
-    messages = [
-        finding["message"] for finding in json.loads(report.stdout)["findings"] if finding["id"] == "intercepts-own-object"
-    ]
-    assert not [message for message in messages if "may intercept" in message]
-    ours = set(re.findall(r"webhook (pair-\d+)\.lab", "\n".join(messages)))
+    findings = [finding for finding in json.loads(report.stdout)["findings"] if finding["id"] == "intercepts-own-object"]
+    assert not [finding for finding in findings if "may intercept" in finding["message"]]
+    # One finding stands for all the objects that a configuration intercepts, and each has its webhook's number.
+    places = [place["object"] for finding in findings for place in [finding, *finding["related"]]]
+    ours = set(re.findall(r"pair-\d+", " ".join(places)))
 
     def intercepted():
         done = sh(
