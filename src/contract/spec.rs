@@ -166,7 +166,7 @@ pub enum Arrival {
     /// Their absence is a fault.
     #[default]
     Certain,
-    /// The operator usually registers it: worth a wait, but not a failure.
+    /// The operator usually writes them: worth a wait, but not a failure.
     Likely,
     /// A hook that runs after the gate may write them, so waiting could deadlock.
     Later,

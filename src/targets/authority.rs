@@ -32,6 +32,8 @@ pub struct Evidence {
     has_writing_hook: bool,
     /// Kinds that a long-running workload may update.
     updatable: BTreeSet<ConfigurationKind>,
+    /// Those for which its right is more than a blanket one, such as cluster-admin.
+    meant_to_be_updated: BTreeSet<ConfigurationKind>,
 }
 
 impl Evidence {
@@ -39,11 +41,12 @@ impl Evidence {
         let (hooks, ordinary): (Vec<_>, Vec<_>) = manifest.objects().partition(|object| object.is_any_hook());
         let bindings = Bindings::new(manifest);
         // kustomize moves a binding's subjects to the new namespace only after we have run, so the name alone counts.
-        let rights =
-            ordinary.iter().filter(|object| object.pod().is_some()).map(|workload| bindings.of(workload, None));
+        let workloads = ordinary.iter().filter(|object| object.pod().is_some());
+        let rights: Vec<_> = workloads.map(|workload| bindings.of(workload, None)).collect();
         Self {
             has_writing_hook: hooks.iter().any(|hook| hook.is_installed() && may_write_ca(hook)),
-            updatable: rights.flat_map(|it| it.updates).collect(),
+            updatable: rights.iter().flat_map(|it| &it.updates).copied().collect(),
+            meant_to_be_updated: rights.iter().flat_map(|it| &it.is_meant_to_update).copied().collect(),
         }
     }
 
@@ -54,6 +57,10 @@ impl Evidence {
 
     pub(crate) fn may_update(&self, kind: ConfigurationKind) -> bool {
         self.updatable.contains(&kind)
+    }
+
+    pub(crate) fn is_meant_to_update(&self, kind: ConfigurationKind) -> bool {
+        self.meant_to_be_updated.contains(&kind)
     }
 
     pub fn source_of(&self, dial: &Dial) -> CaSource {

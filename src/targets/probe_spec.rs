@@ -34,7 +34,7 @@ pub(crate) fn probe_target(
             name: name.to_owned(),
             arrival,
         });
-        if arrival == Arrival::Later {
+        if arrival == Arrival::Later || entry.arrival == Arrival::Certain {
             entry.arrival = arrival;
         }
     }

@@ -33,6 +33,8 @@ pub(super) struct Rights<'m> {
     /// It may write CRDs, by a rule that names their group.
     pub writes_definitions: bool,
     pub updates: BTreeSet<ConfigurationKind>,
+    /// Those that it may update by a rule which names them or their group.
+    pub is_meant_to_update: BTreeSet<ConfigurationKind>,
     /// The admission configurations that a rule names, and that the stream lacks.
     pub named: BTreeSet<(ConfigurationKind, &'m str)>,
 }
@@ -47,6 +49,7 @@ impl<'m> Rights<'m> {
         self.could_create |= other.could_create;
         self.writes_definitions |= other.writes_definitions;
         self.updates.extend(&other.updates);
+        self.is_meant_to_update.extend(&other.is_meant_to_update);
         self.named.extend(&other.named);
     }
 
@@ -58,8 +61,10 @@ impl<'m> Rights<'m> {
             .filter(|it| has("apiGroups", it.group()) && has("resources", it.plural()))
         {
             let names_group = rule["apiGroups"].has_item(kind.group());
+            let is_about_these = names_group || rule["resources"].has_item(kind.plural());
             let (creates, updates) = (has("verbs", "create"), has("verbs", "update") || has("verbs", "patch"));
             self.updates.extend(updates.then_some(kind));
+            self.is_meant_to_update.extend((updates && is_about_these).then_some(kind));
             self.writes_definitions |=
                 kind == ConfigurationKind::CustomResourceDefinition && names_group && (creates || updates);
             if kind.is_admission() {
@@ -72,7 +77,6 @@ impl<'m> Rights<'m> {
                 self.creates |= is_open && names_group;
                 self.could_create |= is_open && !names_group;
                 // Under two wildcards, a name is as likely a Lease's or a Secret's.
-                let is_about_these = names_group || rule["resources"].has_item(kind.plural());
                 self.named.extend(absent.into_iter().filter(|_| is_about_these).map(|name| (kind, name)));
             }
         }

@@ -280,6 +280,18 @@ fn an_ordinary_gate_waits_for_a_ca_only_where_the_stream_shows_its_writer() {
     assert_eq!(arrival("helm3", &Operator::with(|_| {})), "certain");
     assert_eq!(arrival("helm3", &self_made), "certain");
     assert_eq!(arrival("helm3", &unknown), "later");
+    let administrator = self_made.clone().and(|it| it.more[1]["roleRef"]["name"] = "cluster-admin".into());
+    let with_rule = |group: &str, resource: &str| {
+        let rules = json!([{"apiGroups": [group], "resources": [resource], "verbs": ["*"]}]);
+        self_made.clone().and(|it| it.more[0]["rules"] = rules)
+    };
+    for host in ["helm3", "plain"] {
+        assert_eq!(arrival(host, &administrator), "likely");
+        assert_eq!(arrival(host, &with_rule("*", "*")), "likely");
+        assert_eq!(arrival(host, &with_rule("admissionregistration.k8s.io", "*")), "certain");
+        assert_eq!(arrival(host, &with_rule("*", "validatingwebhookconfigurations")), "certain");
+    }
+    assert_eq!(arrival("helm4", &administrator), "certain");
     assert_eq!(
         arrival("helm3", &unknown.clone().and(|it| it.webhook()["clientConfig"]["caBundle"] = "Cg==".into())),
         "later"

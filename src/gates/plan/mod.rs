@@ -22,7 +22,7 @@ use crate::settings::hosts::{ChartHooks, HookDialect, Profile};
 use crate::settings::{Delivery, Settings};
 use crate::syntax::json::selects;
 use crate::syntax::stream::{InputError, Source};
-use crate::targets::{self, CaSource, Coverage, Detection, ExistingGates, Target, existing};
+use crate::targets::{self, CaSource, Coverage, Detection, Evidence, ExistingGates, Target, existing};
 use egress::EgressPolicies;
 use guards::Guards;
 use owner::Owner;
@@ -110,8 +110,9 @@ impl<'m> Planner<'_, 'm> {
         let catalog = Catalog::new(self.manifest.objects());
         let hooks = sequence::PostHooks::new(self.manifest, &catalog, host.hook_dialect);
         let (guards, policies) = (Guards::new(self.manifest, &catalog), EgressPolicies::new(self.manifest));
+        let evidence = Evidence::new(self.manifest);
         let mut fitted = |name, delivery, targets: &[&Target<'m>]| {
-            let mut gate = self.gate(name, delivery, targets);
+            let mut gate = self.gate(name, delivery, targets, &evidence);
             // Helm refuses an ordinary object that another release owns, but lets releases share a hook.
             gate.support_is_hook |=
                 gate.runs_as_hook() && Owner::of(targets, self.manifest).is_some_and(|it| !it.is_unique);
@@ -176,13 +177,13 @@ impl<'m> Planner<'_, 'm> {
         }
     }
 
-    fn gate(&self, name: String, delivery: Delivery, targets: &[&Target<'m>]) -> Gate<'m> {
+    fn gate(&self, name: String, delivery: Delivery, targets: &[&Target<'m>], evidence: &Evidence) -> Gate<'m> {
         let probe = &self.settings.probe;
         let namespace = targets[0].address.namespace.clone();
         let mut gate = Gate::new(name, namespace, self.host, delivery, targets::spec(probe, Vec::new()), self.settings);
         let probed = targets.iter().enumerate().map(|(index, target)| spec::Target {
             canary: (!probe.proxy_only).then(|| canary::reserve(&gate.name, index)),
-            ..targets::probe_target(target, probe, |dial, source| arrival(&gate, dial, source))
+            ..targets::probe_target(target, probe, |dial, source| arrival(&gate, dial, source, evidence))
         });
         gate.brief.spec.targets = probed.collect();
         gate.brief.inferred = (0..targets.len()).filter(|&place| targets[place].is_inferred()).collect();
@@ -205,13 +206,15 @@ impl<'m> Planner<'_, 'm> {
 }
 
 /// How sure it is that the caBundle of `dial` arrives while `gate` runs.
-fn arrival(gate: &Gate, dial: &Dial, source: CaSource) -> Arrival {
+fn arrival(gate: &Gate, dial: &Dial, source: CaSource, evidence: &Evidence) -> Arrival {
     let hook_may_write = dial.object.comes_late() || source == CaSource::Hook;
     match gate.host.chart_hooks {
         _ if gate.runs_as_hook() => Arrival::Certain,
         ChartHooks::Apart => Arrival::Certain,
         ChartHooks::AfterObjects if hook_may_write => Arrival::Later,
         _ if source == CaSource::Unknown => Arrival::Later,
+        // A blanket right does not show that the workload writes it. A hook that we are not shown may, after the gate.
+        _ if source == CaSource::Operator && !evidence.is_meant_to_update(dial.kind) => Arrival::Likely,
         _ => Arrival::Certain,
     }
 }
