@@ -57,9 +57,10 @@ pub struct Detection<'m> {
 }
 
 impl<'m> Detection<'m> {
-    pub(super) fn current(&self) -> current::Detection<'m> {
+    pub(super) fn current(&self, manifest: &Manifest) -> current::Detection<'m> {
         let targets = self.targets.iter().map(Target::current).collect();
-        current::Detection { targets, skipped: self.skipped.clone(), ..Default::default() }
+        let (skipped, evidence) = (self.skipped.clone(), Evidence::new(manifest));
+        current::Detection { targets, skipped, doubts: Vec::new(), misnamed: Vec::new(), evidence }
     }
 }
 

@@ -79,7 +79,7 @@ impl<'m> Planner<'_, 'm> {
             content,
             job_lifetime_seconds: None,
         };
-        let plan = planner.plan(&detection.current())?;
+        let plan = planner.plan(&detection.current(manifest))?;
         let freeze = |it: current::Gate<'m>| Gate {
             name: it.name,
             namespace: it.namespace,

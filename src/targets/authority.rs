@@ -28,6 +28,7 @@ pub enum CaSource {
     Unknown,
 }
 
+#[derive(Debug)]
 pub struct Evidence {
     has_writing_hook: bool,
     /// Kinds that a long-running workload may update.
@@ -38,8 +39,11 @@ pub struct Evidence {
 
 impl Evidence {
     pub fn new(manifest: &Manifest) -> Self {
+        Self::given(manifest, &Bindings::new(manifest))
+    }
+
+    pub(super) fn given(manifest: &Manifest, bindings: &Bindings) -> Self {
         let (hooks, ordinary): (Vec<_>, Vec<_>) = manifest.objects().partition(|object| object.is_any_hook());
-        let bindings = Bindings::new(manifest);
         // kustomize moves a binding's subjects to the new namespace only after we have run, so the name alone counts.
         let workloads = ordinary.iter().filter(|object| object.pod().is_some());
         let rights: Vec<_> = workloads.map(|workload| bindings.of(workload, None)).collect();

@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexMap;
 
-use super::rights::{Bindings, Rights};
-use super::{Candidate, Origin, SKIP_ANNOTATION};
+use super::rights::Rights;
+use super::{Candidate, Indexed, Origin, SKIP_ANNOTATION};
 use crate::contract::spec::WorkloadKind;
 use crate::k8s::manifest::{Address, Manifest, Object, ServicePort, View, WorkloadIndex};
 use crate::settings::{KnownConfiguration, TargetSettings};
@@ -61,12 +61,10 @@ impl Port<'_> {
 /// Adds the sure targets to `candidates`, and returns what is left in doubt.
 pub(super) fn add<'m>(
     candidates: &mut IndexMap<Address, Candidate<'m>>,
-    manifest: &'m Manifest<'m>,
-    index: &WorkloadIndex<'m>,
+    Indexed { manifest, index, bindings }: &Indexed<'m>,
     settings: &TargetSettings,
     release_namespace: Option<&str>,
 ) -> Vec<Doubt> {
-    let bindings = Bindings::new(manifest);
     let service_at = |it: &Address| manifest.find("", "Service", &it.namespace, &it.service).map(std::ptr::from_ref);
     let dialled = candidates.iter().filter(|(_, it)| it.origin == Origin::Declared);
     let dialled: HashSet<_> = dialled.filter_map(|(address, _)| service_at(address)).collect();

@@ -5,10 +5,9 @@ use std::collections::{HashMap, HashSet};
 use indexmap::IndexMap;
 
 use super::inferred::{may_serve, webhook_ports};
-use super::rights::Bindings;
-use super::{Candidate, Evidence, INJECT_FROM_CERTIFICATE};
+use super::{Candidate, Evidence, INJECT_FROM_CERTIFICATE, Indexed};
 use crate::contract::spec::ConfigurationKind;
-use crate::k8s::manifest::{Address, Dial, Manifest, Needs, Object, View, WorkloadIndex};
+use crate::k8s::manifest::{Address, Dial, Manifest, Needs, Object, View};
 use crate::settings::TargetSettings;
 
 #[derive(Clone, Debug)]
@@ -48,9 +47,9 @@ enum Sign<'m> {
 /// `release_namespace` is `None` unless the stream or the user shows it.
 pub(super) fn find<'m>(
     candidates: &IndexMap<Address, Candidate<'m>>,
-    manifest: &'m Manifest<'m>,
-    index: &WorkloadIndex<'m>,
-    (settings, evidence): (&TargetSettings, &Evidence),
+    Indexed { manifest, index, bindings }: &Indexed<'m>,
+    evidence: &Evidence,
+    settings: &TargetSettings,
     release_namespace: Option<&str>,
 ) -> Vec<Misnamed<'m>> {
     let is_absent = |it: &Address| manifest.find("", "Service", &it.namespace, &it.service).is_none();
@@ -67,7 +66,7 @@ pub(super) fn find<'m>(
     let dialled = candidates.iter().filter(|(_, it)| !it.dials.is_empty());
     let dialled = dialled.filter_map(|(it, _)| manifest.find("", "Service", &it.namespace, &it.service));
     let dialled: HashSet<_> = dialled.map(std::ptr::from_ref).collect();
-    let (bindings, mut idle) = (Bindings::new(manifest), HashMap::new());
+    let mut idle = HashMap::new();
     for service in
         manifest.of_kind("", "Service").filter(|&it| it.is_installed() && !dialled.contains(&std::ptr::from_ref(it)))
     {

@@ -22,6 +22,7 @@ use crate::k8s::manifest::{self, Address, Dial, Labels, Manifest, Needs, Object,
 use crate::settings::{KnownConfiguration, TargetSettings};
 use crate::syntax::stream::InputError;
 use crate::syntax::yaml::path;
+use rights::Bindings;
 
 pub const SKIP_ANNOTATION: &str = "webhook-gate/skip";
 pub const PORTS_ANNOTATION: &str = "webhook-gate/ports";
@@ -121,13 +122,14 @@ pub struct Skipped {
     pub reason: &'static str,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Detection<'m> {
     /// They are sorted by address.
     pub targets: Vec<Target<'m>>,
     pub skipped: Vec<Skipped>,
     pub doubts: Vec<Doubt>,
     pub misnamed: Vec<Misnamed<'m>>,
+    pub evidence: Evidence,
 }
 
 impl Detection<'_> {
@@ -142,6 +144,13 @@ impl Detection<'_> {
     pub(crate) fn homeless(&self) -> impl Iterator<Item = &str> {
         self.doubts.iter().filter_map(|it| it.homeless.as_deref())
     }
+}
+
+/// A stream, with the lookups that the ways of finding a target share.
+struct Indexed<'m> {
+    manifest: &'m Manifest<'m>,
+    index: WorkloadIndex<'m>,
+    bindings: Bindings<'m>,
 }
 
 /// A Service port that something asks to gate.
@@ -165,18 +174,18 @@ pub(crate) fn detect_or_assume<'m>(
     settings: &TargetSettings,
     fallback: Option<&str>,
 ) -> Result<Detection<'m>, DetectError> {
-    let mut detection = Detection::default();
+    let mut skipped = Vec::new();
     let mut candidates: IndexMap<Address, Candidate> = IndexMap::new();
     for dial in manifest.objects().filter(|object| object.is_installed()).flat_map(Object::dials) {
         if let Some(address) = dial.address() {
             candidates.entry(address).or_default().dials.extend(Some(dial).filter(|dial| !dial.is_dormant()));
         } else if let Some(url) = dial.url() {
-            let skipped = Skipped {
+            let by_url = Skipped {
                 subject: Subject::Url(url.to_owned()),
                 reason: "it is dialled by URL, not through a Service",
             };
-            if !detection.skipped.contains(&skipped) {
-                detection.skipped.push(skipped);
+            if !skipped.contains(&by_url) {
+                skipped.push(by_url);
             }
         } else {
             let cause = "a service reference needs a name and a namespace, and any port must be from 1 to 65535";
@@ -184,35 +193,35 @@ pub(crate) fn detect_or_assume<'m>(
         }
     }
     refuse_unreadable_webhooks(manifest)?;
-    let index = WorkloadIndex::new(manifest);
-    let shown_namespace = undeclared::release_namespace(&candidates, manifest, &index);
+    let stream = Indexed { manifest, index: WorkloadIndex::new(manifest), bindings: Bindings::new(manifest) };
+    let index = &stream.index;
+    let shown_namespace = undeclared::release_namespace(&candidates, manifest, index);
     let namespace = shown_namespace.clone().or(fallback.map(str::to_owned));
-    undeclared::add(&mut candidates, manifest, &index, settings, namespace.as_deref())?;
-    detection.doubts = inferred::add(&mut candidates, manifest, &index, settings, namespace.as_deref());
+    undeclared::add(&mut candidates, manifest, index, settings, namespace.as_deref())?;
+    let doubts = inferred::add(&mut candidates, &stream, settings, namespace.as_deref());
     candidates.sort_unstable_keys();
-    let authorities = Evidence::new(manifest);
-    detection.misnamed =
-        misnamed::find(&candidates, manifest, &index, (settings, &authorities), shown_namespace.as_deref());
-    let mut pairs = 0;
+    let evidence = Evidence::given(manifest, &stream.bindings);
+    let misnamed = misnamed::find(&candidates, &stream, &evidence, settings, shown_namespace.as_deref());
+    let (mut targets, mut pairs) = (Vec::new(), 0);
     for (address, candidate) in candidates {
         let service =
             manifest.find("", "Service", &address.namespace, &address.service).filter(|service| service.is_installed());
         let mut workloads =
-            service.map_or_else(Vec::new, |service| workloads_behind(service, &address, &candidate, &index));
+            service.map_or_else(Vec::new, |service| workloads_behind(service, &address, &candidate, index));
         if let Some(service) = service {
             count_pairs(&mut pairs, service, &workloads)?;
         }
         if let Some(reason) = reason_to_skip(&address, &candidate, service, &workloads, settings) {
-            detection.skipped.push(Skipped { subject: Subject::Service(address), reason });
+            skipped.push(Skipped { subject: Subject::Service(address), reason });
             continue;
         }
         workloads.retain(|workload| !workload.is_scaled_to_zero());
-        let dials = candidate.dials.into_iter().map(|dial| (dial.clone(), authorities.source_of(&dial))).collect();
+        let dials = candidate.dials.into_iter().map(|dial| (dial.clone(), evidence.source_of(&dial))).collect();
         let Candidate { origin, known_configurations, .. } = candidate;
-        detection.targets.push(Target { address, origin, service, workloads, dials, known_configurations });
+        targets.push(Target { address, origin, service, workloads, dials, known_configurations });
     }
-    refuse_too_many_namespaces(&detection.targets)?;
-    Ok(detection)
+    refuse_too_many_namespaces(&targets)?;
+    Ok(Detection { targets, skipped, doubts, misnamed, evidence })
 }
 
 /// Each namespace gets a gate, which is some forty times the size of the smallest webhook.

@@ -110,9 +110,8 @@ impl<'m> Planner<'_, 'm> {
         let catalog = Catalog::new(self.manifest.objects());
         let hooks = sequence::PostHooks::new(self.manifest, &catalog, host.hook_dialect);
         let (guards, policies) = (Guards::new(self.manifest, &catalog), EgressPolicies::new(self.manifest));
-        let evidence = Evidence::new(self.manifest);
         let mut fitted = |name, delivery, targets: &[&Target<'m>]| {
-            let mut gate = self.gate(name, delivery, targets, &evidence);
+            let mut gate = self.gate(name, delivery, targets, &detection.evidence);
             // Helm refuses an ordinary object that another release owns, but lets releases share a hook.
             gate.support_is_hook |=
                 gate.runs_as_hook() && Owner::of(targets, self.manifest).is_some_and(|it| !it.is_unique);

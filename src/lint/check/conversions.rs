@@ -33,9 +33,9 @@ impl<'r, 'm> Conversions<'r, 'm> {
 
     /// The object which shows that this release means to serve the conversion itself, with words for it.
     pub(super) fn misrouted(&self, dial: &Dial, address: &Address) -> Option<(&'m Object<'m>, &'static str)> {
-        let Release { manifest, evidence, .. } = self.release;
+        let Release { manifest, detection, .. } = self.release;
         let is_called = dial.kind == ConfigurationKind::CustomResourceDefinition && !dial.is_dormant();
-        if !is_called || evidence.may_update(dial.kind) || self.release.service(address).is_some() {
+        if !is_called || detection.evidence.may_update(dial.kind) || self.release.service(address).is_some() {
             return None;
         }
         let signs = [

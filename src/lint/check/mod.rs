@@ -12,14 +12,13 @@ use crate::k8s::admission::Catalog;
 use crate::k8s::manifest::{Address, Dial, Manifest, Object, View};
 use crate::lint::finding::{self, Finding};
 use crate::settings::{LintSettings, NamespacedName, TargetSettings};
-use crate::targets::{self, DetectError, Detection, Evidence, ExistingGates, SKIP_ANNOTATION, Target};
+use crate::targets::{self, DetectError, Detection, ExistingGates, SKIP_ANNOTATION, Target};
 
 /// One render, resolved, with all else that a rule may look at.
 struct Release<'m> {
     manifest: &'m Manifest<'m>,
     detection: Detection<'m>,
     catalog: Catalog<'m>,
-    evidence: Evidence,
     gates: ExistingGates,
     certificates: serving::Index<'m>,
     /// The render of the version that is installed.
@@ -73,7 +72,6 @@ pub(crate) fn check<'m>(
             manifest,
             detection: targets::detect_or_assume(manifest, targets, Some("default"))?,
             catalog: Catalog::new(manifest.objects()),
-            evidence: Evidence::new(manifest),
             gates: ExistingGates::new(manifest),
             certificates: serving::Index::new(manifest),
             previous: None,

@@ -21,7 +21,7 @@ fn wrong_signer<'m>(target: &Target<'m>, release: &Release<'m>) -> Vec<Finding<'
         let finding =
             Finding::new(RuleId::CaMismatch, Severity::Error, dial.object, dial.path_to(&["caBundle"]), message);
         graded(
-            is_sure && !release.evidence.may_rewrite(dial),
+            is_sure && !release.detection.evidence.may_rewrite(dial),
             finding.see(serving.object, serving.path.clone(), "the certificate"),
         )
     });

@@ -18,7 +18,7 @@ fn in_target<'m>(target: &Target<'m>, release: &Release<'m>) -> Vec<Finding<'m>>
     let finding = |object, path, what: String, distrust| {
         Finding::new(RuleId::CertificateExpired, Severity::Error, object, path, format!("{what}: {distrust}"))
     };
-    let is_rewritable = target.dials.iter().any(|(dial, _)| release.evidence.may_rewrite(dial));
+    let is_rewritable = target.dials.iter().any(|(dial, _)| release.detection.evidence.may_rewrite(dial));
     let expired: Option<Vec<_>> =
         all.iter().map(|serving| Some((serving, serving.chain()?.check_dates(now).err()?))).collect();
     if let Some((serving, distrust)) = expired.into_iter().flatten().next() {

@@ -30,7 +30,7 @@ fn in_bundle<'m>(
     release: &Release,
 ) -> Option<Finding<'m>> {
     let bundle = dial.client.get("caBundle").filter(|_| !dial.object.is_any_hook() && !dial.skips_verification())?;
-    let is_injected = matches!(release.evidence.source_of(dial), CaSource::CertManager | CaSource::Openshift)
+    let is_injected = matches!(release.detection.evidence.source_of(dial), CaSource::CertManager | CaSource::Openshift)
         || dial.kind.is_admission() && patched.contains(dial.object.name());
     let (severity, cause, fault) = match dial.ca_bundle() {
         Some(_) if is_injected => (Severity::Warning, "injected", format!("a CA that an injector replaces. {EFFECT}")),
