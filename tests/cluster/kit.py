@@ -141,7 +141,10 @@ class Operator:
         return self.kubectl("create", "--dry-run=server", "-f", "-", stdin=json.dumps(probe), check=False)
 
     def admission_works(self):
-        return faults.admission_works(self.scenario)
+        """Prints the error, so that a test that fails shows whose webhook refused, and why."""
+        if error := faults.admission_error(self.scenario):
+            print(error)
+        return error is None
 
     def remove(self):
         """Frees the node, and takes away a webhook that could get in another test's way."""

@@ -262,27 +262,23 @@ def write_chart(objects: Iterable[dict], work: Path) -> Path:
     return chart
 
 
-def admission_works(s: Scenario, requests: int = 0) -> bool:
+def admission_error(s: Scenario, requests: int = 0) -> str | None:
     """Two rounds, because a pod on its way out can still answer the first."""
     probes = [
         {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": f"p{n}", "labels": {"for": s.ns}}}
         for n in range(requests or (1 if s.cause or s.freeze else 10))
     ]
+    batch = json.dumps({"apiVersion": "v1", "kind": "List", "items": probes})
     for pause in (0, 3):
         time.sleep(pause)
-        if sh(
-            "kubectl",
-            "-n",
-            s.ns,
-            "create",
-            "--dry-run=server",
-            "-f",
-            "-",
-            check=False,
-            stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": probes}),
-        ).returncode:
-            return False
-    return True
+        done = sh("kubectl", "-n", s.ns, "create", "--dry-run=server", "-f", "-", check=False, stdin=batch)
+        if done.returncode:
+            return done.stderr
+    return None
+
+
+def admission_works(s: Scenario, requests: int = 0) -> bool:
+    return admission_error(s, requests) is None
 
 
 def remove(s: Scenario) -> None:
