@@ -7,29 +7,31 @@
 
 #![deny(unreachable_pub)]
 
+mod check;
 pub mod cli;
 mod cluster;
-mod compat;
 mod contract;
-mod fleet;
 mod flux;
 mod gates;
 mod k8s;
-mod lint;
 mod prober;
 mod relay;
+mod repo;
+mod report;
 mod settings;
 mod syntax;
 mod system;
 mod targets;
+#[cfg(test)]
+mod testing;
 
-// Without `deprecated`, cargo-semver-checks takes a hidden path for a removed one.
-#[deprecated]
-#[doc(hidden)]
-pub use compat::*;
 pub use gates::forms::Output;
-pub use lint::report::Entry as Finding;
+pub use report::Entry as Finding;
 pub use settings::Settings;
+/// The entry of `tests/fuzz`. It is no part of the API.
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub use syntax::invariants;
 pub use syntax::stream::{InputError, Source};
 
 /// Why manifests could not be gated or checked. The message names the cause and its place.
@@ -53,9 +55,18 @@ pub struct Error(gates::forms::FormError);
 pub fn render(manifests: &Source, settings: &Settings) -> Result<Output, Error> {
     use settings::hosts::{CallerKind, Clues};
     let rendered = gates::forms::stream::render(manifests, settings, |has_annotation| {
-        settings.delivery.host.for_stream(&Clues { variable: &|_| None, has_annotation, caller: &|| CallerKind::Other })
+        settings.delivery.host.for_stream(&Clues {
+            variable: &|_| None,
+            has_annotation,
+            caller: &|| CallerKind::Other,
+        })
     });
-    rendered.map(|it| Output { text: it.pieces(manifests).concat(), notes: it.notes }).map_err(Error)
+    rendered
+        .map(|it| Output {
+            text: it.pieces(manifests).concat(),
+            notes: it.notes,
+        })
+        .map_err(Error)
 }
 
 /// Finds the webhook faults in `manifests`, the gravest first. Certificates are judged as of `now`.
@@ -68,12 +79,19 @@ pub fn render(manifests: &Source, settings: &Settings) -> Result<Output, Error> 
 /// assert_eq!((findings[0].id().as_str(), findings[0].is_error()), ("port-missing", true));
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-pub fn check(manifests: &Source, settings: &Settings, now: std::time::SystemTime) -> Result<Vec<Finding>, Error> {
+pub fn check(
+    manifests: &Source,
+    settings: &Settings,
+    now: std::time::SystemTime,
+) -> Result<Vec<Finding>, Error> {
     use k8s::manifest::{Manifest, Reading};
     let Settings { targets, lint, .. } = settings;
-    let now = now.duration_since(std::time::UNIX_EPOCH).map_or(0, |time| time.as_secs() as i64);
+    let now = now
+        .duration_since(std::time::UNIX_EPOCH)
+        .map_or(0, |time| time.as_secs() as i64);
     let manifest = Manifest::load([manifests], Reading::Objects, targets.namespace.as_deref());
     let manifest = manifest.map_err(|error| Error(error.into()))?;
-    let findings = lint::check::check(&manifest, None, targets, lint, now).map_err(|error| Error(error.into()))?;
+    let findings =
+        check::check(&manifest, None, targets, lint, now).map_err(|error| Error(error.into()))?;
     Ok(findings.iter().map(Finding::of).collect())
 }

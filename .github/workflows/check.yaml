@@ -14,9 +14,7 @@ jobs:
     runs-on: ubuntu-24.04
     steps:
       - uses: actions/checkout@v5
-        with: {fetch-depth: 0}
       - run: rustup toolchain install 1.95 --profile default && rustup default 1.95
       - run: .ci/lint
       - run: cargo test --locked
       - run: pipx run ruff check tests && pipx run ruff format --check tests
-      - run: cargo install --locked --debug cargo-semver-checks && .ci/released api

@@ -12,14 +12,14 @@ use super::chart::{self, ChartFlags};
 use super::options::TargetFlags;
 use super::probe::block_on;
 use super::report::{self, FindingFlags, Format};
+use crate::check::check;
+use crate::check::live::{Cluster, Kubectl};
 use crate::cluster::api::Api;
 use crate::cluster::inventory::Inventory;
 use crate::cluster::login::Login;
 use crate::k8s::manifest::{Budget, Manifest, Reading};
-use crate::lint::check::check;
-use crate::lint::check::live::{Cluster, Kubectl};
-use crate::lint::finding::Finding;
-use crate::lint::report::Entry;
+use crate::report::Entry;
+use crate::report::finding::Finding;
 use crate::settings::rule::{RuleId, Severity};
 use crate::settings::{LintSettings, Settings, TargetSettings};
 use crate::syntax::stream::Source;
@@ -62,33 +62,67 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn run(arguments: &Arguments) -> Result<Answer> {
-    let Settings { mut targets, lint, .. } = arguments.targets.settings()?;
+    let Settings {
+        mut targets, lint, ..
+    } = arguments.targets.settings()?;
     let mut lint = arguments.findings.over(lint);
     lint.require_gate |= arguments.require_gate;
-    let charts: Vec<_> =
-        arguments.files.iter().chain(&arguments.previous).filter(|path| chart::is_chart(path)).collect();
+    let charts: Vec<_> = arguments
+        .files
+        .iter()
+        .chain(&arguments.previous)
+        .filter(|path| chart::is_chart(path))
+        .collect();
     if charts.is_empty() && arguments.chart != ChartFlags::default() {
         bail!("values and the other flags of `helm template` need a chart's folder or archive");
     }
     if arguments.cluster {
         return in_cluster(arguments, &targets, &lint);
     }
-    targets.namespace = targets.namespace.or((!charts.is_empty()).then(|| "default".to_owned()));
+    targets.namespace = targets
+        .namespace
+        .or((!charts.is_empty()).then(|| "default".to_owned()));
     let stdin = arguments.chart.stdin()?;
-    let read = |paths: &[PathBuf]| arguments.chart.read(paths, targets.namespace.as_deref(), stdin.as_ref());
-    let (sources, previous) = (read(&arguments.files)?, arguments.previous.clone().map(|it| read(&[it])).transpose()?);
+    let read = |paths: &[PathBuf]| {
+        arguments
+            .chart
+            .read(paths, targets.namespace.as_deref(), stdin.as_ref())
+    };
+    let (sources, previous) = (
+        read(&arguments.files)?,
+        arguments
+            .previous
+            .clone()
+            .map(|it| read(&[it]))
+            .transpose()?,
+    );
     let renders: Vec<_> = sources.iter().chain(previous.iter().flatten()).collect();
     let budget = Budget::default();
-    let load = |sources| Manifest::load_within(&budget, sources, Reading::Objects, targets.namespace.as_deref());
+    let load = |sources| {
+        Manifest::load_within(
+            &budget,
+            sources,
+            Reading::Objects,
+            targets.namespace.as_deref(),
+        )
+    };
     let (manifest, previous) = (load(&sources)?, previous.as_ref().map(load).transpose()?);
     // The process is about to end, so freeing every parsed value would only take time.
     let manifest = std::mem::ManuallyDrop::new(manifest);
     if manifest.all().is_empty() {
         files::tell("the input holds no Kubernetes object, so nothing was checked");
     }
-    let findings = check(&manifest, previous.as_ref(), &targets, &lint, Timestamp::now().as_second())?;
+    let findings = check(
+        &manifest,
+        previous.as_ref(),
+        &targets,
+        &lint,
+        Timestamp::now().as_second(),
+    )?;
     conclude(arguments, findings, &lint, |entries| {
-        charts.iter().for_each(|chart| chart::point_at_templates(entries, chart, &renders));
+        charts
+            .iter()
+            .for_each(|chart| chart::point_at_templates(entries, chart, &renders));
     })
 }
 
@@ -99,34 +133,72 @@ fn conclude(
     relocate: impl FnOnce(&mut [Entry]),
 ) -> Result<Answer> {
     let mut extra = json!({});
-    arguments.findings.leave_new(&mut findings, &mut extra, lint)?;
+    arguments
+        .findings
+        .leave_new(&mut findings, &mut extra, lint)?;
     let mut entries: Vec<_> = findings.par_iter().map(Entry::of).collect();
     relocate(&mut entries);
     report::print_entries(arguments.format, &entries, extra, "")?;
     Ok(report::answer(&findings, lint))
 }
 
-fn in_cluster(arguments: &Arguments, targets: &TargetSettings, lint: &LintSettings) -> Result<Answer> {
-    let Inventory { mut objects, seen, unseen } = block_on(async {
-        let config = Login::new(arguments.kubeconfig.clone(), arguments.context.clone()).config().await?;
+fn in_cluster(
+    arguments: &Arguments,
+    targets: &TargetSettings,
+    lint: &LintSettings,
+) -> Result<Answer> {
+    let Inventory {
+        mut objects,
+        seen,
+        unseen,
+    } = block_on(async {
+        let config = Login::new(arguments.kubeconfig.clone(), arguments.context.clone())
+            .config()
+            .await?;
         Ok(Inventory::take(&Api::new(config).context("cannot use the kubeconfig")?).await?)
     })?;
     // A note on what could not be read needs an object to stand at.
     objects.insert(0, json!({"kind": "User", "metadata": {"name": "you"}}));
-    let source = Source { name: "the cluster".to_owned(), text: String::new() };
+    let source = Source {
+        name: "the cluster".to_owned(),
+        text: String::new(),
+    };
     let manifest = &Manifest::of_values(objects, &source);
     let flags = [
-        ("kubeconfig", arguments.kubeconfig.as_ref().map(|it| it.display().to_string())),
+        (
+            "kubeconfig",
+            arguments
+                .kubeconfig
+                .as_ref()
+                .map(|it| it.display().to_string()),
+        ),
         ("context", arguments.context.clone()),
     ];
-    let kubectl =
-        &Kubectl(flags.into_iter().filter_map(|(flag, value)| Some(format!("--{flag}={}", value?))).collect());
-    let mut findings =
-        Cluster { manifest, seen: &seen, kubectl, now: Timestamp::now().as_second() }.findings(targets, lint)?;
+    let kubectl = &Kubectl(
+        flags
+            .into_iter()
+            .filter_map(|(flag, value)| Some(format!("--{flag}={}", value?)))
+            .collect(),
+    );
+    let mut findings = Cluster {
+        manifest,
+        seen: &seen,
+        kubectl,
+        now: Timestamp::now().as_second(),
+    }
+    .findings(targets, lint)?;
     if !unseen.is_empty() && !lint.ignore.contains(&RuleId::NotAnalysed) {
-        let message =
-            format!("you have no right to list these, so what they would show is not checked: {}", unseen.join(", "));
-        let note = Finding::new(RuleId::NotAnalysed, Severity::Note, &manifest.all()[0], Vec::new(), message);
+        let message = format!(
+            "you have no right to list these, so what they would show is not checked: {}",
+            unseen.join(", ")
+        );
+        let note = Finding::new(
+            RuleId::NotAnalysed,
+            Severity::Note,
+            &manifest.all()[0],
+            Vec::new(),
+            message,
+        );
         findings.push(note.remedy("Run it as a user who may list them."));
     }
     conclude(arguments, findings, lint, |_| {})

@@ -13,9 +13,11 @@ use serde_json::{Value, json};
 use super::Answer;
 use super::options::{GateFlags, pair};
 use super::report::{self, FindingFlags, GraphFormat};
-use crate::fleet::{self, Parsed, Repository, Survey, Tools, Walk, Walker};
-use crate::lint::finding::Finding;
-use crate::lint::report::Entry;
+use crate::flux::fix::fix;
+use crate::flux::walk::{Parsed, Repository, Survey, Walk, Walker};
+use crate::repo::tools::Tools;
+use crate::report::Entry;
+use crate::report::finding::Finding;
 use crate::settings::{ControllerLine, Settings};
 use crate::syntax::json::View;
 use crate::syntax::text::one_line;
@@ -23,12 +25,14 @@ use crate::syntax::url::url_segment;
 use crate::system::files;
 
 #[derive(clap::Args)]
-#[command(after_help = "It runs kustomize (or kubectl) and helm, and needs no cluster.
+#[command(
+    after_help = "It runs kustomize (or kubectl) and helm, and needs no cluster.
 
 Examples:
   webhook-gate fleet
   webhook-gate fleet --entry clusters/staging --entry clusters/production --fix
-  webhook-gate fleet --kube-version 1.33 --var DOMAIN=shop.example --format github")]
+  webhook-gate fleet --kube-version 1.33 --var DOMAIN=shop.example --format github"
+)]
 pub(super) struct Arguments {
     /// The repository
     #[arg(value_name = "DIR", default_value = ".")]
@@ -93,8 +97,16 @@ fn settings(arguments: &Arguments) -> Result<Settings> {
     fleet.api_versions.extend(flags.api_versions.clone());
     fleet.variables.extend(flags.variables.clone());
     // A config file serves a repository from wherever it is run.
-    fleet.sources.values_mut().for_each(|folder| *folder = arguments.folder.join(&folder));
-    fleet.sources.extend(flags.sources.iter().map(|(name, folder)| (name.clone(), folder.into())));
+    fleet
+        .sources
+        .values_mut()
+        .for_each(|folder| *folder = arguments.folder.join(&folder));
+    fleet.sources.extend(
+        flags
+            .sources
+            .iter()
+            .map(|(name, folder)| (name.clone(), folder.into())),
+    );
     fleet.helm_controller = flags.helm_controller.or(fleet.helm_controller);
     fleet.retry_by_default |= flags.retry_by_default;
     settings.validate()?;
@@ -106,37 +118,78 @@ pub(super) fn run(arguments: &Arguments) -> Result<Answer> {
     let tools = &Tools::find(arguments.cache_dir.as_deref(), arguments.offline)?;
     let repository = &Repository::open(&arguments.folder, &settings.fleet.entries, tools)?;
     let style = ProgressStyle::with_template("{bar:20} {pos}/{len} {wide_msg}")?;
-    let progress = ProgressBar::new(0).with_style(style).with_finish(ProgressFinish::AndClear);
-    let walker = Walker { repository, settings, tools, progress };
-    let mut walks = repository.entries.iter().map(|entry| walker.walk(entry)).collect::<Result<Vec<_>>>()?;
+    let progress = ProgressBar::new(0)
+        .with_style(style)
+        .with_finish(ProgressFinish::AndClear);
+    let walker = Walker {
+        repository,
+        settings,
+        tools,
+        progress,
+    };
+    let mut walks = repository
+        .entries
+        .iter()
+        .map(|entry| walker.walk(entry))
+        .collect::<Result<Vec<_>>>()?;
     let mut notes = Vec::new();
     if arguments.fix {
-        (walks, notes) = fleet::fix(&walker, walks)?;
+        (walks, notes) = fix(&walker, walks)?;
     }
     drop(walker);
     files::tell_all(&notes);
-    arguments.save.as_deref().map(|folder| save(&walks, folder)).transpose()?;
+    arguments
+        .save
+        .as_deref()
+        .map(|folder| save(&walks, folder))
+        .transpose()?;
     let parsed = walks.iter().map(Parsed::new).collect::<Result<Vec<_>>>()?;
-    let surveys = parsed.iter().map(|parsed| Survey::new(parsed, settings)).collect::<Result<Vec<_>>>()?;
+    let surveys = parsed
+        .iter()
+        .map(|parsed| Survey::new(parsed, settings))
+        .collect::<Result<Vec<_>>>()?;
     let now = Timestamp::now().as_second();
     let of_cluster = |(survey, walk): (&Survey<'_>, &Walk)| (survey.summary(), walk.entry.clone());
     let (clusters, entries): (Vec<_>, Vec<_>) = surveys.iter().zip(&walks).map(of_cluster).unzip();
-    let prefix = |index: usize| if entries.len() > 1 { format!("{}: ", entries[index]) } else { String::new() };
+    let prefix = |index: usize| {
+        if entries.len() > 1 {
+            format!("{}: ", entries[index])
+        } else {
+            String::new()
+        }
+    };
     let (mut findings, mut not_analysed) = (Vec::new(), Vec::new());
     for (index, survey) in surveys.iter().enumerate() {
         findings.extend(grouped(survey.findings(now), &prefix(index)));
-        not_analysed.extend(survey.analysis.not_analysed().into_iter().map(|unit| prefix(index) + &unit));
+        not_analysed.extend(
+            survey
+                .analysis
+                .not_analysed()
+                .into_iter()
+                .map(|unit| prefix(index) + &unit),
+        );
     }
     let mut extra = json!({"findings": [], "notAnalysed": not_analysed, "clusters": clusters});
-    arguments.findings.leave_new(&mut findings, &mut extra, &settings.lint)?;
+    arguments
+        .findings
+        .leave_new(&mut findings, &mut extra, &settings.lint)?;
     match arguments.format.of_findings() {
         Some(format) => {
-            let entries: Vec<_> =
-                findings.par_iter().map(|it| Entry { heading: it.group.clone(), ..Entry::of(it) }).collect();
+            let entries: Vec<_> = findings
+                .par_iter()
+                .map(|it| Entry {
+                    heading: it.group.clone(),
+                    ..Entry::of(it)
+                })
+                .collect();
             let epilogue: String = clusters.iter().map(summary).collect();
             report::print_entries(format, &entries, extra, &epilogue)
         }
-        None => files::print(&[&surveys.iter().map(|it| it.analysis.mermaid()).collect::<Vec<_>>().join("\n")]),
+        None => files::print(&[&surveys
+            .iter()
+            .map(|it| it.analysis.mermaid())
+            .collect::<Vec<_>>()
+            .join("\n")]),
     }?;
     Ok(report::answer(&findings, &settings.lint))
 }
@@ -145,34 +198,58 @@ pub(super) fn run(arguments: &Arguments) -> Result<Answer> {
 fn grouped<'m>(mut findings: Vec<Finding<'m>>, prefix: &str) -> Vec<Finding<'m>> {
     let mut gravest = HashMap::new();
     for finding in &mut findings {
-        let group = finding.group.insert(format!("{prefix}{}", finding.group.as_deref().unwrap_or("the rest")));
+        let group = finding.group.insert(format!(
+            "{prefix}{}",
+            finding.group.as_deref().unwrap_or("the rest")
+        ));
         gravest.entry(group.clone()).or_insert(finding.severity);
         finding.message.insert_str(0, prefix);
     }
-    findings.sort_by_cached_key(|it| (Reverse(it.group.as_ref().map(|group| gravest[group])), it.group.clone()));
+    findings.sort_by_cached_key(|it| {
+        (
+            Reverse(it.group.as_ref().map(|group| gravest[group])),
+            it.group.clone(),
+        )
+    });
     findings
 }
 
 /// Says how much was analysed, so that silence never reads as safety.
 fn summary(cluster: &Value) -> String {
     let count = |key: &str| format!("{} of {}", cluster[key]["analysed"], cluster[key]["found"]);
-    let (entry, kustomizations, releases) = (cluster["entry"].text(), count("kustomizations"), count("helmReleases"));
-    let mut lines =
-        vec![format!("./{entry}: analysed the root, {kustomizations} Kustomizations and {releases} HelmReleases.")];
-    let is_partial =
-        ["kustomizations", "helmReleases"].iter().any(|key| cluster[key]["analysed"] != cluster[key]["found"]);
+    let (entry, kustomizations, releases) = (
+        cluster["entry"].text(),
+        count("kustomizations"),
+        count("helmReleases"),
+    );
+    let mut lines = vec![format!(
+        "./{entry}: analysed the root, {kustomizations} Kustomizations and {releases} HelmReleases."
+    )];
+    let is_partial = ["kustomizations", "helmReleases"]
+        .iter()
+        .any(|key| cluster[key]["analysed"] != cluster[key]["found"]);
     if is_partial || cluster["resourceSets"] != 0 {
-        lines.push("  What is not analysed may need or provide more than this report shows.".to_owned());
+        lines.push(
+            "  What is not analysed may need or provide more than this report shows.".to_owned(),
+        );
     }
     lines.extend(cluster["charts"].items().iter().filter_map(|it| {
         let (release, chart) = (it["release"].text(), it["chart"].text());
-        Some(format!("  {release} has {chart} today, by {}.", it["chosenBy"].as_str()?))
+        Some(format!(
+            "  {release} has {chart} today, by {}.",
+            it["chosenBy"].as_str()?
+        ))
     }));
     lines.iter().map(|line| one_line(line) + "\n").collect()
 }
 
 fn save(walks: &[Walk], folder: &Path) -> Result<()> {
-    let context = || format!("cannot save into {}, which has to be a new folder", folder.display());
+    let context = || {
+        format!(
+            "cannot save into {}, which has to be a new folder",
+            folder.display()
+        )
+    };
     let mut builder = std::fs::DirBuilder::new();
     #[cfg(unix)]
     std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);

@@ -6,10 +6,12 @@ use anyhow::{Context, Result, bail};
 
 use super::Answer;
 use super::options::GateFlags;
-use crate::fleet::{self, Tools};
-use crate::flux::helm_release::{HelmRelease, is_gate_patch};
-use crate::gates::forms::flux::{self, Placement, comparable};
+use crate::contract::patch::is_gate_patch;
+use crate::flux::model::helm_release::HelmRelease;
+use crate::flux::patch::{self as flux, Placement, comparable};
+use crate::flux::walk::gate_fault;
 use crate::k8s::manifest::{Manifest, Needs, Reading, View, refuse_sealed};
+use crate::repo::tools::Tools;
 use crate::settings::hosts::Controller;
 use crate::settings::{NamespacedName, Settings};
 use crate::syntax::stream::Source;
@@ -19,7 +21,10 @@ use crate::system::replace::replace;
 use crate::targets::CRASHES_FLUX;
 use crate::targets::{asks_for_log, existing};
 
-const SERVICES: Needs = Needs { kinds: &["Service"], ..Needs::NOTHING };
+const SERVICES: Needs = Needs {
+    kinds: &["Service"],
+    ..Needs::NOTHING
+};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -39,7 +44,12 @@ pub(super) struct Arguments {
     #[arg(long)]
     check: bool,
     /// The version of helm-controller
-    #[arg(long, value_name = "VERSION", default_value = "1.5", conflicts_with = "standalone")]
+    #[arg(
+        long,
+        value_name = "VERSION",
+        default_value = "1.5",
+        conflicts_with = "standalone"
+    )]
     helm_controller: Controller,
     /// Make a Flux Kustomization in this folder, given from the repository's root, instead of a patch
     #[arg(long, value_name = "FOLDER")]
@@ -66,7 +76,10 @@ pub(super) fn run(arguments: &Arguments) -> Result<Answer> {
     };
     let chart = Manifest::load([&render], Reading::Only(&[existing::NEEDS, SERVICES]), None)?;
     // No patch mends these, since they come from the render itself.
-    let crashing = chart.all().iter().find(|object| asks_for_log(&object.value));
+    let crashing = chart
+        .all()
+        .iter()
+        .find(|object| asks_for_log(&object.value));
     let faults = [
         crashing.map(|job| format!("the chart's own gate, {job}, {CRASHES_FLUX}: run `webhook-gate template` again")),
         flux::misnamed(&chart, release).map(|name| {
@@ -75,34 +88,51 @@ pub(super) fn run(arguments: &Arguments) -> Result<Answer> {
     ];
     let faults = Vec::from_iter(faults.into_iter().flatten());
     files::tell_all(&faults);
-    Ok(if faults.is_empty() { answer } else { (!arguments.check).into() })
+    Ok(if faults.is_empty() {
+        answer
+    } else {
+        (!arguments.check).into()
+    })
 }
 
 /// Whether the stored patch finds its Service after the HelmRelease's own patches have run.
 fn survives_other_patches(render: &Source, release: HelmRelease) -> Result<bool> {
-    let mut patches =
-        release.0.spec()["postRenderers"].items().iter().flat_map(|it| it["kustomize"]["patches"].items());
+    let mut patches = release.0.spec()["postRenderers"]
+        .items()
+        .iter()
+        .flat_map(|it| it["kustomize"]["patches"].items());
     if patches.all(is_gate_patch) {
         return Ok(true);
     }
     // This command has never needed a program, so it still works without one.
     let scratch = tempfile::tempdir()?;
-    let fault = Tools::find(Some(scratch.path()), true).and_then(|it| fleet::gate_fault(render, release.0.spec(), &it));
+    let fault = Tools::find(Some(scratch.path()), true)
+        .and_then(|it| gate_fault(render, release.0.spec(), &it));
     match &fault {
-        Ok(Some(fault)) => {
-            files::tell(&format!("after the other postRenderers, the gate {fault}: use `webhook-gate fleet`"))
-        }
+        Ok(Some(fault)) => files::tell(&format!(
+            "after the other postRenderers, the gate {fault}: use `webhook-gate fleet`"
+        )),
         Ok(None) => {}
-        Err(error) => files::tell(&format!("the other postRenderers were not tried: {error:#}")),
+        Err(error) => files::tell(&format!(
+            "the other postRenderers were not tried: {error:#}"
+        )),
     }
     Ok(!matches!(fault, Ok(Some(_))))
 }
 
-fn patch(arguments: &Arguments, render: &Source, release: HelmRelease, settings: &Settings) -> Result<Answer> {
+fn patch(
+    arguments: &Arguments,
+    render: &Source,
+    release: HelmRelease,
+    settings: &Settings,
+) -> Result<Answer> {
     let patched = flux::patch(render, release, settings, arguments.helm_controller)?;
     files::tell_all(&patched.notes);
     if arguments.check {
-        let (stored, fitting) = (comparable(patched.stored.as_ref()), comparable(patched.fitting.as_ref()));
+        let (stored, fitting) = (
+            comparable(patched.stored.as_ref()),
+            comparable(patched.fitting.as_ref()),
+        );
         let answer = report_drift(&[(arguments.release.clone(), stored, fitting)])?;
         if release.patched_in().iter().any(asks_for_log) {
             files::tell(&format!("the stored gate {CRASHES_FLUX}"));
@@ -135,19 +165,39 @@ fn standalone(
     release: HelmRelease,
     settings: &Settings,
 ) -> Result<Answer> {
-    let parts = folder.components().filter(|part| *part != Component::CurDir);
-    let parts: Option<Vec<_>> =
-        parts.map(|part| if let Component::Normal(name) = part { name.to_str() } else { None }).collect();
+    let parts = folder
+        .components()
+        .filter(|part| *part != Component::CurDir);
+    let parts: Option<Vec<_>> = parts
+        .map(|part| {
+            if let Component::Normal(name) = part {
+                name.to_str()
+            } else {
+                None
+            }
+        })
+        .collect();
     let from_root = parts
         .filter(|parts| !parts.is_empty())
         .context("--standalone takes a folder of its own, given from the repository's root")?
         .join("/");
-    let placement = Placement { folder: &from_root, source_kind: &arguments.source_kind, source: &arguments.source };
+    let placement = Placement {
+        folder: &from_root,
+        source_kind: &arguments.source_kind,
+        source: &arguments.source,
+    };
     let wanted = flux::standalone(render, release, settings, &placement)?;
     files::tell_all(&wanted.notes);
-    let stored = |path: &Path| std::fs::read_to_string(path).unwrap_or_default().replace("\r\n", "\n");
-    let all: Vec<_> =
-        wanted.files.into_iter().map(|(name, text)| (folder.join(name), stored(&folder.join(name)), text)).collect();
+    let stored = |path: &Path| {
+        std::fs::read_to_string(path)
+            .unwrap_or_default()
+            .replace("\r\n", "\n")
+    };
+    let all: Vec<_> = wanted
+        .files
+        .into_iter()
+        .map(|(name, text)| (folder.join(name), stored(&folder.join(name)), text))
+        .collect();
     if arguments.check {
         return report_drift(&all);
     }
@@ -158,19 +208,31 @@ fn standalone(
             .collect::<String>()])?;
         return Ok(Answer::Yes);
     }
-    if let Some((path, ..)) =
-        all.iter().find(|(_, stored, _)| !stored.is_empty() && !stored.starts_with(flux::STANDALONE_HEADER))
+    if let Some((path, ..)) = all
+        .iter()
+        .find(|(_, stored, _)| !stored.is_empty() && !stored.starts_with(flux::STANDALONE_HEADER))
     {
-        bail!("{} was not written by webhook-gate, so it is left alone: choose an empty folder", path.display());
+        bail!(
+            "{} was not written by webhook-gate, so it is left alone: choose an empty folder",
+            path.display()
+        );
     }
-    std::fs::create_dir_all(folder.join("gate")).with_context(|| format!("cannot create {}", folder.display()))?;
-    replace(&all.iter().map(|(path, _, text)| (path.as_path(), text.as_str())).collect::<Vec<_>>())?;
+    std::fs::create_dir_all(folder.join("gate"))
+        .with_context(|| format!("cannot create {}", folder.display()))?;
+    replace(
+        &all.iter()
+            .map(|(path, _, text)| (path.as_path(), text.as_str()))
+            .collect::<Vec<_>>(),
+    )?;
     Ok(Answer::Yes)
 }
 
 /// Takes each file's path, what it holds and what it should.
 fn report_drift(all: &[(PathBuf, String, String)]) -> Result<Answer> {
-    let drifted: Vec<_> = all.iter().filter(|(_, stored, fitting)| stored != fitting).collect();
+    let drifted: Vec<_> = all
+        .iter()
+        .filter(|(_, stored, fitting)| stored != fitting)
+        .collect();
     for (path, stored, fitting) in &drifted {
         let diff = similar::TextDiff::from_lines(stored, fitting)
             .unified_diff()

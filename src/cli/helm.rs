@@ -37,7 +37,12 @@ pub(super) struct Arguments {
     #[arg(long, value_name = "TIME")]
     rollout_timeout: Option<Timeout>,
     /// Helm's own command line
-    #[arg(value_name = "HELM_ARGUMENT", required = true, trailing_var_arg = true, allow_hyphen_values = true)]
+    #[arg(
+        value_name = "HELM_ARGUMENT",
+        required = true,
+        trailing_var_arg = true,
+        allow_hyphen_values = true
+    )]
     words: Vec<String>,
 }
 
@@ -48,21 +53,42 @@ pub(super) fn run(arguments: &Arguments) -> Result<Answer> {
     let mut settings = arguments.probe.over(arguments.targets.settings()?)?;
     let helm = Program::helm(&arguments.helm, &[])?;
     // Before Helm's command, `-n` is read as ours, and means the same.
-    let namespace = settings.targets.namespace.iter().map(|namespace| format!("--namespace={namespace}"));
+    let namespace = settings
+        .targets
+        .namespace
+        .iter()
+        .map(|namespace| format!("--namespace={namespace}"));
     let words: Vec<_> = namespace.chain(arguments.words.clone()).collect();
-    let variables =
-        std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-    let Some(line) = CommandLine::read(&words, variables)? else { return Ok(as_helm(helm.take_over(&words)?)) };
-    let helms_own = Timeout { seconds: line.timeout.map_or(HELMS_TIMEOUT_SECONDS, |it| it.as_secs().max(1)) };
+    let variables = std::env::vars_os()
+        .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+    let Some(line) = CommandLine::read(&words, variables)? else {
+        return Ok(as_helm(helm.take_over(&words)?));
+    };
+    let helms_own = Timeout {
+        seconds: line
+            .timeout
+            .map_or(HELMS_TIMEOUT_SECONDS, |it| it.as_secs().max(1)),
+    };
     let probe = &mut settings.probe;
-    probe.rollout_timeout = arguments.rollout_timeout.or(probe.rollout_timeout).or(Some(helms_own));
+    probe.rollout_timeout = arguments
+        .rollout_timeout
+        .or(probe.rollout_timeout)
+        .or(Some(helms_own));
     if probe.timeout == Timeout::default() {
         probe.timeout.seconds = probe.timeout.seconds.min(helms_own.seconds);
     }
     let status = Status::new("webhook-gate: ");
-    let Ending { status, is_working } =
-        block_on(relay::run(&helm, line, settings, Box::new(move |event| show(&status, event))))?;
-    Ok(if status.success() { is_working.into() } else { as_helm(status) })
+    let Ending { status, is_working } = block_on(relay::run(
+        &helm,
+        line,
+        settings,
+        Box::new(move |event| show(&status, event)),
+    ))?;
+    Ok(if status.success() {
+        is_working.into()
+    } else {
+        as_helm(status)
+    })
 }
 
 fn show(status: &Status, event: Event) {
@@ -72,8 +98,17 @@ fn show(status: &Status, event: Event) {
         Event::Note(note) => status.aside(|| files::tell_all(&[note.to_owned()])),
         Event::Probed(summary) => status.aside(|| {
             let names: Vec<_> = summary.targets.iter().map(|target| target.name()).collect();
-            let verdict = if summary.ready { "passed" } else { "does not work" };
-            let line = format!("{} {verdict} after {:.1}s\n{}", names.join(", "), summary.seconds, summary.remarks());
+            let verdict = if summary.ready {
+                "passed"
+            } else {
+                "does not work"
+            };
+            let line = format!(
+                "{} {verdict} after {:.1}s\n{}",
+                names.join(", "),
+                summary.seconds,
+                summary.remarks()
+            );
             files::tell(line.trim_end());
         }),
     }
@@ -82,7 +117,9 @@ fn show(status: &Status, event: Event) {
 /// A shell gives 128 and the number of the signal for a program that died of one.
 fn as_helm(status: ExitStatus) -> Answer {
     #[cfg(unix)]
-    let code = status.code().or(std::os::unix::process::ExitStatusExt::signal(&status).map(|signal| 128 + signal));
+    let code = status
+        .code()
+        .or(std::os::unix::process::ExitStatusExt::signal(&status).map(|signal| 128 + signal));
     #[cfg(not(unix))]
     let code = status.code();
     Answer::Code(code.and_then(|code| code.try_into().ok()).unwrap_or(1))
@@ -92,7 +129,8 @@ fn as_helm(status: ExitStatus) -> Answer {
 pub(super) fn post_render(home: &Path) -> ExitCode {
     let rendered = files::read_stdin().and_then(|source| {
         let OwnRenderer { program, arguments } = OwnRenderer::read(home)?;
-        let own = program.map(|name| render::run_first(&name, &arguments, &source, HostChoice::default()));
+        let own = program
+            .map(|name| render::run_first(&name, &arguments, &source, HostChoice::default()));
         let text = own.transpose()?.unwrap_or(source).text;
         files::print(&[&block_on(relay::send_render(home, text))?])
     });

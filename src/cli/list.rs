@@ -12,7 +12,9 @@ use crate::gates::plan::needs;
 use crate::k8s::manifest::{Manifest, Reading, View};
 use crate::syntax::text;
 use crate::system::files;
-use crate::targets::{Detection, Doubt, Origin, PORTS_ANNOTATION, Skipped, Subject, Target, detect};
+use crate::targets::{
+    Detection, Doubt, Origin, PORTS_ANNOTATION, Skipped, Subject, Target, detect,
+};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub(super) enum Format {
@@ -36,11 +38,18 @@ pub(super) struct Arguments {
 pub(super) fn run(arguments: &Arguments) -> Result<Answer> {
     let settings = arguments.targets.settings()?.targets;
     let sources = files::read_all(&arguments.files)?;
-    let manifest = Manifest::load(&sources, Reading::Only(&needs()), settings.namespace.as_deref())?;
+    let manifest = Manifest::load(
+        &sources,
+        Reading::Only(&needs()),
+        settings.namespace.as_deref(),
+    )?;
     let detection = detect(&manifest, &settings)?;
     let targets: Vec<_> = detection.targets.iter().map(target_json).collect();
     files::print(&[&match arguments.format {
-        Format::Text => as_text(&detection, &targets) + &format!("\nNot seen: {}.\n", unseen(&manifest).join("; ")),
+        Format::Text => {
+            as_text(&detection, &targets)
+                + &format!("\nNot seen: {}.\n", unseen(&manifest).join("; "))
+        }
         Format::Json => {
             let skipped: Vec<_> = detection.skipped.iter().map(skipped_json).collect();
             let unsure: Vec<_> = detection.doubts.iter().map(doubt_json).collect();
@@ -76,17 +85,37 @@ fn target_json(target: &Target) -> Value {
 }
 
 fn evidence(target: &Target) -> String {
-    let configurations: BTreeSet<_> = target.dials.iter().map(|(dial, _)| dial.object.to_string()).collect();
-    let named: BTreeSet<_> = target.known_configurations.iter().map(|it| it.name.as_str()).collect();
+    let configurations: BTreeSet<_> = target
+        .dials
+        .iter()
+        .map(|(dial, _)| dial.object.to_string())
+        .collect();
+    let named: BTreeSet<_> = target
+        .known_configurations
+        .iter()
+        .map(|it| it.name.as_str())
+        .collect();
     match &target.origin {
-        Origin::Declared if configurations.is_empty() => "a CRD with one version names it for conversion".to_owned(),
-        Origin::Declared if configurations.len() > 3 => format!("{} configurations dial it", configurations.len()),
-        Origin::Declared => format!("it is dialled by {}", Vec::from_iter(configurations).join(", ")),
-        Origin::KnownOperator(name) => format!("it fits the entry for {name}, which registers its webhook at run time"),
+        Origin::Declared if configurations.is_empty() => {
+            "a CRD with one version names it for conversion".to_owned()
+        }
+        Origin::Declared if configurations.len() > 3 => {
+            format!("{} configurations dial it", configurations.len())
+        }
+        Origin::Declared => format!(
+            "it is dialled by {}",
+            Vec::from_iter(configurations).join(", ")
+        ),
+        Origin::KnownOperator(name) => {
+            format!("it fits the entry for {name}, which registers its webhook at run time")
+        }
         Origin::Annotation => format!("its Service has the annotation {PORTS_ANNOTATION}"),
         Origin::Option => "--service names it".to_owned(),
         Origin::Inferred(evidence) if named.is_empty() => evidence.clone(),
-        Origin::Inferred(evidence) => format!("{evidence}. Its rights name {}", Vec::from_iter(named).join(", ")),
+        Origin::Inferred(evidence) => format!(
+            "{evidence}. Its rights name {}",
+            Vec::from_iter(named).join(", ")
+        ),
     }
 }
 
@@ -94,12 +123,21 @@ fn evidence(target: &Target) -> String {
 fn unseen(manifest: &Manifest) -> Vec<&'static str> {
     let has_hooks = manifest.objects().any(|object| object.hook().is_some());
     let hooks = (!has_hooks).then_some("hooks, if the stream is from a host that hides them");
-    let always =
-        ["CRDs in crds/, unless rendered with --include-crds", "what an operator registers or creates at run time"];
+    let always = [
+        "CRDs in crds/, unless rendered with --include-crds",
+        "what an operator registers or creates at run time",
+    ];
     always.into_iter().chain(hooks).collect()
 }
 
-fn doubt_json(Doubt { workload, service, evidence, .. }: &Doubt) -> Value {
+fn doubt_json(
+    Doubt {
+        workload,
+        service,
+        evidence,
+        ..
+    }: &Doubt,
+) -> Value {
     json!({"workload": workload, "evidence": evidence, "flag": service.as_ref().map(|it| format!("--service {it}"))})
 }
 
@@ -108,7 +146,9 @@ fn skipped_json(Skipped { subject, reason }: &Skipped) -> Value {
         Subject::Service(it) => {
             json!({"namespace": it.namespace, "service": it.service, "port": it.port, "reason": reason})
         }
-        Subject::Url(url) => json!({"namespace": null, "service": null, "port": null, "url": url, "reason": reason}),
+        Subject::Url(url) => {
+            json!({"namespace": null, "service": null, "port": null, "url": url, "reason": reason})
+        }
     }
 }
 
@@ -117,7 +157,11 @@ fn as_text(detection: &Detection, details: &[Value]) -> String {
         [] => "-".to_owned(),
         items => items.iter().map(View::text).collect::<Vec<_>>().join(", "),
     };
-    let mut rows = vec![["TARGET", "WORKLOAD", "CA FROM", "FOUND BY"].map(str::to_owned).into()];
+    let mut rows = vec![
+        ["TARGET", "WORKLOAD", "CA FROM", "FOUND BY"]
+            .map(str::to_owned)
+            .into(),
+    ];
     rows.extend(detection.targets.iter().zip(details).map(|(target, it)| {
         vec![
             target.address.to_string(),
@@ -126,24 +170,48 @@ fn as_text(detection: &Detection, details: &[Value]) -> String {
             it["origin"].text().to_owned(),
         ]
     }));
-    let mut report = if details.is_empty() { "Nothing to gate.\n".to_owned() } else { text::table(&rows) };
+    let mut report = if details.is_empty() {
+        "Nothing to gate.\n".to_owned()
+    } else {
+        text::table(&rows)
+    };
     let mut section = |header: [&str; 2], rows: Vec<Vec<String>>| {
         if !rows.is_empty() {
-            report = format!("{report}\n{}", text::table(&[vec![header.map(str::to_owned).into()], rows].concat()));
+            report = format!(
+                "{report}\n{}",
+                text::table(&[vec![header.map(str::to_owned).into()], rows].concat())
+            );
         }
     };
     section(
         ["TARGET", "EVIDENCE"],
-        detection.targets.iter().map(|it| vec![it.address.to_string(), evidence(it)]).collect(),
+        detection
+            .targets
+            .iter()
+            .map(|it| vec![it.address.to_string(), evidence(it)])
+            .collect(),
     );
     section(
         ["SKIPPED", "REASON"],
-        detection.skipped.iter().map(|it| vec![it.subject.to_string(), it.reason.to_owned()]).collect(),
+        detection
+            .skipped
+            .iter()
+            .map(|it| vec![it.subject.to_string(), it.reason.to_owned()])
+            .collect(),
     );
-    let flag = |doubt: &Doubt| format!("--service {}", doubt.service.as_deref().unwrap_or("NAMESPACE/NAME:PORT"));
+    let flag = |doubt: &Doubt| {
+        format!(
+            "--service {}",
+            doubt.service.as_deref().unwrap_or("NAMESPACE/NAME:PORT")
+        )
+    };
     section(
         ["NOT GATED, UNLESS", "EVIDENCE"],
-        detection.doubts.iter().map(|it| vec![flag(it), it.evidence.clone()]).collect(),
+        detection
+            .doubts
+            .iter()
+            .map(|it| vec![flag(it), it.evidence.clone()])
+            .collect(),
     );
     report
 }

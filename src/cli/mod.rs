@@ -62,7 +62,9 @@ enum Command {
     /// Find and fix missing dependsOn among HelmReleases that you have rendered
     Order(order::Arguments),
     /// Print the page of a finding of `check`, `fleet` or `order`, or all pages
-    Explain { id: Option<crate::settings::rule::RuleId> },
+    Explain {
+        id: Option<crate::settings::rule::RuleId>,
+    },
     /// Add a gate to a Flux HelmRelease, from its rendered chart on stdin
     Flux(flux::Arguments),
     /// Write the gate as a template for your own chart, from its render on stdin
@@ -111,7 +113,11 @@ pub fn run() -> ExitCode {
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(usage) if usage.use_stderr() && render::needs_care() => {
-            return render::fail(usage.to_string().trim_start_matches("error: "), None, Default::default());
+            return render::fail(
+                usage.to_string().trim_start_matches("error: "),
+                None,
+                Default::default(),
+            );
         }
         Err(usage) => usage.exit(),
     };
@@ -123,7 +129,9 @@ pub fn run() -> ExitCode {
         Command::Check(arguments) => check::run(&arguments),
         Command::Fleet(arguments) => fleet::run(&arguments),
         Command::Order(arguments) => order::run(&arguments),
-        Command::Explain { id } => say(&id.map_or_else(crate::settings::rule::reference, |rule| rule.page())),
+        Command::Explain { id } => {
+            say(&id.map_or_else(crate::settings::rule::reference, |rule| rule.page()))
+        }
         Command::Completions { shell } => say(&completions(shell)),
         Command::Flux(arguments) => flux::run(&arguments),
         Command::Template(flags) => template::run(&flags),

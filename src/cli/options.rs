@@ -179,20 +179,39 @@ impl GateFlags {
         settings.pod.labels.extend(pod.labels.clone());
         settings.pod.annotations.extend(pod.annotations.clone());
         let resources = settings.pod.resources.get_or_insert_default();
-        for (figures, flags) in [(&mut resources.requests, &pod.requests), (&mut resources.limits, &pod.limits)] {
+        for (figures, flags) in [
+            (&mut resources.requests, &pod.requests),
+            (&mut resources.limits, &pod.limits),
+        ] {
             for (name, amount) in flags {
-                figures.get_or_insert_default().insert(name.clone(), Quantity(amount.clone()));
+                figures
+                    .get_or_insert_default()
+                    .insert(name.clone(), Quantity(amount.clone()));
             }
         }
         if !pod.node_selector.is_empty() {
-            settings.pod.node_selector.get_or_insert_default().extend(pod.node_selector.clone());
+            settings
+                .pod
+                .node_selector
+                .get_or_insert_default()
+                .extend(pod.node_selector.clone());
         }
         if !pod.tolerations.is_empty() {
-            settings.pod.tolerations.get_or_insert_default().extend(pod.tolerations.clone());
+            settings
+                .pod
+                .tolerations
+                .get_or_insert_default()
+                .extend(pod.tolerations.clone());
         }
         settings.pod.affinity = pod.affinity.clone().or(settings.pod.affinity);
-        settings.pod.priority_class_name = pod.priority_class_name.clone().or(settings.pod.priority_class_name);
-        settings.pod.image_pull_secrets.extend(pod.image_pull_secrets.clone());
+        settings.pod.priority_class_name = pod
+            .priority_class_name
+            .clone()
+            .or(settings.pod.priority_class_name);
+        settings
+            .pod
+            .image_pull_secrets
+            .extend(pod.image_pull_secrets.clone());
         settings.pod.omit_uid |= pod.omit_uid;
         settings.pod.network_policy |= pod.network_policy;
         settings.pod.host_network |= pod.host_network;
@@ -212,7 +231,8 @@ fn validated(settings: Settings) -> Result<Settings> {
 }
 
 fn host() -> impl TypedValueParser<Value = HostChoice> {
-    PossibleValuesParser::new(HostChoice::possible_values()).map(|name| HostChoice::named(&name).unwrap_or_default())
+    PossibleValuesParser::new(HostChoice::possible_values())
+        .map(|name| HostChoice::named(&name).unwrap_or_default())
 }
 
 pub(super) fn pair(text: &str) -> Result<(String, String), &'static str> {
@@ -241,7 +261,15 @@ fn toleration(text: &str) -> Result<Toleration, &'static str> {
 /// The text goes through the config file's reader, which refuses unknown keys.
 fn affinity(text: &str) -> Result<Affinity, String> {
     let value: serde_json::Value = serde_json::from_str(text).map_err(|error| error.to_string())?;
-    let file = serde_json::json!({"apiVersion": crate::contract::spec::API_VERSION, "affinity": value});
-    let source = crate::syntax::stream::Source { name: String::new(), text: file.to_string() };
-    Ok(Settings::read(&source).map_err(|error| error.cause)?.pod.affinity.unwrap_or_default())
+    let file =
+        serde_json::json!({"apiVersion": crate::contract::spec::API_VERSION, "affinity": value});
+    let source = crate::syntax::stream::Source {
+        name: String::new(),
+        text: file.to_string(),
+    };
+    Ok(Settings::read(&source)
+        .map_err(|error| error.cause)?
+        .pod
+        .affinity
+        .unwrap_or_default())
 }

@@ -10,9 +10,9 @@ use serde_json::json;
 use super::Answer;
 use super::options::read_settings;
 use super::report::{self, FindingFlags, GraphFormat};
-use crate::flux::rendered::{Inputs, Render};
+use crate::flux::model::rendered::{Inputs, Render};
+use crate::flux::order::Analysis;
 use crate::k8s::manifest;
-use crate::lint::order::Analysis;
 use crate::settings::{NamespacedName, Settings};
 use crate::syntax::stream::Source;
 use crate::syntax::text;
@@ -52,13 +52,25 @@ pub(super) fn run(arguments: &Arguments) -> Result<Answer> {
     settings.targets.namespace = arguments.namespace.clone().or(settings.targets.namespace);
     settings.validate()?;
     let mut sources = files::read_all(&arguments.files)?;
-    let renders = arguments.rendered.iter().map(|argument| read_renders(argument)).collect::<Result<Vec<_>>>()?;
+    let renders = arguments
+        .rendered
+        .iter()
+        .map(|argument| read_renders(argument))
+        .collect::<Result<Vec<_>>>()?;
     let mut renders: Vec<_> = renders.into_iter().flatten().collect();
     let namespace = settings.targets.namespace.as_deref();
     if arguments.fix {
-        let edited = fix(&Analysis::of(Inputs::load(&sources, &renders, namespace)?.fleet(), &settings.lint))?;
-        for source in sources.iter_mut().chain(renders.iter_mut().flat_map(|render| &mut render.sources)) {
-            edited.get(&source.name).inspect(|&text| source.text.clone_from(text));
+        let edited = fix(&Analysis::of(
+            Inputs::load(&sources, &renders, namespace)?.fleet(),
+            &settings.lint,
+        ))?;
+        for source in sources
+            .iter_mut()
+            .chain(renders.iter_mut().flat_map(|render| &mut render.sources))
+        {
+            edited
+                .get(&source.name)
+                .inspect(|&text| source.text.clone_from(text));
         }
     }
     // The process is about to end, and freeing every parsed value would take a tenth of its time.
@@ -69,9 +81,14 @@ pub(super) fn run(arguments: &Arguments) -> Result<Answer> {
         .iter()
         .enumerate()
         .map(|(index, wave)| format!("  {}. {}\n", index + 1, text::one_line(&wave.join(", "))));
-    let epilogue = format!("\nInstall waves, with the proposed edges:\n{}", lines.collect::<String>());
+    let epilogue = format!(
+        "\nInstall waves, with the proposed edges:\n{}",
+        lines.collect::<String>()
+    );
     let mut extra = json!({"findings": [], "notAnalysed": analysis.not_analysed(), "waves": waves});
-    arguments.findings.leave_new(&mut findings, &mut extra, &settings.lint)?;
+    arguments
+        .findings
+        .leave_new(&mut findings, &mut extra, &settings.lint)?;
     match arguments.format.of_findings() {
         Some(format) => report::print(format, &findings, extra, &epilogue),
         None => files::print(&[&analysis.mermaid()]),
@@ -82,13 +99,23 @@ pub(super) fn run(arguments: &Arguments) -> Result<Answer> {
 fn read_renders(argument: &str) -> Result<Vec<Render>> {
     let folder = Path::new(argument);
     if !folder.is_dir() {
-        let (release, path) = argument
-            .split_once('=')
-            .with_context(|| format!("--rendered {argument} is neither NS/NAME=FILE nor a folder"))?;
-        let (namespace, name) =
-            release.split_once('/').map_or((None, release), |(namespace, name)| (Some(namespace.to_owned()), name));
-        let release = NamespacedName { namespace, name: name.to_owned() };
-        return Ok(vec![Render { release, sources: files::read_all(&[path.into()])?, is_explicit: true }]);
+        let (release, path) = argument.split_once('=').with_context(|| {
+            format!("--rendered {argument} is neither NS/NAME=FILE nor a folder")
+        })?;
+        let (namespace, name) = release
+            .split_once('/')
+            .map_or((None, release), |(namespace, name)| {
+                (Some(namespace.to_owned()), name)
+            });
+        let release = NamespacedName {
+            namespace,
+            name: name.to_owned(),
+        };
+        return Ok(vec![Render {
+            release,
+            sources: files::read_all(&[path.into()])?,
+            is_explicit: true,
+        }]);
     }
     let mut by_release: IndexMap<_, Vec<Source>> = IndexMap::new();
     let paths = files::manifests_below(folder)?;
@@ -103,7 +130,10 @@ fn read_renders(argument: &str) -> Result<Vec<Render>> {
         by_release.entry(key).or_default().push(source?);
     }
     let render = |((namespace, name), sources)| Render {
-        release: NamespacedName { namespace: Some(namespace), name },
+        release: NamespacedName {
+            namespace: Some(namespace),
+            name,
+        },
         sources,
         is_explicit: false,
     };
@@ -114,7 +144,10 @@ fn read_renders(argument: &str) -> Result<Vec<Render>> {
 fn fix(analysis: &Analysis) -> Result<IndexMap<String, String>> {
     let mut by_file: IndexMap<&str, Vec<_>> = IndexMap::new();
     for change in analysis.changes() {
-        by_file.entry(&change.0.document.source.name).or_default().push(change);
+        by_file
+            .entry(&change.0.document.source.name)
+            .or_default()
+            .push(change);
     }
     if by_file.contains_key(files::STDIN) {
         bail!("--fix cannot write to stdin: name the file");
@@ -134,7 +167,12 @@ fn fix(analysis: &Analysis) -> Result<IndexMap<String, String>> {
             }
         }));
     }
-    replace(&edited.iter().map(|(name, text)| (Path::new(name), text.as_str())).collect::<Vec<_>>())?;
+    replace(
+        &edited
+            .iter()
+            .map(|(name, text)| (Path::new(name), text.as_str()))
+            .collect::<Vec<_>>(),
+    )?;
     files::tell_all(&Vec::from_iter(notes));
     Ok(edited)
 }

@@ -35,10 +35,14 @@ pub(super) fn run(command: &Command) -> Result<Answer> {
     }
     let report = match command {
         Command::Install(_) => {
-            install(&plugins, &own).with_context(|| format!("cannot install into {}", plugins.display()))?;
+            install(&plugins, &own)
+                .with_context(|| format!("cannot install into {}", plugins.display()))?;
             warn_of_helm3(&plugins);
-            let variable =
-                location.dir.as_ref().map(|dir| format!("HELM_PLUGINS={} ", dir.display())).unwrap_or_default();
+            let variable = location
+                .dir
+                .as_ref()
+                .map(|dir| format!("HELM_PLUGINS={} ", dir.display()))
+                .unwrap_or_default();
             format!(
                 "Installed in {}. Use it with:\n  {variable}helm install ... --post-renderer {NAME}\n",
                 own.display()
@@ -64,7 +68,9 @@ fn install(plugins: &Path, own: &Path) -> Result<()> {
     fs::copy(env::current_exe()?, staged.join(&names[0]))?;
     fs::write(staged.join(&names[1]), manifest(NAME))?;
     if own.exists() {
-        names.iter().try_for_each(|name| fs::rename(staged.join(name), own.join(name)))?;
+        names
+            .iter()
+            .try_for_each(|name| fs::rename(staged.join(name), own.join(name)))?;
     } else {
         fs::rename(staged, own)?;
     }
@@ -72,7 +78,11 @@ fn install(plugins: &Path, own: &Path) -> Result<()> {
 }
 
 fn warn_of_helm3(plugins: &Path) {
-    let folders = fs::read_dir(plugins).into_iter().flatten().flatten().map(|entry| entry.path());
+    let folders = fs::read_dir(plugins)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path());
     let manifests = folders.filter_map(|folder| manifest_in(&folder));
     let mut legacy: Vec<_> = manifests
         .filter(|it| it["apiVersion"] != "v1")

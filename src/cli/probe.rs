@@ -47,18 +47,32 @@ async fn probe(arguments: &Arguments) -> Result<Answer> {
         match in_pod::stay_ready().await.context(NOT_READY)? {}
     }
     let brief = Brief::from_json(&arguments.spec.concat())?;
-    let config = kube::Config::incluster().context("the prober runs in a pod; elsewhere, use `webhook-gate wait`")?;
+    let config = kube::Config::incluster()
+        .context("the prober runs in a pod; elsewhere, use `webhook-gate wait`")?;
     let status = Status::new("");
     // The exit code carries the verdict, so a log that cannot be written must not change it.
     let report = |summary: &Summary| _ = conclude(summary, &brief.spec, arguments.format);
-    let passed = in_pod::run(&Api::new(config)?, &brief, &|_, it| status.show(&it.name(), &it.status()), &report).await;
+    let passed = in_pod::run(
+        &Api::new(config)?,
+        &brief,
+        &|_, it| status.show(&it.name(), &it.status()),
+        &report,
+    )
+    .await;
     Ok(passed.context(NOT_READY)?.into())
 }
 
 pub(super) fn conclude(summary: &Summary, spec: &Spec, format: Format) -> Result<Answer> {
     if !summary.ready {
-        let outcome = if spec.warn_only { "; letting it through (--warn-only)" } else { "" };
-        files::tell(&format!("the webhook is not ready after {:.0}s{outcome}", summary.seconds));
+        let outcome = if spec.warn_only {
+            "; letting it through (--warn-only)"
+        } else {
+            ""
+        };
+        files::tell(&format!(
+            "the webhook is not ready after {:.0}s{outcome}",
+            summary.seconds
+        ));
     }
     files::print(&[&match format {
         Format::Text => summary.to_text(),
@@ -69,7 +83,9 @@ pub(super) fn conclude(summary: &Summary, spec: &Spec, format: Format) -> Result
 
 pub(super) fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
     let answer = runtime.block_on(tokio::task::LocalSet::new().run_until(work));
     // A name lookup or an exec plugin that hangs must not hold the exit.
     runtime.shutdown_background();

@@ -26,7 +26,12 @@ pub(super) struct Arguments {
     #[arg(long, value_name = "PROGRAM")]
     after: Option<String>,
     /// An argument for that program (repeatable)
-    #[arg(long = "after-arg", value_name = "ARGUMENT", requires = "after", allow_hyphen_values = true)]
+    #[arg(
+        long = "after-arg",
+        value_name = "ARGUMENT",
+        requires = "after",
+        allow_hyphen_values = true
+    )]
     after_arguments: Vec<String>,
     #[command(flatten)]
     gate: GateFlags,
@@ -38,29 +43,50 @@ pub(super) fn run(arguments: &Arguments) -> ExitCode {
         return ExitCode::from(2);
     }
     let source = files::read_stdin();
-    let gated = source.as_ref().map_err(|error| anyhow!("{error:#}")).and_then(|source| {
-        // A mistake in our own options should not wait for the other program.
-        let changed = arguments.after.as_ref().map(|name| {
-            arguments
-                .gate
-                .settings()
-                .and_then(|_| run_first(name, &arguments.after_arguments, source, arguments.gate.host()))
+    let gated = source
+        .as_ref()
+        .map_err(|error| anyhow!("{error:#}"))
+        .and_then(|source| {
+            // A mistake in our own options should not wait for the other program.
+            let changed = arguments.after.as_ref().map(|name| {
+                arguments.gate.settings().and_then(|_| {
+                    run_first(
+                        name,
+                        &arguments.after_arguments,
+                        source,
+                        arguments.gate.host(),
+                    )
+                })
+            });
+            gate(&arguments.gate, changed.transpose()?.as_ref(), source)
         });
-        gate(&arguments.gate, changed.transpose()?.as_ref(), source)
-    });
     match gated {
         Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            fail(&format!("{error:#}"), Some(source.as_ref().map_or("", |it| &it.text)), arguments.gate.host())
-        }
+        Err(error) => fail(
+            &format!("{error:#}"),
+            Some(source.as_ref().map_or("", |it| &it.text)),
+            arguments.gate.host(),
+        ),
     }
 }
 
-pub(super) fn run_first(name: &str, arguments: &[String], source: &Source, host: HostChoice) -> Result<Source> {
+pub(super) fn run_first(
+    name: &str,
+    arguments: &[String],
+    source: &Source,
+    host: HostChoice,
+) -> Result<Source> {
     let has_plugins = host.for_unparsed(&source.text, &variable).has_plugins;
-    let plugin = if has_plugins { plugins::post_renderer(name)? } else { None };
-    let (output, said) = plugin.unwrap_or_else(|| Filter::program(name)).run(arguments, &source.text)?;
-    said.lines().for_each(|line| files::tell(&format!("{name}: {line}")));
+    let plugin = if has_plugins {
+        plugins::post_renderer(name)?
+    } else {
+        None
+    };
+    let (output, said) = plugin
+        .unwrap_or_else(|| Filter::program(name))
+        .run(arguments, &source.text)?;
+    said.lines()
+        .for_each(|line| files::tell(&format!("{name}: {line}")));
     if manifest::holds_no_object(&output) && !manifest::holds_no_object(source) {
         bail!("{name} printed no manifest, which would delete the release");
     }
@@ -72,12 +98,19 @@ fn gate(flags: &GateFlags, changed: Option<&Source>, original: &Source) -> Resul
     let source = changed.unwrap_or(original);
     let settings_over = |base: Settings| -> Result<Settings> {
         let mut settings = flags.over(base)?;
-        settings.targets.namespace = settings.targets.namespace.or_else(|| hosts::namespace_from(&variable));
+        settings.targets.namespace = settings
+            .targets
+            .namespace
+            .or_else(|| hosts::namespace_from(&variable));
         Ok(settings)
     };
     if let Some(list) = krm::resource_list(source)? {
         let settings = settings_over(krm::function_settings(&list)?)?;
-        let output = krm::transform(&list, &settings, settings.delivery.host.for_resource_list(&variable))?;
+        let output = krm::transform(
+            &list,
+            &settings,
+            settings.delivery.host.for_resource_list(&variable),
+        )?;
         files::tell_all(&output.notes);
         return files::print(&[&output.text]);
     }
@@ -87,9 +120,14 @@ fn gate(flags: &GateFlags, changed: Option<&Source>, original: &Source) -> Resul
     let manifest = std::mem::ManuallyDrop::new(plan::read(source, &settings)?);
     let rendered = stream::render_parsed(source, &manifest, &settings, |in_source| {
         // The other program may have dropped the annotation by which the host shows itself.
-        let in_original = |key: &str| manifest::has_annotation(original, &Manifest::new(Vec::new(), None), key);
+        let in_original =
+            |key: &str| manifest::has_annotation(original, &Manifest::new(Vec::new(), None), key);
         let has_annotation = &|key: &str| in_source(key) || changed.is_some() && in_original(key);
-        settings.delivery.host.for_stream(&Clues { variable: &variable, has_annotation, caller: &|| caller.kind() })
+        settings.delivery.host.for_stream(&Clues {
+            variable: &variable,
+            has_annotation,
+            caller: &|| caller.kind(),
+        })
     })?;
     for note in rendered.notes.iter().map(|note| text::one_line(note)) {
         if !caller.relay(&note) {
@@ -101,7 +139,10 @@ fn gate(flags: &GateFlags, changed: Option<&Source>, original: &Source) -> Resul
 
 /// Whether the host would hide or pass over an ordinary failure.
 pub(super) fn needs_care() -> bool {
-    Caller::find().is_helm_plugin() || !HostChoice::default().for_unparsed("", &variable).heeds_exit_code
+    Caller::find().is_helm_plugin()
+        || !HostChoice::default()
+            .for_unparsed("", &variable)
+            .heeds_exit_code
 }
 
 /// Reports `message` so that the user sees it, also where our stderr is discarded, and so that the host stops.
@@ -109,16 +150,30 @@ pub(super) fn needs_care() -> bool {
 pub(super) fn fail(message: &str, input: Option<&str>, choice: HostChoice) -> ExitCode {
     let code = trouble(message);
     let caller = Caller::find();
-    let is_heeded = [choice, HostChoice::default()].iter().all(|it| it.for_unparsed("", &variable).heeds_exit_code);
+    let is_heeded = [choice, HostChoice::default()]
+        .iter()
+        .all(|it| it.for_unparsed("", &variable).heeds_exit_code);
     let is_hidden = caller.is_helm_plugin() || !is_heeded;
     let is_seen = !is_hidden || caller.relay(&format!("error: {}", text::printable(message)));
     // No host takes a document that is only a string, and some quote it in their refusal.
-    let refused = serde_json::Value::from(format!("webhook-gate: error: {}", message.replace('\n', " ")));
+    let refused = serde_json::Value::from(format!(
+        "webhook-gate: error: {}",
+        message.replace('\n', " ")
+    ));
     let print = || files::print(&[&refused.to_string(), "\n"]);
-    let is_quoted = |text: &str| HostChoice::default().for_unparsed(text, &|_| None).quotes_a_bare_string;
+    let is_quoted = |text: &str| {
+        HostChoice::default()
+            .for_unparsed(text, &|_| None)
+            .quotes_a_bare_string
+    };
     if !is_heeded {
         let _ = print();
-    } else if !is_seen && input.map_or_else(|| files::read_stdin().is_ok_and(|it| is_quoted(&it.text)), is_quoted) {
+    } else if !is_seen
+        && input.map_or_else(
+            || files::read_stdin().is_ok_and(|it| is_quoted(&it.text)),
+            is_quoted,
+        )
+    {
         return print().map_or(code, |()| ExitCode::SUCCESS);
     }
     code

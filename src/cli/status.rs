@@ -20,25 +20,39 @@ pub(super) struct Status {
 
 impl Status {
     pub(super) fn new(prefix: &'static str) -> Self {
-        Self { started: Instant::now(), screen: MultiProgress::new(), lines: RefCell::default(), prefix }
+        Self {
+            started: Instant::now(),
+            screen: MultiProgress::new(),
+            lines: RefCell::default(),
+            prefix,
+        }
     }
 
     pub(super) fn show(&self, subject: &str, state: &str) {
         let mut lines = self.lines.borrow_mut();
-        let (bar, last) = lines.entry(subject.to_owned()).or_insert_with(|| (self.bar(subject), String::new()));
+        let (bar, last) = lines
+            .entry(subject.to_owned())
+            .or_insert_with(|| (self.bar(subject), String::new()));
         let (subject, state) = (one_line(subject), one_line(state));
         // Counts, addresses and times change from try to try while the cause stays the same.
         let gist: String = state.chars().filter(|c| !c.is_ascii_digit()).collect();
         if !self.screen.is_hidden() {
             bar.set_message(state);
         } else if std::mem::replace(last, gist.clone()) != gist {
-            let _ =
-                writeln!(std::io::stderr(), "{}{:4}s {subject} {state}", self.prefix, self.started.elapsed().as_secs());
+            let _ = writeln!(
+                std::io::stderr(),
+                "{}{:4}s {subject} {state}",
+                self.prefix,
+                self.started.elapsed().as_secs()
+            );
         }
     }
 
     pub(super) fn clear(&self, subject: &str) {
-        self.lines.borrow_mut().remove(subject).inspect(|(bar, _)| bar.finish_and_clear());
+        self.lines
+            .borrow_mut()
+            .remove(subject)
+            .inspect(|(bar, _)| bar.finish_and_clear());
     }
 
     /// Lets `print` write above the live lines.
@@ -48,9 +62,16 @@ impl Status {
 
     fn bar(&self, subject: &str) -> ProgressBar {
         // The console crate leaves the colour out under NO_COLOR.
-        let style = ProgressStyle::with_template("{spinner:.cyan} {elapsed:>3} {prefix} {wide_msg}");
-        let Some(style) = style.ok().filter(|_| !self.screen.is_hidden()) else { return ProgressBar::hidden() };
-        let bar = self.screen.add(ProgressBar::new_spinner().with_style(style).with_prefix(one_line(subject)));
+        let style =
+            ProgressStyle::with_template("{spinner:.cyan} {elapsed:>3} {prefix} {wide_msg}");
+        let Some(style) = style.ok().filter(|_| !self.screen.is_hidden()) else {
+            return ProgressBar::hidden();
+        };
+        let bar = self.screen.add(
+            ProgressBar::new_spinner()
+                .with_style(style)
+                .with_prefix(one_line(subject)),
+        );
         bar.enable_steady_tick(Duration::from_millis(120));
         bar
     }
@@ -58,6 +79,9 @@ impl Status {
 
 impl Drop for Status {
     fn drop(&mut self) {
-        self.lines.get_mut().values().for_each(|(bar, _)| bar.finish_and_clear());
+        self.lines
+            .get_mut()
+            .values()
+            .for_each(|(bar, _)| bar.finish_and_clear());
     }
 }

@@ -62,28 +62,49 @@ pub(super) fn run(arguments: &Arguments) -> Result<Answer> {
     if settings.probe.strict && arguments.read_only {
         bail!("--strict cannot pass with --read-only, which leaves the admission stage unproved");
     }
-    let sources = if arguments.files.is_empty() { Vec::new() } else { files::read_all(&arguments.files)? };
+    let sources = if arguments.files.is_empty() {
+        Vec::new()
+    } else {
+        files::read_all(&arguments.files)?
+    };
     block_on(wait(arguments, &settings, &sources))
 }
 
 async fn wait(arguments: &Arguments, settings: &Settings, sources: &[Source]) -> Result<Answer> {
     let deadline = Instant::now() + Duration::from_secs(settings.probe.timeout.seconds);
-    let kubeconfig = Login::new(arguments.kubeconfig.clone(), arguments.context.clone()).config().await?;
-    let namespace = settings.targets.namespace.clone().unwrap_or(kubeconfig.default_namespace.clone());
+    let kubeconfig = Login::new(arguments.kubeconfig.clone(), arguments.context.clone())
+        .config()
+        .await?;
+    let namespace = settings
+        .targets
+        .namespace
+        .clone()
+        .unwrap_or(kubeconfig.default_namespace.clone());
     let api = Api::new(kubeconfig).context("cannot use the kubeconfig")?;
-    let search = Search { targets: &settings.targets, probe: &settings.probe, namespace: &namespace };
+    let search = Search {
+        targets: &settings.targets,
+        probe: &settings.probe,
+        namespace: &namespace,
+    };
     let mut found = match sources {
         [] => search.in_cluster(&api, arguments.all, deadline).await?,
         _ => search.in_files(sources)?,
     };
     files::tell_all(&found.notes);
     for &place in &found.inferred {
-        files::tell_all(&[format!("waiting for a configuration that dials {}", found.targets[place])]);
+        files::tell_all(&[format!(
+            "waiting for a configuration that dials {}",
+            found.targets[place]
+        )]);
     }
     // Some of the time is kept for the probe of a target that is never registered.
     let kept = Duration::from_secs(settings.probe.timeout.seconds / 2).min(Duration::from_secs(15));
     search.confirm(&api, &mut found, deadline - kept).await?;
-    let Found { mut targets, inferred, .. } = found;
+    let Found {
+        mut targets,
+        inferred,
+        ..
+    } = found;
     let mut canary = None;
     if targets.is_empty() {
         files::tell("nothing to wait for");
@@ -98,7 +119,10 @@ async fn wait(arguments: &Arguments, settings: &Settings, sources: &[Source]) ->
         timeout_seconds: remaining.as_secs_f32().round() as u64,
         ..crate::targets::spec(&settings.probe, targets)
     };
-    let brief = Brief { inferred, ..spec.clone().into() };
+    let brief = Brief {
+        inferred,
+        ..spec.clone().into()
+    };
     let Some(mut summary) = watch_with_canary(&api, &brief, canary.as_ref()).await? else {
         files::tell("interrupted");
         return Ok(Answer::No);
@@ -111,7 +135,11 @@ async fn wait(arguments: &Arguments, settings: &Settings, sources: &[Source]) ->
 }
 
 /// Returns `None` after a signal. Either way the canary is gone.
-async fn watch_with_canary(api: &Api, brief: &Brief, canary: Option<&OwnCanary<'_>>) -> Result<Option<Summary>> {
+async fn watch_with_canary(
+    api: &Api,
+    brief: &Brief,
+    canary: Option<&OwnCanary<'_>>,
+) -> Result<Option<Summary>> {
     let interrupted = interruption()?;
     let probing = async {
         let status = Status::new("");
@@ -135,8 +163,14 @@ async fn watch_with_canary(api: &Api, brief: &Brief, canary: Option<&OwnCanary<'
 
 async fn add_diagnoses(api: &Api, targets: &[Target], summary: &mut Summary) {
     let mut namespaces = std::collections::HashSet::new();
-    for result in summary.targets.iter_mut().filter(|result| namespaces.insert(result.namespace.clone())) {
-        result.warnings.extend(diagnose::stuck_gates(api, &result.namespace).await);
+    for result in summary
+        .targets
+        .iter_mut()
+        .filter(|result| namespaces.insert(result.namespace.clone()))
+    {
+        result
+            .warnings
+            .extend(diagnose::stuck_gates(api, &result.namespace).await);
     }
     diagnose::complete(api, targets, summary).await;
 }

@@ -17,7 +17,8 @@ use crate::syntax::json::View;
 use crate::syntax::url::url_segment;
 
 /// This is longer than a canary's call, so that the apiserver can tell us how that ended.
-const REQUEST_LIMIT: Duration = Duration::from_secs(crate::contract::canary::TIMEOUT_SECONDS as u64 + 2);
+const REQUEST_LIMIT: Duration =
+    Duration::from_secs(crate::contract::canary::TIMEOUT_SECONDS as u64 + 2);
 /// One CRD can take a megabyte, so lists come in small pages, each with a generous limit.
 const PAGE_SIZE: u32 = 50;
 const PAGE_LIMIT: Duration = Duration::from_secs(30);
@@ -25,7 +26,7 @@ const MAX_BODY_BYTES: usize = 512 << 20;
 const MAX_IN_FLIGHT: usize = 64;
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Reply {
+pub(crate) enum Reply {
     Http {
         code: u16,
         body: String,
@@ -36,27 +37,38 @@ pub enum Reply {
 }
 
 impl Reply {
-    pub fn code(&self) -> Option<u16> {
-        if let Self::Http { code, .. } = self { Some(*code) } else { None }
+    pub(crate) fn code(&self) -> Option<u16> {
+        if let Self::Http { code, .. } = self {
+            Some(*code)
+        } else {
+            None
+        }
     }
 
     /// The object that was asked for.
-    pub fn object(&self) -> Option<Value> {
+    pub(crate) fn object(&self) -> Option<Value> {
         match self {
-            Self::Http { code: 200 | 201, body } => serde_json::from_str(body).ok(),
+            Self::Http {
+                code: 200 | 201,
+                body,
+            } => serde_json::from_str(body).ok(),
             _ => None,
         }
     }
 
     /// The message of a `Status` body. Any other body comes from a backend.
-    pub fn status_message(&self) -> Option<String> {
-        let Self::Http { body, .. } = self else { return None };
-        let status: Value = serde_json::from_str(body).ok().filter(|value: &Value| value["kind"] == "Status")?;
+    pub(crate) fn status_message(&self) -> Option<String> {
+        let Self::Http { body, .. } = self else {
+            return None;
+        };
+        let status: Value = serde_json::from_str(body)
+            .ok()
+            .filter(|value: &Value| value["kind"] == "Status")?;
         Some(status["message"].as_str().unwrap_or_default().to_owned())
     }
 
     /// Whether the same request may fare better in a moment.
-    pub fn is_transient(&self) -> bool {
+    pub(crate) fn is_transient(&self) -> bool {
         matches!(self.code(), None | Some(429 | 500..))
     }
 }
@@ -72,7 +84,7 @@ impl std::fmt::Display for Reply {
     }
 }
 
-pub struct Api {
+pub(crate) struct Api {
     pub client: kube::Client,
     /// No request starts before this time, which `Retry-After` sets.
     not_before: Cell<Instant>,
@@ -80,34 +92,43 @@ pub struct Api {
 }
 
 impl Api {
-    pub fn new(mut config: kube::Config) -> Result<Self, kube::Error> {
+    pub(crate) fn new(mut config: kube::Config) -> Result<Self, kube::Error> {
         // This is shorter than a request, so that a dead apiserver is not taken for a silent backend.
         config.connect_timeout = Some(REQUEST_LIMIT - Duration::from_secs(1));
         // kube's own policy would repeat a 503, which for a proxy request is the answer that we want.
         config.default_retry = false;
         let client = kube::Client::try_from(config)?;
-        Ok(Self { client, not_before: Cell::new(Instant::now()), in_flight: Semaphore::new(MAX_IN_FLIGHT) })
+        Ok(Self {
+            client,
+            not_before: Cell::new(Instant::now()),
+            in_flight: Semaphore::new(MAX_IN_FLIGHT),
+        })
     }
 
-    pub async fn get(&self, path: &str) -> Reply {
+    pub(crate) async fn get(&self, path: &str) -> Reply {
         self.request(Method::GET, path, None, REQUEST_LIMIT).await
     }
 
-    pub async fn post(&self, path: &str, object: &Value) -> Reply {
-        self.request(Method::POST, path, Some(object), REQUEST_LIMIT).await
+    pub(crate) async fn post(&self, path: &str, object: &Value) -> Reply {
+        self.request(Method::POST, path, Some(object), REQUEST_LIMIT)
+            .await
     }
 
-    pub async fn delete(&self, path: &str) -> Reply {
-        self.request(Method::DELETE, path, None, REQUEST_LIMIT).await
+    pub(crate) async fn delete(&self, path: &str) -> Reply {
+        self.request(Method::DELETE, path, None, REQUEST_LIMIT)
+            .await
     }
 
     /// Lists a collection page by page. The schemas of CRDs are dropped on the way.
-    pub async fn list(&self, path: &str) -> Result<Vec<Value>, Reply> {
+    pub(crate) async fn list(&self, path: &str) -> Result<Vec<Value>, Reply> {
         let (mut items, mut paging) = (Vec::new(), ListParams::default().limit(PAGE_SIZE));
         loop {
-            let request =
-                kube::core::Request::new(path).list(&paging).map_err(|it| Reply::Unreachable(it.to_string()))?;
-            let reply = self.request(Method::GET, &request.uri().to_string(), None, PAGE_LIMIT).await;
+            let request = kube::core::Request::new(path)
+                .list(&paging)
+                .map_err(|it| Reply::Unreachable(it.to_string()))?;
+            let reply = self
+                .request(Method::GET, &request.uri().to_string(), None, PAGE_LIMIT)
+                .await;
             let mut page = reply.object().ok_or(reply)?;
             items.extend(take_items(&mut page).into_iter().map(without_schemas));
             match page["metadata"]["continue"].nonempty() {
@@ -118,12 +139,28 @@ impl Api {
     }
 
     /// The few objects at `path` that have this label.
-    pub async fn select(&self, path: &str, label: &str, value: &str) -> Result<Vec<Value>, Reply> {
-        let reply = self.get(&format!("{path}?labelSelector={}", url_segment(&format!("{label}={value}")))).await;
+    pub(crate) async fn select(
+        &self,
+        path: &str,
+        label: &str,
+        value: &str,
+    ) -> Result<Vec<Value>, Reply> {
+        let reply = self
+            .get(&format!(
+                "{path}?labelSelector={}",
+                url_segment(&format!("{label}={value}"))
+            ))
+            .await;
         Ok(take_items(&mut reply.object().ok_or(reply)?))
     }
 
-    async fn request(&self, method: Method, path: &str, object: Option<&Value>, limit: Duration) -> Reply {
+    async fn request(
+        &self,
+        method: Method,
+        path: &str,
+        object: Option<&Value>,
+        limit: Duration,
+    ) -> Reply {
         let _turn = self.in_flight.acquire().await;
         sleep_until(self.not_before.get()).await;
         match timeout(limit, self.exchange(method, path, object)).await {
@@ -140,16 +177,38 @@ impl Api {
         object: Option<&Value>,
     ) -> Result<Reply, Box<dyn std::error::Error + Send + Sync>> {
         let body = object.map_or_else(Body::empty, |object| object.to_string().into_bytes().into());
-        let request = Request::builder().method(method).uri(path).header(header::ACCEPT, "application/json");
-        let response = self.client.send(request.header(header::CONTENT_TYPE, "application/json").body(body)?).await?;
+        let request = Request::builder()
+            .method(method)
+            .uri(path)
+            .header(header::ACCEPT, "application/json");
+        let response = self
+            .client
+            .send(
+                request
+                    .header(header::CONTENT_TYPE, "application/json")
+                    .body(body)?,
+            )
+            .await?;
         let code = response.status().as_u16();
-        let asked =
-            response.headers().get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
-        if let Some(seconds) = asked.or((code == 429).then_some(1)).filter(|_| matches!(code, 429 | 500..)) {
-            self.not_before.set(Instant::now() + Duration::from_secs(seconds.min(30)));
+        let asked = response
+            .headers()
+            .get(header::RETRY_AFTER)
+            .and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
+        if let Some(seconds) = asked
+            .or((code == 429).then_some(1))
+            .filter(|_| matches!(code, 429 | 500..))
+        {
+            self.not_before
+                .set(Instant::now() + Duration::from_secs(seconds.min(30)));
         }
-        let bytes = Limited::new(response.into_body(), MAX_BODY_BYTES).collect().await?.to_bytes();
-        Ok(Reply::Http { code, body: String::from_utf8_lossy(&bytes).into_owned() })
+        let bytes = Limited::new(response.into_body(), MAX_BODY_BYTES)
+            .collect()
+            .await?
+            .to_bytes();
+        Ok(Reply::Http {
+            code,
+            body: String::from_utf8_lossy(&bytes).into_owned(),
+        })
     }
 }
 
@@ -171,7 +230,10 @@ impl<T> Outcome for Result<T, Reply> {
 }
 
 /// Repeats a request while it fails for a passing reason, until `deadline`.
-pub(crate) async fn persist<T: Outcome, F: Future<Output = T>>(deadline: Instant, request: impl Fn() -> F) -> T {
+pub(crate) async fn persist<T: Outcome, F: Future<Output = T>>(
+    deadline: Instant,
+    request: impl Fn() -> F,
+) -> T {
     loop {
         let outcome = request().await;
         if !outcome.failure().is_some_and(Reply::is_transient) || Instant::now() >= deadline {
@@ -182,19 +244,31 @@ pub(crate) async fn persist<T: Outcome, F: Future<Output = T>>(deadline: Instant
 }
 
 /// The items of a list leave their type out.
-pub(crate) fn typed(items: Vec<Value>, api_version: &str, kind: &str) -> impl Iterator<Item = Value> {
-    items.into_iter().filter(Value::is_object).map(move |mut item| {
-        (item["apiVersion"], item["kind"]) = (api_version.into(), kind.into());
-        item
-    })
+pub(crate) fn typed(
+    items: Vec<Value>,
+    api_version: &str,
+    kind: &str,
+) -> impl Iterator<Item = Value> {
+    items
+        .into_iter()
+        .filter(Value::is_object)
+        .map(move |mut item| {
+            (item["apiVersion"], item["kind"]) = (api_version.into(), kind.into());
+            item
+        })
 }
 
 fn take_items(list: &mut Value) -> Vec<Value> {
-    list.get_mut("items").and_then(Value::as_array_mut).map(std::mem::take).unwrap_or_default()
+    list.get_mut("items")
+        .and_then(Value::as_array_mut)
+        .map(std::mem::take)
+        .unwrap_or_default()
 }
 
 fn without_schemas(mut object: Value) -> Value {
-    let versions = object.pointer_mut("/spec/versions").and_then(Value::as_array_mut);
+    let versions = object
+        .pointer_mut("/spec/versions")
+        .and_then(Value::as_array_mut);
     versions
         .into_iter()
         .flatten()
@@ -208,17 +282,21 @@ pub(crate) fn root_cause(error: &dyn std::error::Error) -> String {
 }
 
 /// The URL of a namespaced collection. `prefix` is `api/v1` or `apis/GROUP/VERSION`.
-pub fn collection(prefix: &str, namespace: &str, plural: &str) -> String {
+pub(crate) fn collection(prefix: &str, namespace: &str, plural: &str) -> String {
     format!("/{prefix}/namespaces/{}/{plural}", url_segment(namespace))
 }
 
 /// The URL of all objects of one kind in a namespace.
 pub(crate) fn all<R: Resource>(namespace: &str) -> String {
     let prefix = if R::GROUP.is_empty() { "api" } else { "apis" };
-    collection(&format!("{prefix}/{}", R::API_VERSION), namespace, R::URL_PATH_SEGMENT)
+    collection(
+        &format!("{prefix}/{}", R::API_VERSION),
+        namespace,
+        R::URL_PATH_SEGMENT,
+    )
 }
 
 /// The URL of all configurations of one kind.
-pub fn configurations(kind: ConfigurationKind) -> String {
+pub(crate) fn configurations(kind: ConfigurationKind) -> String {
     format!("/apis/{}/v1/{}", kind.group(), kind.plural())
 }

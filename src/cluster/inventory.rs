@@ -31,18 +31,32 @@ impl Inventory {
     pub(crate) async fn take(api: &Api) -> Result<Self, DiscoverError> {
         let (mut all, mut namespaces) = (Self::default(), BTreeSet::new());
         for kind in ConfigurationKind::ALL {
-            let listed =
-                all.list(api, api::configurations(kind), &format!("{}/v1", kind.group()), kind.kind(), "").await?;
-            let addresses =
-                listed.iter().flat_map(|it| entries(it, kind)).filter_map(|(_, client, _)| address_in(client));
+            let listed = all
+                .list(
+                    api,
+                    api::configurations(kind),
+                    &format!("{}/v1", kind.group()),
+                    kind.kind(),
+                    "",
+                )
+                .await?;
+            let addresses = listed
+                .iter()
+                .flat_map(|it| entries(it, kind))
+                .filter_map(|(_, client, _)| address_in(client));
             namespaces.extend(addresses.map(|address| address.namespace));
         }
         for namespace in &namespaces {
-            all.objects.extend(api.get(&format!("/api/v1/namespaces/{}", url_segment(namespace))).await.object());
+            all.objects.extend(
+                api.get(&format!("/api/v1/namespaces/{}", url_segment(namespace)))
+                    .await
+                    .object(),
+            );
             all.list_in::<Service>(api, namespace).await?;
             // A slice goes by the name of its Service, so that it can be found by that.
             for slice in all.list_in::<EndpointSlice>(api, namespace).await? {
-                slice["metadata"]["name"] = slice["metadata"]["labels"]["kubernetes.io/service-name"].clone();
+                slice["metadata"]["name"] =
+                    slice["metadata"]["labels"]["kubernetes.io/service-name"].clone();
             }
             all.list_in::<Deployment>(api, namespace).await?;
             all.list_in::<StatefulSet>(api, namespace).await?;
@@ -51,8 +65,19 @@ impl Inventory {
         Ok(all)
     }
 
-    async fn list_in<R: Resource>(&mut self, api: &Api, namespace: &str) -> Result<&mut [Value], DiscoverError> {
-        self.list(api, api::all::<R>(namespace), R::API_VERSION, R::KIND, namespace).await
+    async fn list_in<R: Resource>(
+        &mut self,
+        api: &Api,
+        namespace: &str,
+    ) -> Result<&mut [Value], DiscoverError> {
+        self.list(
+            api,
+            api::all::<R>(namespace),
+            R::API_VERSION,
+            R::KIND,
+            namespace,
+        )
+        .await
     }
 
     /// Adds the objects at `path`, and returns them.

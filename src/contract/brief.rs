@@ -31,7 +31,12 @@ const INFERRED_KEY: &str = "inferredTargets";
 
 impl From<Spec> for Brief {
     fn from(spec: Spec) -> Self {
-        Self { spec, rollout_seconds: None, host_network: false, inferred: BTreeSet::new() }
+        Self {
+            spec,
+            rollout_seconds: None,
+            host_network: false,
+            inferred: BTreeSet::new(),
+        }
     }
 }
 
@@ -41,21 +46,29 @@ impl Brief {
         let mut stored: Value = serde_json::from_str(text)?;
         stored["targets"] = stored.get(INFERRED_KEY).cloned().unwrap_or(json!([]));
         let first = spec.targets.len();
-        spec.targets.extend(Spec::from_json(&stored.to_string())?.targets);
-        Ok(Self { inferred: (first..spec.targets.len()).collect(), spec, ..serde_json::from_value(stored)? })
+        spec.targets
+            .extend(Spec::from_json(&stored.to_string())?.targets);
+        Ok(Self {
+            inferred: (first..spec.targets.len()).collect(),
+            spec,
+            ..serde_json::from_value(stored)?
+        })
     }
 
     pub(crate) fn to_json(&self) -> String {
         let mut stored = json!(self);
         if !self.inferred.is_empty() {
-            (stored["targets"], stored[INFERRED_KEY]) = (json!(self.targets(false)), json!(self.targets(true)));
+            (stored["targets"], stored[INFERRED_KEY]) =
+                (json!(self.targets(false)), json!(self.targets(true)));
         }
         crate::syntax::json::without_dollars(&stored)
     }
 
     pub(crate) fn targets(&self, are_inferred: bool) -> Vec<&Target> {
         let all = self.spec.targets.iter().enumerate();
-        all.filter(|(place, _)| self.inferred.contains(place) == are_inferred).map(|(_, target)| target).collect()
+        all.filter(|(place, _)| self.inferred.contains(place) == are_inferred)
+            .map(|(_, target)| target)
+            .collect()
     }
 
     /// The longest that a probe can take.

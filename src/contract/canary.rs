@@ -4,18 +4,20 @@
 //! error that the apiserver returns tells how far it got.
 
 use k8s_openapi::api::admissionregistration::v1::{
-    MatchCondition, RuleWithOperations, ServiceReference, ValidatingWebhook, ValidatingWebhookConfiguration,
-    WebhookClientConfig,
+    MatchCondition, RuleWithOperations, ServiceReference, ValidatingWebhook,
+    ValidatingWebhookConfiguration, WebhookClientConfig,
 };
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement, ObjectMeta};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{
+    LabelSelector, LabelSelectorRequirement, ObjectMeta,
+};
 
 use crate::contract::spec::{Canary, Target};
 
 /// How long the apiserver tries a canary's call. A prober must wait longer than this.
-pub const TIMEOUT_SECONDS: i32 = 3;
+pub(crate) const TIMEOUT_SECONDS: i32 = 3;
 
 /// The canary of the `index`th target of `owner`, which must be a DNS label.
-pub fn reserve(owner: &str, index: usize) -> Canary {
+pub(crate) fn reserve(owner: &str, index: usize) -> Canary {
     Canary {
         webhook: format!("t{index}.{owner}.canary.webhook-gate"),
         path: format!("/webhook-gate-canary/{owner}/{index}"),
@@ -23,16 +25,31 @@ pub fn reserve(owner: &str, index: usize) -> Canary {
 }
 
 /// Makes one webhook for each target that has a canary. Each matches only requests by `username`.
-pub fn configuration(mut metadata: ObjectMeta, username: &str, targets: &[Target]) -> ValidatingWebhookConfiguration {
+pub(crate) fn configuration(
+    mut metadata: ObjectMeta,
+    username: &str,
+    targets: &[Target],
+) -> ValidatingWebhookConfiguration {
     // Without this, AKS edits every configuration so that it leaves the system namespaces alone.
-    metadata.annotations.get_or_insert_default().insert("admissions.enforcer/disabled".to_owned(), "true".to_owned());
-    let webhooks = targets.iter().filter_map(|target| Some(webhook(target, target.canary.as_ref()?, username)));
-    ValidatingWebhookConfiguration { metadata, webhooks: Some(webhooks.collect()) }
+    metadata
+        .annotations
+        .get_or_insert_default()
+        .insert("admissions.enforcer/disabled".to_owned(), "true".to_owned());
+    let webhooks = targets
+        .iter()
+        .filter_map(|target| Some(webhook(target, target.canary.as_ref()?, username)));
+    ValidatingWebhookConfiguration {
+        metadata,
+        webhooks: Some(webhooks.collect()),
+    }
 }
 
 fn webhook(target: &Target, canary: &Canary, username: &str) -> ValidatingWebhook {
     let one = |word: &str| Some(vec![word.to_owned()]);
-    let condition = |name: &str, expression: String| MatchCondition { name: name.to_owned(), expression };
+    let condition = |name: &str, expression: String| MatchCondition {
+        name: name.to_owned(),
+        expression,
+    };
     ValidatingWebhook {
         name: canary.webhook.clone(),
         admission_review_versions: vec!["v1".to_owned()],
@@ -65,9 +82,21 @@ fn webhook(target: &Target, canary: &Canary, username: &str) -> ValidatingWebhoo
             match_labels: None,
         }),
         match_conditions: Some(vec![
-            condition("caller", format!("request.userInfo.username == {}", cel_string(username))),
-            condition("service", format!("request.name == {}", cel_string(&target.proxy_name()))),
-            condition("path", format!("has(object.path) && object.path == {}", cel_string(&canary.path))),
+            condition(
+                "caller",
+                format!("request.userInfo.username == {}", cel_string(username)),
+            ),
+            condition(
+                "service",
+                format!("request.name == {}", cel_string(&target.proxy_name())),
+            ),
+            condition(
+                "path",
+                format!(
+                    "has(object.path) && object.path == {}",
+                    cel_string(&canary.path)
+                ),
+            ),
         ]),
         ..Default::default()
     }

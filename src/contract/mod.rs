@@ -4,4 +4,5 @@ pub(crate) mod brief;
 pub(crate) mod canary;
 pub(crate) mod marks;
 pub(crate) mod names;
+pub(crate) mod patch;
 pub(crate) mod spec;

@@ -7,20 +7,30 @@ use xxhash_rust::xxh3::xxh3_64;
 /// This leaves room, within 63 characters, for a short prefix and a revision.
 const MAX_STEM: usize = 28;
 
-pub fn digest(text: &str) -> u64 {
+pub(crate) fn digest(text: &str) -> u64 {
     xxh3_64(text.as_bytes())
 }
 
-pub fn short(digest: u64) -> String {
+pub(crate) fn short(digest: u64) -> String {
     format!("{:08x}", digest >> 32)
 }
 
 /// The namespace is in the digest because some of a gate's objects are cluster-scoped.
-pub fn gate<'a>(namespace: &str, services: impl Iterator<Item = &'a str>) -> String {
+pub(crate) fn gate<'a>(namespace: &str, services: impl Iterator<Item = &'a str>) -> String {
     let services: BTreeSet<_> = services.collect();
-    let first = services.first().copied().unwrap_or_default().to_ascii_lowercase();
-    let stem: String = first.chars().filter(|c| c.is_ascii_alphanumeric() || *c == '-').take(MAX_STEM).collect();
-    let suffix = short(digest(&serde_json::json!([namespace, services]).to_string()));
+    let first = services
+        .first()
+        .copied()
+        .unwrap_or_default()
+        .to_ascii_lowercase();
+    let stem: String = first
+        .chars()
+        .filter(|c| c.is_ascii_alphanumeric() || *c == '-')
+        .take(MAX_STEM)
+        .collect();
+    let suffix = short(digest(
+        &serde_json::json!([namespace, services]).to_string(),
+    ));
     match stem.trim_matches('-') {
         "" => format!("webhook-gate-{suffix}"),
         stem => format!("webhook-gate-{stem}-{suffix}"),
@@ -28,6 +38,27 @@ pub fn gate<'a>(namespace: &str, services: impl Iterator<Item = &'a str>) -> Str
 }
 
 /// The gate that the release `owner` has for Services of other releases, which have gates of their own.
-pub(crate) fn gate_of<'a>(owner: &str, namespace: &str, services: impl Iterator<Item = &'a str>) -> String {
+pub(crate) fn gate_of<'a>(
+    owner: &str,
+    namespace: &str,
+    services: impl Iterator<Item = &'a str>,
+) -> String {
     gate(&format!("{namespace} {owner}"), services)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    proptest! {
+        #![proptest_config(crate::testing::runs(256))]
+
+        #[test]
+        fn names_are_distinct(stem in "[a-z][a-z0-9-]{0,61}", a in "[a-m]", b in "[n-z]", namespace in "[a-z]{1,62}") {
+            let (first, second) = (format!("{stem}{a}"), format!("{stem}{b}"));
+            let name = |namespace: &str, services: &[&str]| super::gate(namespace, services.iter().copied());
+            let all = [name(&namespace, &[&first]), name(&namespace, &[&second]), name(&format!("{namespace}x"), &[&first]), name(&namespace, &[&first, &second])];
+            prop_assert_eq!(all.iter().collect::<std::collections::HashSet<_>>().len(), 4);
+        }
+    }
 }

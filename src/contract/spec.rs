@@ -2,21 +2,21 @@
 
 use serde::{Deserialize, Serialize};
 
-pub const API_VERSION: &str = "webhook-gate/v1";
+pub(crate) const API_VERSION: &str = "webhook-gate/v1";
 
 /// What a chart's own gate writes for a Service, workload, configuration or path that the
 /// release's values turn off. No object can have this name.
-pub const TURNED_OFF: &str = "-";
+pub(crate) const TURNED_OFF: &str = "-";
 
 /// A sentinel opens this port once it has passed; its startup probe dials it.
-pub const READY_PORT: u16 = 8099;
+pub(crate) const READY_PORT: u16 = 8099;
 
 /// Every pod has this folder, and it outlives a restart of the container. An `emptyDir` would do
 /// too, but `kubectl drain` refuses to evict a pod that has one.
-pub const SCRATCH_DIR: &str = "/dev/shm";
+pub(crate) const SCRATCH_DIR: &str = "/dev/shm";
 
 #[derive(Debug, thiserror::Error)]
-pub enum SpecError {
+pub(crate) enum SpecError {
     #[error("the probe spec is not valid: {0}")]
     Parse(#[from] serde_json::Error),
     #[error(
@@ -28,7 +28,7 @@ pub enum SpecError {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Spec {
+pub(crate) struct Spec {
     pub api_version: String,
     pub timeout_seconds: u64,
     /// An unproved stage fails the gate.
@@ -47,7 +47,7 @@ pub struct Spec {
 }
 
 impl Spec {
-    pub fn from_json(text: &str) -> Result<Self, SpecError> {
+    pub(crate) fn from_json(text: &str) -> Result<Self, SpecError> {
         // The version is read first: a later format may not fit this struct at all.
         let value: serde_json::Value = serde_json::from_str(text)?;
         match value["apiVersion"].as_str().unwrap_or_default() {
@@ -59,23 +59,24 @@ impl Spec {
     fn without_turned_off(mut self) -> Self {
         self.targets.retain(|target| target.service != TURNED_OFF);
         for target in &mut self.targets {
-            target.workloads.retain(|workload| workload.name != TURNED_OFF);
-            target.configurations.retain(|configuration| configuration.name != TURNED_OFF);
-            target.paths.retain(|path| path.strip_prefix('/') != Some(TURNED_OFF));
+            target
+                .workloads
+                .retain(|workload| workload.name != TURNED_OFF);
+            target
+                .configurations
+                .retain(|configuration| configuration.name != TURNED_OFF);
+            target
+                .paths
+                .retain(|path| path.strip_prefix('/') != Some(TURNED_OFF));
         }
         self
-    }
-
-    /// JSON without a `$`, which the kubelet and Flux would each expand.
-    pub fn to_json(&self) -> String {
-        crate::syntax::json::without_dollars(&serde_json::json!(self))
     }
 }
 
 /// One port of one Service.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Target {
+pub(crate) struct Target {
     pub namespace: String,
     pub service: String,
     pub port: u16,
@@ -97,7 +98,7 @@ pub struct Target {
 
 impl Target {
     /// The name under `services/` in a proxy URL, which RBAC compares literally.
-    pub fn proxy_name(&self) -> String {
+    pub(crate) fn proxy_name(&self) -> String {
         match &self.port_name {
             Some(name) => format!("https:{}:{name}", self.service),
             None => format!("https:{}:{}", self.service, self.port),
@@ -105,7 +106,7 @@ impl Target {
     }
 
     /// The name that the apiserver verifies the served certificate against.
-    pub fn dns_name(&self) -> String {
+    pub(crate) fn dns_name(&self) -> String {
         format!("{}.{}.svc", self.service, self.namespace)
     }
 }
@@ -118,20 +119,20 @@ impl std::fmt::Display for Target {
 
 /// A workload in the target's namespace whose pods back the Service.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Workload {
+pub(crate) struct Workload {
     pub kind: WorkloadKind,
     pub name: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum WorkloadKind {
+pub(crate) enum WorkloadKind {
     Deployment,
     StatefulSet,
     DaemonSet,
 }
 
 impl WorkloadKind {
-    pub fn from_kind(kind: &str) -> Option<Self> {
+    pub(crate) fn from_kind(kind: &str) -> Option<Self> {
         match kind {
             "Deployment" => Some(Self::Deployment),
             "StatefulSet" => Some(Self::StatefulSet),
@@ -140,7 +141,7 @@ impl WorkloadKind {
         }
     }
 
-    pub fn plural(self) -> &'static str {
+    pub(crate) fn plural(self) -> &'static str {
         match self {
             Self::Deployment => "deployments",
             Self::StatefulSet => "statefulsets",
@@ -152,7 +153,7 @@ impl WorkloadKind {
 /// A cluster-scoped object that makes the apiserver dial the target.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Configuration {
+pub(crate) struct Configuration {
     pub kind: ConfigurationKind,
     pub name: String,
     #[serde(default)]
@@ -162,7 +163,7 @@ pub struct Configuration {
 /// How sure it is that a configuration and its caBundle arrive while the gate runs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Arrival {
+pub(crate) enum Arrival {
     /// Their absence is a fault.
     #[default]
     Certain,
@@ -173,7 +174,7 @@ pub enum Arrival {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub enum ConfigurationKind {
+pub(crate) enum ConfigurationKind {
     ValidatingWebhookConfiguration,
     MutatingWebhookConfiguration,
     CustomResourceDefinition,
@@ -181,18 +182,18 @@ pub enum ConfigurationKind {
 }
 
 impl ConfigurationKind {
-    pub const ALL: [Self; 4] = [
+    pub(crate) const ALL: [Self; 4] = [
         Self::ValidatingWebhookConfiguration,
         Self::MutatingWebhookConfiguration,
         Self::CustomResourceDefinition,
         Self::APIService,
     ];
 
-    pub fn from_kind(kind: &str) -> Option<Self> {
+    pub(crate) fn from_kind(kind: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|known| known.kind() == kind)
     }
 
-    pub fn kind(self) -> &'static str {
+    pub(crate) fn kind(self) -> &'static str {
         match self {
             Self::ValidatingWebhookConfiguration => "ValidatingWebhookConfiguration",
             Self::MutatingWebhookConfiguration => "MutatingWebhookConfiguration",
@@ -201,7 +202,7 @@ impl ConfigurationKind {
         }
     }
 
-    pub fn group(self) -> &'static str {
+    pub(crate) fn group(self) -> &'static str {
         match self {
             Self::CustomResourceDefinition => "apiextensions.k8s.io",
             Self::APIService => "apiregistration.k8s.io",
@@ -209,7 +210,7 @@ impl ConfigurationKind {
         }
     }
 
-    pub fn plural(self) -> &'static str {
+    pub(crate) fn plural(self) -> &'static str {
         match self {
             Self::ValidatingWebhookConfiguration => "validatingwebhookconfigurations",
             Self::MutatingWebhookConfiguration => "mutatingwebhookconfigurations",
@@ -218,14 +219,14 @@ impl ConfigurationKind {
         }
     }
 
-    pub fn is_admission(self) -> bool {
+    pub(crate) fn is_admission(self) -> bool {
         !matches!(self, Self::CustomResourceDefinition | Self::APIService)
     }
 }
 
 /// A proxy GET of `path` makes the apiserver call the webhook named `webhook`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Canary {
+pub(crate) struct Canary {
     pub webhook: String,
     pub path: String,
 }

@@ -1,10 +1,7 @@
-//! Flux's objects, and the graph of which waits for which.
+//! Everything that reads or writes a field of Flux.
 
-pub(crate) mod fleet;
-pub(crate) mod graph;
-pub(crate) mod helm_release;
-pub(crate) mod kustomization;
-mod lineage;
-pub(crate) mod rendered;
-pub(crate) mod substitute;
-pub(crate) mod waits;
+pub(crate) mod fix;
+pub(crate) mod model;
+pub(crate) mod order;
+pub(crate) mod patch;
+pub(crate) mod walk;

@@ -20,8 +20,15 @@ pub(crate) async fn complete(api: &Api, targets: &[Target], summary: &mut super:
         return;
     }
     let configurations = configurations(api).await;
-    for (target, result) in targets.iter().zip(&mut summary.targets).filter(|(_, result)| !result.ready) {
-        result.diagnosis = diagnose(target, &look(api, &target.namespace, configurations.as_deref()).await);
+    for (target, result) in targets
+        .iter()
+        .zip(&mut summary.targets)
+        .filter(|(_, result)| !result.ready)
+    {
+        result.diagnosis = diagnose(
+            target,
+            &look(api, &target.namespace, configurations.as_deref()).await,
+        );
     }
 }
 
@@ -29,7 +36,7 @@ const MAX_EVENTS: usize = 5;
 
 /// The target's namespace, and what dials into it.
 #[derive(Debug, Default)]
-pub struct Surroundings {
+pub(crate) struct Surroundings {
     pub services: Vec<Value>,
     pub pods: Vec<Value>,
     pub events: Vec<Value>,
@@ -41,13 +48,25 @@ pub struct Surroundings {
 }
 
 /// Every configuration in the cluster, unless one kind cannot be listed.
-pub async fn configurations(api: &Api) -> Option<Vec<Value>> {
+pub(crate) async fn configurations(api: &Api) -> Option<Vec<Value>> {
     let paths = ConfigurationKind::ALL.map(api::configurations);
-    let lists = futures_util::future::try_join_all(paths.iter().map(|path| api.list(path))).await.ok()?;
-    Some(lists.into_iter().flatten().filter(|object| object["metadata"]["labels"][GATE_LABEL].is_null()).collect())
+    let lists = futures_util::future::try_join_all(paths.iter().map(|path| api.list(path)))
+        .await
+        .ok()?;
+    Some(
+        lists
+            .into_iter()
+            .flatten()
+            .filter(|object| object["metadata"]["labels"][GATE_LABEL].is_null())
+            .collect(),
+    )
 }
 
-pub async fn look(api: &Api, namespace: &str, configurations: Option<&[Value]>) -> Surroundings {
+pub(crate) async fn look(
+    api: &Api,
+    namespace: &str,
+    configurations: Option<&[Value]>,
+) -> Surroundings {
     let list = async |path: String| api.list(&path).await.unwrap_or_default();
     let (services, pods, events, leases) = tokio::join!(
         list(api::all::<Service>(namespace)),
@@ -62,34 +81,78 @@ pub async fn look(api: &Api, namespace: &str, configurations: Option<&[Value]>) 
             .map(|(_, name)| name.to_owned())
             .collect()
     });
-    Surroundings { services, pods, events, leases, dialled, now: Timestamp::now().as_second() }
+    Surroundings {
+        services,
+        pods,
+        events,
+        leases,
+        dialled,
+        now: Timestamp::now().as_second(),
+    }
 }
 
 /// Says why a gate in `namespace` has no running pod. Its host sees only that time runs out.
 pub(crate) async fn stuck_gates(api: &Api, namespace: &str) -> Vec<String> {
     let paths = [
-        format!("{}?fieldSelector=reason%3DFailedCreate", api::all::<Event>(namespace)),
-        format!("{}?labelSelector={}", api::all::<Pod>(namespace), url_segment(GATE_LABEL)),
+        format!(
+            "{}?fieldSelector=reason%3DFailedCreate",
+            api::all::<Event>(namespace)
+        ),
+        format!(
+            "{}?labelSelector={}",
+            api::all::<Pod>(namespace),
+            url_segment(GATE_LABEL)
+        ),
     ];
-    let [events, pods] = [api.get(&paths[0]).await, api.get(&paths[1]).await].map(|it| it.object().unwrap_or_default());
-    let has_pod = |owner: &str| pods["items"].items().iter().any(|pod| name(pod).starts_with(owner));
+    let [events, pods] = [api.get(&paths[0]).await, api.get(&paths[1]).await]
+        .map(|it| it.object().unwrap_or_default());
+    let has_pod = |owner: &str| {
+        pods["items"]
+            .items()
+            .iter()
+            .any(|pod| name(pod).starts_with(owner))
+    };
     let refusals: BTreeMap<_, _> = events["items"]
         .items()
         .iter()
-        .map(|event| (event["involvedObject"]["name"].text(), event["message"].text()))
+        .map(|event| {
+            (
+                event["involvedObject"]["name"].text(),
+                event["message"].text(),
+            )
+        })
         .collect();
-    let refused = refusals.into_iter().filter(|(owner, _)| owner.contains("webhook-gate-") && !has_pod(owner));
-    let pending = pods["items"].items().iter().filter(|pod| pod["status"]["phase"] == "Pending");
-    let refused =
-        refused.map(|(owner, message)| format!("the cluster has refused the pod of the gate {owner}: {message}"));
+    let refused = refusals
+        .into_iter()
+        .filter(|(owner, _)| owner.contains("webhook-gate-") && !has_pod(owner));
+    let pending = pods["items"]
+        .items()
+        .iter()
+        .filter(|pod| pod["status"]["phase"] == "Pending");
+    let refused = refused.map(|(owner, message)| {
+        format!("the cluster has refused the pod of the gate {owner}: {message}")
+    });
     refused
-        .chain(pending.map(|pod| format!("the gate's pod {} has not started: {}", name(pod), trouble(pod))))
+        .chain(pending.map(|pod| {
+            format!(
+                "the gate's pod {} has not started: {}",
+                name(pod),
+                trouble(pod)
+            )
+        }))
         .collect()
 }
 
-pub fn diagnose(target: &Target, around: &Surroundings) -> Vec<String> {
-    let service = around.services.iter().find(|service| name(service) == target.service);
-    let pods: Vec<_> = around.pods.iter().filter(|pod| service.is_some_and(|service| backs(pod, service))).collect();
+pub(crate) fn diagnose(target: &Target, around: &Surroundings) -> Vec<String> {
+    let service = around
+        .services
+        .iter()
+        .find(|service| name(service) == target.service);
+    let pods: Vec<_> = around
+        .pods
+        .iter()
+        .filter(|pod| service.is_some_and(|service| backs(pod, service)))
+        .collect();
     let mut facts: Vec<_> = pods
         .iter()
         .filter(|pod| !is_ready(pod))
@@ -100,7 +163,12 @@ pub fn diagnose(target: &Target, around: &Surroundings) -> Vec<String> {
     }
     facts.extend(warnings(target, &pods, around));
     facts.extend(undialled(target, service, &pods, around));
-    facts.extend(around.leases.iter().filter_map(|lease| stuck_lease(lease, around)));
+    facts.extend(
+        around
+            .leases
+            .iter()
+            .filter_map(|lease| stuck_lease(lease, around)),
+    );
     facts
 }
 
@@ -109,7 +177,10 @@ fn name(object: &Value) -> &str {
 }
 
 fn backs(pod: &Value, service: &Value) -> bool {
-    selects(&service["spec"]["selector"].labels(), &pod["metadata"]["labels"].labels())
+    selects(
+        &service["spec"]["selector"].labels(),
+        &pod["metadata"]["labels"].labels(),
+    )
 }
 
 fn is_ready(pod: &Value) -> bool {
@@ -121,20 +192,41 @@ fn is_ready(pod: &Value) -> bool {
 
 fn trouble(pod: &Value) -> String {
     let status = &pod["status"];
-    let containers = status["initContainerStatuses"].items().iter().chain(status["containerStatuses"].items());
-    let stopped = containers.flat_map(|container| [&container["state"]["waiting"], &container["state"]["terminated"]]);
-    let unmet = status["conditions"].items().iter().filter(|condition| condition["status"] == "False");
-    let mut reasons =
-        stopped.chain(unmet).filter(|state| state["reason"].nonempty().is_some_and(|reason| reason != "Completed"));
-    let reason = reasons.next().map(|state| format!(", {} {}", state["reason"].text(), state["message"].text()));
-    format!("{}{}", status["phase"].text(), reason.unwrap_or_default().trim_end())
+    let containers = status["initContainerStatuses"]
+        .items()
+        .iter()
+        .chain(status["containerStatuses"].items());
+    let stopped = containers.flat_map(|container| {
+        [
+            &container["state"]["waiting"],
+            &container["state"]["terminated"],
+        ]
+    });
+    let unmet = status["conditions"]
+        .items()
+        .iter()
+        .filter(|condition| condition["status"] == "False");
+    let mut reasons = stopped.chain(unmet).filter(|state| {
+        state["reason"]
+            .nonempty()
+            .is_some_and(|reason| reason != "Completed")
+    });
+    let reason = reasons
+        .next()
+        .map(|state| format!(", {} {}", state["reason"].text(), state["message"].text()));
+    format!(
+        "{}{}",
+        status["phase"].text(),
+        reason.unwrap_or_default().trim_end()
+    )
 }
 
 fn warnings(target: &Target, pods: &[&Value], around: &Surroundings) -> Vec<String> {
     let is_related = |subject: &Value| {
         let subject_name = subject["name"].text();
         let is_owned = |workload: &str| {
-            subject_name == workload || subject["kind"] == "ReplicaSet" && subject_name.starts_with(workload)
+            subject_name == workload
+                || subject["kind"] == "ReplicaSet" && subject_name.starts_with(workload)
         };
         subject_name == target.service
             || pods.iter().any(|pod| name(pod) == subject_name)
@@ -145,8 +237,13 @@ fn warnings(target: &Target, pods: &[&Value], around: &Surroundings) -> Vec<Stri
         .iter()
         .filter(|event| event["type"] == "Warning" && is_related(&event["involvedObject"]))
         .collect();
-    events
-        .sort_by_key(|event| std::cmp::Reverse(event["lastTimestamp"].nonempty().unwrap_or(event["eventTime"].text())));
+    events.sort_by_key(|event| {
+        std::cmp::Reverse(
+            event["lastTimestamp"]
+                .nonempty()
+                .unwrap_or(event["eventTime"].text()),
+        )
+    });
     let describe = |event: &&Value| {
         format!(
             "event on {}: {}: {}",
@@ -159,10 +256,21 @@ fn warnings(target: &Target, pods: &[&Value], around: &Surroundings) -> Vec<Stri
 }
 
 /// The target, or a twin of it in front of the same port of the same pods, that nothing dials.
-fn undialled(target: &Target, service: Option<&Value>, pods: &[&Value], around: &Surroundings) -> Vec<String> {
-    let Some(dialled) = &around.dialled else { return Vec::new() };
-    let own_port =
-        service.and_then(|service| service["spec"]["ports"].items().iter().find(|port| port["port"] == target.port));
+fn undialled(
+    target: &Target,
+    service: Option<&Value>,
+    pods: &[&Value],
+    around: &Surroundings,
+) -> Vec<String> {
+    let Some(dialled) = &around.dialled else {
+        return Vec::new();
+    };
+    let own_port = service.and_then(|service| {
+        service["spec"]["ports"]
+            .items()
+            .iter()
+            .find(|port| port["port"] == target.port)
+    });
     let is_twin = |other: &&Value| {
         let has_port = other["spec"]["ports"]
             .items()
@@ -176,8 +284,15 @@ fn undialled(target: &Target, service: Option<&Value>, pods: &[&Value], around: 
             "; in this namespace they dial {names}. After a rename, the certificate may still hold the other name"
         ),
     };
-    let forgotten = around.services.iter().filter(is_twin).map(name).filter(|name| !dialled.contains(*name));
-    forgotten.map(|name| format!("no configuration dials the Service {name} any more{instead}")).collect()
+    let forgotten = around
+        .services
+        .iter()
+        .filter(is_twin)
+        .map(name)
+        .filter(|name| !dialled.contains(*name));
+    forgotten
+        .map(|name| format!("no configuration dials the Service {name} any more{instead}"))
+        .collect()
 }
 
 /// A leader that never turns Ready keeps the pod that could mend the certificate from leading.
@@ -185,8 +300,16 @@ fn stuck_lease(lease: &Value, around: &Surroundings) -> Option<String> {
     let spec = &lease["spec"];
     let holder = spec["holderIdentity"].nonempty()?;
     // client-go's identity is the pod's name, an underscore and a UUID.
-    let pod = around.pods.iter().find(|pod| holder.split('_').next() == Some(name(pod)))?;
-    let age = around.now - spec["renewTime"].text().parse::<Timestamp>().ok()?.as_second();
+    let pod = around
+        .pods
+        .iter()
+        .find(|pod| holder.split('_').next() == Some(name(pod)))?;
+    let age = around.now
+        - spec["renewTime"]
+            .text()
+            .parse::<Timestamp>()
+            .ok()?
+            .as_second();
     let is_held = age <= 2 * spec["leaseDurationSeconds"].as_i64().unwrap_or(15);
     (is_held && !is_ready(pod)).then(|| {
         let pod = name(pod);

@@ -25,7 +25,12 @@ const CONNECT_LIMIT: Duration = Duration::from_secs(2);
 const STEP_LIMIT: Duration = Duration::from_secs(4);
 
 pub(super) async fn dial(endpoint: &Endpoint, target: &Target) -> Visit {
-    match timeout(CONNECT_LIMIT, TcpStream::connect((endpoint.address.as_str(), endpoint.port))).await {
+    match timeout(
+        CONNECT_LIMIT,
+        TcpStream::connect((endpoint.address.as_str(), endpoint.port)),
+    )
+    .await
+    {
         Ok(Ok(stream)) => converse(stream, target).await,
         Ok(Err(error)) if error.kind() == ErrorKind::ConnectionRefused => Visit::Refused,
         Ok(Err(error)) => Visit::Blocked(error.to_string()),
@@ -35,12 +40,22 @@ pub(super) async fn dial(endpoint: &Endpoint, target: &Target) -> Visit {
 
 pub(super) async fn forward(api: &Api, endpoint: &Endpoint, target: &Target) -> Visit {
     let pods = kube::Api::<Pod>::namespaced(api.client.clone(), &target.namespace);
-    let mut tunnel = match timeout(STEP_LIMIT, pods.portforward(&endpoint.pod, &[endpoint.port])).await {
+    let mut tunnel = match timeout(
+        STEP_LIMIT,
+        pods.portforward(&endpoint.pod, &[endpoint.port]),
+    )
+    .await
+    {
         Ok(Ok(tunnel)) => tunnel,
-        Ok(Err(error)) => return Visit::Blocked(format!("no port-forward: {}", root_cause(&error))),
+        Ok(Err(error)) => {
+            return Visit::Blocked(format!("no port-forward: {}", root_cause(&error)));
+        }
         Err(_) => return Visit::Blocked("the port-forward timed out".to_owned()),
     };
-    let (Some(stream), Some(failure)) = (tunnel.take_stream(endpoint.port), tunnel.take_error(endpoint.port)) else {
+    let (Some(stream), Some(failure)) = (
+        tunnel.take_stream(endpoint.port),
+        tunnel.take_error(endpoint.port),
+    ) else {
         return Visit::Blocked("the port-forward has no stream".to_owned());
     };
     let mut visit = converse(stream, target).await;
@@ -59,8 +74,13 @@ async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, target: &Target) 
     let outcome = timeout(STEP_LIMIT, request(stream, target, witness.clone())).await;
     // A backend that demands a client certificate has shown its own by the time it hangs up.
     match (witness.0.get().cloned(), outcome) {
-        (Some(chain), outcome) => Visit::Served { chain, answer: outcome.ok().and_then(Result::ok) },
-        (None, Ok(Err(error))) => Visit::Blocked(format!("no TLS handshake: {}", root_cause(&*error))),
+        (Some(chain), outcome) => Visit::Served {
+            chain,
+            answer: outcome.ok().and_then(Result::ok),
+        },
+        (None, Ok(Err(error))) => {
+            Visit::Blocked(format!("no TLS handshake: {}", root_cause(&*error)))
+        }
         (None, _) => Visit::Blocked("the TLS handshake timed out".to_owned()),
     }
 }
@@ -70,9 +90,12 @@ async fn request(
     target: &Target,
     witness: Arc<Witness>,
 ) -> Result<Reply, Box<dyn std::error::Error + Send + Sync>> {
-    let builder =
-        ClientConfig::builder_with_provider(Arc::new(default_provider())).with_safe_default_protocol_versions()?;
-    let config = builder.dangerous().with_custom_certificate_verifier(witness).with_no_client_auth();
+    let builder = ClientConfig::builder_with_provider(Arc::new(default_provider()))
+        .with_safe_default_protocol_versions()?;
+    let config = builder
+        .dangerous()
+        .with_custom_certificate_verifier(witness)
+        .with_no_client_auth();
     let tls = tokio_rustls::TlsConnector::from(Arc::new(config))
         .connect(ServerName::try_from(target.dns_name())?, stream)
         .await?;
@@ -85,8 +108,14 @@ async fn request(
     let exchange = async move {
         let response = sender.send_request(get).await?;
         let code = response.status().as_u16();
-        let body = Limited::new(response.into_body(), 1 << 20).collect().await?.to_bytes();
-        Ok(Reply::Http { code, body: String::from_utf8_lossy(&body).into_owned() })
+        let body = Limited::new(response.into_body(), 1 << 20)
+            .collect()
+            .await?
+            .to_bytes();
+        Ok(Reply::Http {
+            code,
+            body: String::from_utf8_lossy(&body).into_owned(),
+        })
     };
     tokio::join!(exchange, connection).0
 }
@@ -105,7 +134,14 @@ impl ServerCertVerifier for Witness {
         _: &[u8],
         _: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        self.0.get_or_init(|| Certificates(std::iter::once(leaf).chain(rest).map(|der| der.to_vec()).collect()));
+        self.0.get_or_init(|| {
+            Certificates(
+                std::iter::once(leaf)
+                    .chain(rest)
+                    .map(|der| der.to_vec())
+                    .collect(),
+            )
+        });
         Ok(ServerCertVerified::assertion())
     }
 
@@ -128,6 +164,8 @@ impl ServerCertVerifier for Witness {
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        default_provider().signature_verification_algorithms.supported_schemes()
+        default_provider()
+            .signature_verification_algorithms
+            .supported_schemes()
     }
 }

@@ -17,7 +17,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep, timeout_at};
 
-pub use observe::Vantage;
+pub(crate) use observe::Vantage;
 
 use crate::cluster::api::Api;
 use crate::contract::brief::Brief;
@@ -31,21 +31,42 @@ const PAUSE: Duration = Duration::from_millis(200);
 const OVERTIME: Duration = Duration::from_secs(12);
 
 /// A listener hears of a target's state after each round.
-pub type Listener<'a> = &'a dyn Fn(usize, &TargetSummary);
+pub(crate) type Listener<'a> = &'a dyn Fn(usize, &TargetSummary);
 
 /// Probes every target at once, until each has passed or the time is up.
-pub(crate) async fn run(api: &Api, brief: &Brief, vantage: Vantage, listener: Listener<'_>) -> Summary {
+pub(crate) async fn run(
+    api: &Api,
+    brief: &Brief,
+    vantage: Vantage,
+    listener: Listener<'_>,
+) -> Summary {
     let started = Instant::now();
     let spec = &brief.spec;
     let rollout = brief.rollout_seconds.map(Duration::from_secs);
     let fault = Duration::from_secs(spec.timeout_seconds);
-    let watches = spec.targets.iter().enumerate().map(|(index, target)| async move {
-        let limits = Limits { fault, rollout, strict: spec.strict, is_inferred: brief.inferred.contains(&index) };
-        let observer = Observer::new(api, target, vantage, spec.proxy_only, limits.is_inferred);
-        watch(&observer, target, limits, started, &|summary| listener(index, summary)).await
-    });
+    let watches = spec
+        .targets
+        .iter()
+        .enumerate()
+        .map(|(index, target)| async move {
+            let limits = Limits {
+                fault,
+                rollout,
+                strict: spec.strict,
+                is_inferred: brief.inferred.contains(&index),
+            };
+            let observer = Observer::new(api, target, vantage, spec.proxy_only, limits.is_inferred);
+            watch(&observer, target, limits, started, &|summary| {
+                listener(index, summary)
+            })
+            .await
+        });
     let targets = join_all(watches).await;
-    Summary { ready: targets.iter().all(|target| target.ready), seconds: started.elapsed().as_secs_f32(), targets }
+    Summary {
+        ready: targets.iter().all(|target| target.ready),
+        seconds: started.elapsed().as_secs_f32(),
+        targets,
+    }
 }
 
 async fn watch(
@@ -58,7 +79,11 @@ async fn watch(
     let mut progress = Progress::new(limits);
     let summary = |progress: &Progress| TargetSummary::of(target, progress, observer.warnings());
     loop {
-        let Ok(verdicts) = timeout_at(started + limits.total() + OVERTIME, observer.round(&progress.due())).await
+        let Ok(verdicts) = timeout_at(
+            started + limits.total() + OVERTIME,
+            observer.round(&progress.due()),
+        )
+        .await
         else {
             progress.cut_short();
             return summary(&progress);
@@ -73,7 +98,18 @@ async fn watch(
         }
         if progress.is_waiting() {
             // A fault that lasts is asked about less often, to spare the webhook's log.
-            sleep(PAUSE * if started.elapsed().as_secs() < 60 { 1 } else { 3 }).await;
+            sleep(
+                PAUSE
+                    * if started.elapsed().as_secs() < 60 {
+                        1
+                    } else {
+                        3
+                    },
+            )
+            .await;
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -25,7 +25,7 @@ const REQUESTS_AT_ONCE: usize = 4;
 const SECOND_CALL_AFTER: Duration = Duration::from_millis(300);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Vantage {
+pub(crate) enum Vantage {
     /// The gate's pod. Its RBAC is new, so a refusal may pass.
     Pod,
     /// A user's machine, with rights that will not change.
@@ -45,9 +45,24 @@ pub(super) struct Observer<'a> {
 }
 
 impl<'a> Observer<'a> {
-    pub(super) fn new(api: &'a Api, target: &'a Target, vantage: Vantage, proxy_only: bool, is_inferred: bool) -> Self {
+    pub(super) fn new(
+        api: &'a Api,
+        target: &'a Target,
+        vantage: Vantage,
+        proxy_only: bool,
+        is_inferred: bool,
+    ) -> Self {
         let (is_registered, system_trusts, warnings) = Default::default();
-        Self { api, target, vantage, proxy_only, is_inferred, is_registered, system_trusts, warnings }
+        Self {
+            api,
+            target,
+            vantage,
+            proxy_only,
+            is_inferred,
+            is_registered,
+            system_trusts,
+            warnings,
+        }
     }
 
     /// Whether a configuration has been seen to dial an inferred target.
@@ -61,7 +76,8 @@ impl<'a> Observer<'a> {
 
     pub(super) async fn round(&self, due: &BTreeSet<Stage>) -> Vec<(Stage, Verdict)> {
         if self.proxy_only {
-            let mut verdicts = Stage::ALL.map(|stage| (stage, Cause::LeftOut.seen("--proxy-only leaves it out")));
+            let mut verdicts =
+                Stage::ALL.map(|stage| (stage, Cause::LeftOut.seen("--proxy-only leaves it out")));
             verdicts[Stage::Reach as usize].1 = self.reach(None).await;
             return verdicts.into();
         }
@@ -85,9 +101,16 @@ impl<'a> Observer<'a> {
         if let Some(mut survey) = survey {
             survey.system_trusts = self.system_trusts.get();
             self.warnings.replace(judge::expiry_warnings(&survey));
-            let unregistered = self.is_inferred.then(|| judge::keep_registered(self.target, &mut survey)).flatten();
-            self.is_registered.set(self.is_inferred && !survey.configurations.is_empty());
-            verdicts.push((Stage::Trust, unregistered.unwrap_or_else(|| judge::trust(self.target, &survey))));
+            let unregistered = self
+                .is_inferred
+                .then(|| judge::keep_registered(self.target, &mut survey))
+                .flatten();
+            self.is_registered
+                .set(self.is_inferred && !survey.configurations.is_empty());
+            verdicts.push((
+                Stage::Trust,
+                unregistered.unwrap_or_else(|| judge::trust(self.target, &survey)),
+            ));
             verdicts.push((Stage::Replicas, judge::replicas(self.target, &survey)));
         }
         verdicts
@@ -95,13 +118,21 @@ impl<'a> Observer<'a> {
 
     async fn rollout(&self) -> Verdict {
         if self.target.workloads.is_empty() {
-            return Cause::NoWorkload.seen("no Deployment, StatefulSet or DaemonSet is known to back it");
+            return Cause::NoWorkload
+                .seen("no Deployment, StatefulSet or DaemonSet is known to back it");
         }
         let looks = self.target.workloads.iter().map(|workload| async move {
-            let all = api::collection("apis/apps/v1", &self.target.namespace, workload.kind.plural());
+            let all = api::collection(
+                "apis/apps/v1",
+                &self.target.namespace,
+                workload.kind.plural(),
+            );
             judge::rollout(
                 workload,
-                &self.api.get(&format!("{all}/{}", url_segment(&workload.name))).await,
+                &self
+                    .api
+                    .get(&format!("{all}/{}", url_segment(&workload.name)))
+                    .await,
                 self.vantage,
             )
         });
@@ -109,13 +140,34 @@ impl<'a> Observer<'a> {
     }
 
     async fn endpoints(&self) -> Result<Vec<Endpoint>, Reply> {
-        let Target { namespace, service, .. } = self.target;
-        let mut slices =
-            self.api.select(&api::all::<EndpointSlice>(namespace), "kubernetes.io/service-name", service).await?;
+        let Target {
+            namespace, service, ..
+        } = self.target;
+        let mut slices = self
+            .api
+            .select(
+                &api::all::<EndpointSlice>(namespace),
+                "kubernetes.io/service-name",
+                service,
+            )
+            .await?;
         // The apiserver dials a dual-stack Service's first family, and a pod may listen only on that.
-        if slices.iter().any(|slice| slice["addressType"] != slices[0]["addressType"]) {
-            let live = self.api.get(&format!("{}/{}", api::all::<Service>(namespace), url_segment(service))).await;
-            let family = live.object().map(|it| it["spec"]["ipFamilies"][0].clone()).unwrap_or_default();
+        if slices
+            .iter()
+            .any(|slice| slice["addressType"] != slices[0]["addressType"])
+        {
+            let live = self
+                .api
+                .get(&format!(
+                    "{}/{}",
+                    api::all::<Service>(namespace),
+                    url_segment(service)
+                ))
+                .await;
+            let family = live
+                .object()
+                .map(|it| it["spec"]["ipFamilies"][0].clone())
+                .unwrap_or_default();
             slices.sort_by_key(|slice| slice["addressType"] != family);
         }
         Ok(judge::ready_endpoints(self.target, &slices))
@@ -123,18 +175,37 @@ impl<'a> Observer<'a> {
 
     async fn proxy(&self, path: &str) -> Reply {
         let services = api::all::<Service>(&self.target.namespace);
-        self.api.get(&format!("{services}/{}/proxy{}", url_segment(&self.target.proxy_name()), url_path(path))).await
+        self.api
+            .get(&format!(
+                "{services}/{}/proxy{}",
+                url_segment(&self.target.proxy_name()),
+                url_path(path)
+            ))
+            .await
     }
 
     async fn reach(&self, endpoints: Option<&[Endpoint]>) -> Verdict {
-        let paths: Vec<_> = self.target.paths.iter().map(|path| Some(path.as_str())).collect();
-        let repeated = std::iter::repeat_n(paths.first().copied().flatten(), judge::streak(endpoints));
-        let tries = repeated.chain(paths.iter().copied().skip(1)).map(|path| async move {
-            let reply = self.proxy(path.unwrap_or("/")).await;
-            // An aggregated apiserver's 401 reads like the real one's, which refuses every path.
-            let is_backends = reply.code() == Some(401) && self.api.get("/version").await.code() == Some(200);
-            if is_backends { Verdict::PROVED } else { judge::reach(self.target, path, &reply) }
-        });
+        let paths: Vec<_> = self
+            .target
+            .paths
+            .iter()
+            .map(|path| Some(path.as_str()))
+            .collect();
+        let repeated =
+            std::iter::repeat_n(paths.first().copied().flatten(), judge::streak(endpoints));
+        let tries = repeated
+            .chain(paths.iter().copied().skip(1))
+            .map(|path| async move {
+                let reply = self.proxy(path.unwrap_or("/")).await;
+                // An aggregated apiserver's 401 reads like the real one's, which refuses every path.
+                let is_backends =
+                    reply.code() == Some(401) && self.api.get("/version").await.code() == Some(200);
+                if is_backends {
+                    Verdict::PROVED
+                } else {
+                    judge::reach(self.target, path, &reply)
+                }
+            });
         until_fault(tries, endpoints.unwrap_or_default()).await
     }
 
@@ -144,9 +215,14 @@ impl<'a> Observer<'a> {
         };
         // The quicker of two calls could miss a replica that hangs, so that try comes on top of the streak.
         let tries = (0..=judge::streak(endpoints)).map(|number| async move {
-            let reply = quicker_of_two(|| self.proxy(&canary.path), (number == 0).then_some(SECOND_CALL_AFTER)).await;
+            let reply = quicker_of_two(
+                || self.proxy(&canary.path),
+                (number == 0).then_some(SECOND_CALL_AFTER),
+            )
+            .await;
             let verdict = judge::admission(self.target, canary, &reply);
-            self.system_trusts.set(verdict.cause == Cause::PubliclyTrusted);
+            self.system_trusts
+                .set(verdict.cause == Cause::PubliclyTrusted);
             verdict
         });
         until_fault(tries, endpoints.unwrap_or_default()).await
@@ -160,14 +236,23 @@ impl<'a> Observer<'a> {
             };
             (endpoint.clone(), visit)
         });
-        let configurations = self.target.configurations.iter().map(|configuration| async move {
-            let reply = self
-                .api
-                .get(&format!("{}/{}", api::configurations(configuration.kind), url_segment(&configuration.name)))
-                .await;
-            (configuration.clone(), reply.object().ok_or(reply))
-        });
-        let (visits, configurations) = tokio::join!(visits.buffered(128).collect(), join_all(configurations));
+        let configurations = self
+            .target
+            .configurations
+            .iter()
+            .map(|configuration| async move {
+                let reply = self
+                    .api
+                    .get(&format!(
+                        "{}/{}",
+                        api::configurations(configuration.kind),
+                        url_segment(&configuration.name)
+                    ))
+                    .await;
+                (configuration.clone(), reply.object().ok_or(reply))
+            });
+        let (visits, configurations) =
+            tokio::join!(visits.buffered(128).collect(), join_all(configurations));
         Survey {
             visits: endpoints.clone().map(|_| visits),
             configurations,
@@ -189,14 +274,18 @@ async fn until_fault(
     endpoints: &[Endpoint],
 ) -> Verdict {
     let first = stream::iter(tries.next()).buffered(1);
-    let mut verdicts = std::pin::pin!(first.chain(stream::iter(tries).buffer_unordered(REQUESTS_AT_ONCE)));
+    let mut verdicts =
+        std::pin::pin!(first.chain(stream::iter(tries).buffer_unordered(REQUESTS_AT_ONCE)));
     let mut worst = Verdict::PROVED;
     while worst.level < Level::Blind
         && let Some(next) = verdicts.next().await
     {
         worst = Verdict::gravest([worst, next]);
     }
-    Verdict { text: judge::name_pod(worst.text, endpoints), ..worst }
+    Verdict {
+        text: judge::name_pod(worst.text, endpoints),
+        ..worst
+    }
 }
 
 /// Starts `look` again if it has not ended after `delay`, and takes whichever ends first.

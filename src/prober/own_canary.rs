@@ -19,7 +19,7 @@ use crate::syntax::url::url_segment;
 
 const OWNER: &str = "wait";
 
-pub struct OwnCanary<'a> {
+pub(crate) struct OwnCanary<'a> {
     api: &'a Api,
     name: String,
     object: Value,
@@ -33,12 +33,22 @@ fn all() -> String {
 impl<'a> OwnCanary<'a> {
     /// Gives each target a canary, if a dry run shows that the caller may create one. It changes
     /// nothing in the cluster, so it is safe to interrupt.
-    pub async fn prepare(api: &'a Api, targets: &mut Vec<Target>, deadline: Instant) -> Result<Self, Reply> {
+    pub(crate) async fn prepare(
+        api: &'a Api,
+        targets: &mut Vec<Target>,
+        deadline: Instant,
+    ) -> Result<Self, Reply> {
         // This API and matchConditions came with the same release, so no cluster gets a canary
         // whose conditions it would drop.
-        let question = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
-        let reply =
-            persist(deadline, || api.post("/apis/authentication.k8s.io/v1/selfsubjectreviews", &question)).await;
+        let question =
+            json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
+        let reply = persist(deadline, || {
+            api.post(
+                "/apis/authentication.k8s.io/v1/selfsubjectreviews",
+                &question,
+            )
+        })
+        .await;
         let review = reply.object().ok_or(reply)?;
         let name = format!("webhook-gate-wait-{:08x}", fastrand::u32(..));
         let with_canary = |(index, target): (usize, &Target)| Target {
@@ -51,33 +61,66 @@ impl<'a> OwnCanary<'a> {
             labels: Some([(GATE_LABEL.into(), OWNER.into())].into()),
             ..Default::default()
         };
-        let object = json!(canary::configuration(metadata, review["status"]["userInfo"]["username"].text(), &reserved));
+        let object = json!(canary::configuration(
+            metadata,
+            review["status"]["userInfo"]["username"].text(),
+            &reserved
+        ));
         let dry_run = format!("{}?dryRun=All", all());
         let reply = persist(deadline, || api.post(&dry_run, &object)).await;
         reply.object().ok_or(reply)?;
         *targets = reserved;
-        Ok(Self { api, name, object, stop: Notify::new() })
+        Ok(Self {
+            api,
+            name,
+            object,
+            stop: Notify::new(),
+        })
     }
 
     /// Keeps the canary in the cluster until [`Self::release`], then removes it. Await it to its end.
-    pub async fn keep(&self) -> Result<(), String> {
+    pub(crate) async fn keep(&self) -> Result<(), String> {
         let own = format!("{}/{}", all(), self.name);
-        for leftover in self.api.select(&all(), GATE_LABEL, OWNER).await.unwrap_or_default() {
-            self.api.delete(&format!("{}/{}", all(), url_segment(leftover["metadata"]["name"].text()))).await;
+        for leftover in self
+            .api
+            .select(&all(), GATE_LABEL, OWNER)
+            .await
+            .unwrap_or_default()
+        {
+            self.api
+                .delete(&format!(
+                    "{}/{}",
+                    all(),
+                    url_segment(leftover["metadata"]["name"].text())
+                ))
+                .await;
         }
         self.api.post(&all(), &self.object).await;
-        while timeout(Duration::from_secs(1), self.stop.notified()).await.is_err() {
+        while timeout(Duration::from_secs(1), self.stop.notified())
+            .await
+            .is_err()
+        {
             if self.api.get(&own).await.code() == Some(404) {
                 self.api.post(&all(), &self.object).await;
             }
         }
-        match persist(Instant::now() + Duration::from_secs(5), || self.api.delete(&own)).await {
-            Reply::Http { code: 200 | 202 | 404, .. } => Ok(()),
-            reply => Err(format!("cannot remove the canary {}, which is harmless: {reply}", self.name)),
+        match persist(Instant::now() + Duration::from_secs(5), || {
+            self.api.delete(&own)
+        })
+        .await
+        {
+            Reply::Http {
+                code: 200 | 202 | 404,
+                ..
+            } => Ok(()),
+            reply => Err(format!(
+                "cannot remove the canary {}, which is harmless: {reply}",
+                self.name
+            )),
         }
     }
 
-    pub fn release(&self) {
+    pub(crate) fn release(&self) {
         self.stop.notify_one();
     }
 }

@@ -28,7 +28,7 @@ impl Limits {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum State {
+pub(crate) enum State {
     Proved,
     Unproved,
     Failed,
@@ -85,14 +85,22 @@ impl Progress {
         for (stage, verdict) in verdicts {
             let since = match self.verdicts.get(&stage) {
                 Some((last, _)) if !supersedes(&verdict, last) => continue,
-                Some((last, since)) if (last.cause, last.level) == (verdict.cause, verdict.level) => *since,
+                Some((last, since))
+                    if (last.cause, last.level) == (verdict.cause, verdict.level) =>
+                {
+                    *since
+                }
                 _ => last_look,
             };
             self.verdicts.insert(stage, (verdict, since));
         }
         self.is_rolled_out |= matches!(self.state(Stage::Rollout), State::Proved | State::Unproved);
         let limits = self.limits;
-        if self.verdicts.values().any(|(verdict, _)| counts_as_fault(verdict, limits)) {
+        if self
+            .verdicts
+            .values()
+            .any(|(verdict, _)| counts_as_fault(verdict, limits))
+        {
             self.fault_since = self.fault_since.or(self.is_rolled_out.then_some(last_look));
             // A lesser symptom may only be an effect of the fault, so its time starts when that is over.
             let later_stages = self.verdicts.range_mut(Stage::Reach..);
@@ -111,8 +119,13 @@ impl Progress {
     pub(crate) fn cut_short(&mut self) {
         self.elapsed = self.limits.total();
         if !self.has_failed() {
-            self.verdicts
-                .insert(Stage::Reach, (Cause::OutOfTime.seen("the checks did not finish in time"), self.elapsed));
+            self.verdicts.insert(
+                Stage::Reach,
+                (
+                    Cause::OutOfTime.seen("the checks did not finish in time"),
+                    self.elapsed,
+                ),
+            );
         }
         // An inferred target cannot fail, so this is its end.
         self.whole_rounds += if self.has_failed() { 0 } else { 2 };
@@ -123,20 +136,35 @@ impl Progress {
     }
 
     pub(crate) fn state(&self, stage: Stage) -> State {
-        let Some((verdict, since)) = self.verdicts.get(&stage) else { return State::Unproved };
+        let Some((verdict, since)) = self.verdicts.get(&stage) else {
+            return State::Unproved;
+        };
         let limits = self.limits;
         let (deadline, afterwards) = match verdict.level {
             Level::Proved => return State::Proved,
             _ if counts_as_fault(verdict, limits) => match (self.fault_since, limits.rollout) {
-                (None, Some(rollout)) if stage == Stage::Rollout && !self.is_rolled_out => (rollout, State::Failed),
-                (since, _) => (since.map_or(limits.total(), |since| since + limits.fault), State::Failed),
+                (None, Some(rollout)) if stage == Stage::Rollout && !self.is_rolled_out => {
+                    (rollout, State::Failed)
+                }
+                (since, _) => (
+                    since.map_or(limits.total(), |since| since + limits.fault),
+                    State::Failed,
+                ),
             },
             Level::Slow => (*since + limits.fault / 2, State::Unproved),
             Level::Blind => (*since + limits.fault, State::Unproved),
             Level::Unproved | Level::Fault => return State::Unproved,
         };
-        let afterwards = if limits.is_inferred && !limits.strict { State::Unproved } else { afterwards };
-        if self.elapsed < deadline.min(limits.total()) { State::Waiting } else { afterwards }
+        let afterwards = if limits.is_inferred && !limits.strict {
+            State::Unproved
+        } else {
+            afterwards
+        };
+        if self.elapsed < deadline.min(limits.total()) {
+            State::Waiting
+        } else {
+            afterwards
+        }
     }
 
     pub(crate) fn is_waiting(&self) -> bool {
@@ -150,7 +178,10 @@ impl Progress {
     /// A failure, too, rests on a whole round, so that no stage is reported from an old look.
     pub(crate) fn is_over(&self) -> bool {
         // A pod that is just being replaced looks blocked too, so that takes a second round.
-        let is_blocked = self.verdicts.values().any(|(verdict, _)| verdict.cause == Cause::PodsBlocked);
+        let is_blocked = self
+            .verdicts
+            .values()
+            .any(|(verdict, _)| verdict.cause == Cause::PodsBlocked);
         self.whole_rounds > u32::from(is_blocked && !self.has_failed()) && !self.is_waiting()
     }
 
@@ -159,14 +190,17 @@ impl Progress {
     }
 
     fn in_state(&self, state: State) -> impl Iterator<Item = Stage> {
-        Stage::ALL.into_iter().filter(move |&stage| self.state(stage) == state)
+        Stage::ALL
+            .into_iter()
+            .filter(move |&stage| self.state(stage) == state)
     }
 }
 
 fn counts_as_fault(verdict: &Verdict, limits: Limits) -> bool {
     // Nothing could show the configuration of a target that is inferred and has no name for it.
     let is_unknowable = limits.is_inferred && verdict.cause == Cause::NoConfiguration;
-    verdict.level == Level::Fault || limits.strict && verdict.level != Level::Proved && !is_unknowable
+    verdict.level == Level::Fault
+        || limits.strict && verdict.level != Level::Proved && !is_unknowable
 }
 
 /// Losing sight of a fault does not mend it.

@@ -10,14 +10,14 @@ use crate::contract::spec::Target;
 use crate::syntax::text::{self, one_line};
 
 #[derive(Debug, Serialize)]
-pub struct Summary {
+pub(crate) struct Summary {
     pub ready: bool,
     pub seconds: f32,
     pub targets: Vec<TargetSummary>,
 }
 
 #[derive(Debug, Serialize)]
-pub struct TargetSummary {
+pub(crate) struct TargetSummary {
     pub namespace: String,
     pub service: String,
     pub port: u16,
@@ -29,7 +29,7 @@ pub struct TargetSummary {
 }
 
 #[derive(Debug, Serialize)]
-pub struct StageSummary {
+pub(crate) struct StageSummary {
     pub state: State,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub cause: String,
@@ -46,18 +46,29 @@ impl State {
 impl TargetSummary {
     pub(crate) fn of(target: &Target, progress: &Progress, warnings: Vec<String>) -> Self {
         // One fault shows in several stages, and they all get the remedy of the one that names it.
-        let mut naming = [Stage::Reach, Stage::Replicas].into_iter().filter_map(|stage| progress.verdict(stage));
+        let mut naming = [Stage::Reach, Stage::Replicas]
+            .into_iter()
+            .filter_map(|stage| progress.verdict(stage));
         let root = naming.find(|it| it.level == Level::Fault && it.cause.is_about_connecting());
         let stages = Stage::ALL.map(|stage| {
             let verdict = progress.verdict(stage);
             let cause = verdict.map(|it| it.text.clone()).unwrap_or_default();
-            let advising = root.filter(|_| verdict.is_some_and(|it| it.cause.is_about_connecting())).or(verdict);
+            let advising = root
+                .filter(|_| verdict.is_some_and(|it| it.cause.is_about_connecting()))
+                .or(verdict);
             let state = match progress.state(stage) {
                 // Another stage has failed, so this one is not awaited any further.
                 State::Waiting if !progress.is_waiting() => State::Unproved,
                 state => state,
             };
-            (stage, StageSummary { state, cause, remedy: advising.map(|it| it.remedy.to_string()).unwrap_or_default() })
+            (
+                stage,
+                StageSummary {
+                    state,
+                    cause,
+                    remedy: advising.map(|it| it.remedy.to_string()).unwrap_or_default(),
+                },
+            )
         });
         Self {
             namespace: target.namespace.clone(),
@@ -70,37 +81,54 @@ impl TargetSummary {
         }
     }
 
-    pub fn name(&self) -> String {
-        one_line(&format!("{}/{}:{}", self.namespace, self.service, self.port))
+    pub(crate) fn name(&self) -> String {
+        one_line(&format!(
+            "{}/{}:{}",
+            self.namespace, self.service, self.port
+        ))
     }
 
     /// One line on where the target stands now.
-    pub fn status(&self) -> String {
-        let holding = self.stages.iter().find(|(_, stage)| matches!(stage.state, State::Waiting | State::Failed));
+    pub(crate) fn status(&self) -> String {
+        let holding = self
+            .stages
+            .iter()
+            .find(|(_, stage)| matches!(stage.state, State::Waiting | State::Failed));
         match holding {
-            Some((stage, it)) => one_line(&format!("{}: {}: {}", stage.name(), it.state.name(), it.cause)),
+            Some((stage, it)) => one_line(&format!(
+                "{}: {}: {}",
+                stage.name(),
+                it.state.name(),
+                it.cause
+            )),
             None if self.ready => "ready".to_owned(),
             None => "confirming".to_owned(),
         }
     }
 
     fn explain(&self, state: State) -> impl Iterator<Item = String> {
-        self.stages.iter().filter(move |(_, it)| it.state == state).map(move |(stage, it)| {
-            format!(
-                "{} {}: {}\n  cause:  {}\n  remedy: {}\n",
-                self.name(),
-                stage.name(),
-                state.name(),
-                one_line(&it.cause),
-                it.remedy
-            )
-        })
+        self.stages
+            .iter()
+            .filter(move |(_, it)| it.state == state)
+            .map(move |(stage, it)| {
+                format!(
+                    "{} {}: {}\n  cause:  {}\n  remedy: {}\n",
+                    self.name(),
+                    stage.name(),
+                    state.name(),
+                    one_line(&it.cause),
+                    it.remedy
+                )
+            })
     }
 }
 
 impl Summary {
-    pub fn to_text(&self) -> String {
-        let header = ["target"].into_iter().chain(Stage::ALL.map(Stage::name)).map(str::to_uppercase);
+    pub(crate) fn to_text(&self) -> String {
+        let header = ["target"]
+            .into_iter()
+            .chain(Stage::ALL.map(Stage::name))
+            .map(str::to_uppercase);
         let mut rows = vec![header.collect()];
         for target in &self.targets {
             rows.push(
@@ -118,7 +146,10 @@ impl Summary {
         let mut report = String::new();
         for target in &self.targets {
             report.extend(
-                target.warnings.iter().map(|warning| format!("warning: {}: {}\n", target.name(), one_line(warning))),
+                target
+                    .warnings
+                    .iter()
+                    .map(|warning| format!("warning: {}: {}\n", target.name(), one_line(warning))),
             );
             report.extend(target.explain(State::Unproved));
         }
@@ -126,11 +157,16 @@ impl Summary {
     }
 
     /// The failed stages alone, which fit a termination message.
-    pub fn failures(&self) -> String {
+    pub(crate) fn failures(&self) -> String {
         let explain = |target: &TargetSummary| -> String {
             target
                 .explain(State::Failed)
-                .chain(target.diagnosis.iter().map(|fact| format!("  found:  {}\n", one_line(fact))))
+                .chain(
+                    target
+                        .diagnosis
+                        .iter()
+                        .map(|fact| format!("  found:  {}\n", one_line(fact))),
+                )
                 .collect()
         };
         self.targets.iter().map(explain).collect()

@@ -8,7 +8,7 @@ use super::cause::Cause;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Stage {
+pub(crate) enum Stage {
     Rollout,
     Reach,
     Admission,
@@ -17,16 +17,22 @@ pub enum Stage {
 }
 
 impl Stage {
-    pub const ALL: [Self; 5] = [Self::Rollout, Self::Reach, Self::Admission, Self::Trust, Self::Replicas];
+    pub(crate) const ALL: [Self; 5] = [
+        Self::Rollout,
+        Self::Reach,
+        Self::Admission,
+        Self::Trust,
+        Self::Replicas,
+    ];
 
-    pub fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         ["rollout", "reach", "admission", "trust", "replicas"][self as usize]
     }
 }
 
 /// The levels are listed from the mildest to the gravest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Level {
+pub(crate) enum Level {
     Proved,
     /// The check cannot be made, and waiting would not help.
     Unproved,
@@ -48,18 +54,31 @@ pub(crate) struct Verdict {
 }
 
 impl Verdict {
-    pub(crate) const PROVED: Self =
-        Self { cause: Cause::Proved, level: Level::Proved, text: String::new(), remedy: Cow::Borrowed("") };
+    pub(crate) const PROVED: Self = Self {
+        cause: Cause::Proved,
+        level: Level::Proved,
+        text: String::new(),
+        remedy: Cow::Borrowed(""),
+    };
 
     /// Returns the first of the gravest. With no verdict, there was nothing to object to.
     pub(crate) fn gravest(verdicts: impl IntoIterator<Item = Self>) -> Self {
         verdicts
             .into_iter()
-            .reduce(|worst, next| if next.level > worst.level { next } else { worst })
+            .reduce(|worst, next| {
+                if next.level > worst.level {
+                    next
+                } else {
+                    worst
+                }
+            })
             .unwrap_or(Self::PROVED)
     }
 
     pub(crate) fn at_most(self, level: Level) -> Self {
-        Self { level: self.level.min(level), ..self }
+        Self {
+            level: self.level.min(level),
+            ..self
+        }
     }
 }

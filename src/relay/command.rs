@@ -33,7 +33,10 @@ pub(crate) struct CommandLine {
 
 impl CommandLine {
     /// Returns `None` for one that plain Helm should run: another command, a dry run, or a call for help.
-    pub(crate) fn read(words: &[String], variables: impl Iterator<Item = (String, String)>) -> Result<Option<Self>> {
+    pub(crate) fn read(
+        words: &[String],
+        variables: impl Iterator<Item = (String, String)>,
+    ) -> Result<Option<Self>> {
         let (mut kept, mut places, mut taken) = (Vec::new(), Vec::new(), Vec::new());
         let (mut is_dry, mut wants_help, mut timeout, mut namespace) = (false, false, None, None);
         let (mut words, mut rest) = (words.iter(), Vec::new());
@@ -42,16 +45,20 @@ impl CommandLine {
                 rest = [word].into_iter().chain(words).cloned().collect();
                 break;
             }
-            let (flag, inline) =
-                word.split_once('=').map_or((word.as_str(), None), |(flag, value)| (flag, Some(value)));
-            let next = (inline.is_none() && WITH_VALUE.split(' ').any(|it| it == flag)).then(|| words.next());
+            let (flag, inline) = word
+                .split_once('=')
+                .map_or((word.as_str(), None), |(flag, value)| (flag, Some(value)));
+            let next = (inline.is_none() && WITH_VALUE.split(' ').any(|it| it == flag))
+                .then(|| words.next());
             let value = inline.or(next.flatten().map(String::as_str));
             match flag {
                 _ if !word.starts_with('-') => places.push(word),
                 "--dry-run" => is_dry = !matches!(value, Some("none" | "false")),
                 "--help" | "-h" => wants_help = true,
                 "--namespace" | "-n" => namespace = value.map(str::to_owned),
-                "--timeout" => timeout = value.and_then(|text| humantime::parse_duration(text).ok()),
+                "--timeout" => {
+                    timeout = value.and_then(|text| humantime::parse_duration(text).ok())
+                }
                 _ if flag.starts_with("--kube") || flag.starts_with("--post-renderer") => {
                     taken.push((flag, value, next.is_some()));
                     continue;
@@ -61,10 +68,18 @@ impl CommandLine {
             kept.extend([word].into_iter().chain(next.flatten()).cloned());
         }
         places.extend(rest.iter().skip(1));
-        if is_dry || wants_help || !places.first().is_some_and(|command| GUARDED.contains(&command.as_str())) {
+        if is_dry
+            || wants_help
+            || !places
+                .first()
+                .is_some_and(|command| GUARDED.contains(&command.as_str()))
+        {
             return Ok(None);
         }
-        let (mut login, mut own_renderer) = (Login::from_helms_variables(variables)?, OwnRenderer::default());
+        let (mut login, mut own_renderer) = (
+            Login::from_helms_variables(variables)?,
+            OwnRenderer::default(),
+        );
         let mut groups = Vec::new();
         for (flag, value, needs_value) in taken {
             let value = if needs_value {
@@ -73,7 +88,9 @@ impl CommandLine {
                 value.unwrap_or("true")
             };
             match flag {
-                "--post-renderer" => own_renderer.program = Some(value.to_owned()).filter(|it| !it.is_empty()),
+                "--post-renderer" => {
+                    own_renderer.program = Some(value.to_owned()).filter(|it| !it.is_empty())
+                }
                 "--post-renderer-args" => own_renderer.arguments.push(value.to_owned()),
                 "--kube-as-group" => groups.push(value.to_owned()),
                 _ if login.set(flag, value)? => {}
@@ -83,16 +100,37 @@ impl CommandLine {
         if !groups.is_empty() {
             login.groups = groups;
         }
-        let (is_rollback, release) = (places[0] == "rollback", places.get(1).map(|name| (*name).clone()));
+        let (is_rollback, release) = (
+            places[0] == "rollback",
+            places.get(1).map(|name| (*name).clone()),
+        );
         if is_rollback && own_renderer.program.is_some() {
             bail!("a rollback takes no --post-renderer");
         }
-        Ok(Some(Self { kept, rest, is_rollback, release, namespace, login, own_renderer, timeout }))
+        Ok(Some(Self {
+            kept,
+            rest,
+            is_rollback,
+            release,
+            namespace,
+            login,
+            own_renderer,
+            timeout,
+        }))
     }
 
     /// The words that Helm gets. A rollback renders nothing.
     pub(super) fn with(&self, renderer_flags: &[String]) -> Vec<String> {
-        [&self.kept[..], if self.is_rollback { &[] } else { renderer_flags }, &self.rest].concat()
+        [
+            &self.kept[..],
+            if self.is_rollback {
+                &[]
+            } else {
+                renderer_flags
+            },
+            &self.rest,
+        ]
+        .concat()
     }
 }
 
@@ -101,34 +139,55 @@ mod tests {
     use super::*;
 
     fn read(line: &str) -> Result<Option<CommandLine>> {
-        CommandLine::read(&line.split(' ').map(str::to_owned).collect::<Vec<_>>(), std::iter::empty())
+        CommandLine::read(
+            &line.split(' ').map(str::to_owned).collect::<Vec<_>>(),
+            std::iter::empty(),
+        )
     }
 
     #[test]
     fn only_what_changes_a_release_is_guarded() {
-        for line in
-            ["list", "-n install template a b", "install a b --dry-run", "upgrade a b --dry-run=server", "install -h"]
-        {
+        for line in [
+            "list",
+            "-n install template a b",
+            "install a b --dry-run",
+            "upgrade a b --dry-run=server",
+            "install -h",
+        ] {
             assert!(read(line).unwrap().is_none(), "{line}");
         }
-        for line in
-            ["--kube-context list rollback a", "install a b --dry-run=none", "install a b --description --dry-run"]
-        {
-            assert_eq!(read(line).unwrap().unwrap().release.as_deref(), Some("a"), "{line}");
+        for line in [
+            "--kube-context list rollback a",
+            "install a b --dry-run=none",
+            "install a b --description --dry-run",
+        ] {
+            assert_eq!(
+                read(line).unwrap().unwrap().release.as_deref(),
+                Some("a"),
+                "{line}"
+            );
         }
     }
 
     #[test]
     fn no_login_and_no_post_renderer_is_left_in_helms_words() {
-        let line =
-            "upgrade --new-switch --kube-token hush --set=a=--kubeconfig --post-renderer=p -i --kubeconfig=k -- a b";
+        let line = "upgrade --new-switch --kube-token hush --set=a=--kubeconfig --post-renderer=p -i --kubeconfig=k -- a b";
         let words = read(line).unwrap().unwrap().with(&["OURS".to_owned()]);
-        assert_eq!(words.join(" "), "upgrade --new-switch --set=a=--kubeconfig -i OURS -- a b");
-        for line in ["install a b --kube-proxy=x", "install a b --kube-token", "install a b --post-renderer-strategy=x"]
-        {
+        assert_eq!(
+            words.join(" "),
+            "upgrade --new-switch --set=a=--kubeconfig -i OURS -- a b"
+        );
+        for line in [
+            "install a b --kube-proxy=x",
+            "install a b --kube-token",
+            "install a b --post-renderer-strategy=x",
+        ] {
             assert!(read(line).is_err(), "{line}");
         }
-        let as_value = read("install --description -- a b --kube-context c").unwrap().unwrap().with(&[]);
+        let as_value = read("install --description -- a b --kube-context c")
+            .unwrap()
+            .unwrap()
+            .with(&[]);
         assert_eq!(as_value.join(" "), "install --description -- a b");
     }
 }

@@ -22,13 +22,22 @@ pub(super) fn guards(target: &Target, manifest: &Manifest) -> Vec<Value> {
     };
     if target.dials.is_empty() {
         // What is registered at run time shows no rules. It most likely guards the kinds that its own chart defines.
-        let chart =
-            target.service.and_then(|it| it.document.template()?.split("/templates/").next()).unwrap_or_default();
-        let own = manifest.objects().filter(|it| it.document.template().is_none_or(|file| file.starts_with(chart)));
+        let chart = target
+            .service
+            .and_then(|it| it.document.template()?.split("/templates/").next())
+            .unwrap_or_default();
+        let own = manifest.objects().filter(|it| {
+            it.document
+                .template()
+                .is_none_or(|file| file.starts_with(chart))
+        });
         let groups: BTreeSet<_> = own.filter_map(|it| Some(it.defined_kind()?.0)).collect();
         return vec![rule(json!(groups), json!(["*"]), "*")];
     }
-    let usable = target.dials.iter().filter(|(_, source)| !matches!(source, CaSource::Hook | CaSource::Unknown));
+    let usable = target
+        .dials
+        .iter()
+        .filter(|(_, source)| !matches!(source, CaSource::Hook | CaSource::Unknown));
     let entry = |dial: &Dial| match dial.kind {
         ConfigurationKind::APIService => None,
         ConfigurationKind::CustomResourceDefinition => {
@@ -37,7 +46,11 @@ pub(super) fn guards(target: &Target, manifest: &Manifest) -> Vec<Value> {
                 .iter()
                 .filter(|it| !it["storage"].is_true())
                 .map(|it| it["name"].clone());
-            Some(rule(json!([dial.entry["group"]]), converted.collect(), dial.entry["names"]["plural"].text()))
+            Some(rule(
+                json!([dial.entry["group"]]),
+                converted.collect(),
+                dial.entry["names"]["plural"].text(),
+            ))
         }
         _ => {
             let mut entry = dial.entry.clone();
@@ -50,13 +63,25 @@ pub(super) fn guards(target: &Target, manifest: &Manifest) -> Vec<Value> {
 
 /// The Secrets that the target's pods cannot start without, and that are no object of the release.
 pub(super) fn missing_secrets<'m>(target: &Target<'m>, manifest: &Manifest) -> Vec<&'m str> {
-    let required = target.workloads.iter().flat_map(|workload| workload.required_secrets());
-    required.filter(|name| manifest.find("", "Secret", &target.address.namespace, name).is_none()).collect()
+    let required = target
+        .workloads
+        .iter()
+        .flat_map(|workload| workload.required_secrets());
+    required
+        .filter(|name| {
+            manifest
+                .find("", "Secret", &target.address.namespace, name)
+                .is_none()
+        })
+        .collect()
 }
 
 /// Whether a custom resource, such as a Certificate, names one of `secrets`, and so may be what makes it.
 pub(super) fn feeds(object: &Object, secrets: &[&str]) -> bool {
-    let mut words = object.document.body().split(|c: char| !c.is_ascii_alphanumeric() && !"-.".contains(c));
+    let mut words = object
+        .document
+        .body()
+        .split(|c: char| !c.is_ascii_alphanumeric() && !"-.".contains(c));
     !secrets.is_empty() && !object.is_built_in() && words.any(|word| secrets.contains(&word))
 }
 
@@ -89,8 +114,11 @@ pub(super) struct Holds {
 
 impl Holds {
     pub(super) fn new(manifest: &Manifest, detection: &Detection, probe: &ProbeSettings) -> Self {
-        let turns: HashMap<_, _> =
-            manifest.objects().enumerate().map(|(place, it)| (std::ptr::from_ref(it), turn(place, it))).collect();
+        let turns: HashMap<_, _> = manifest
+            .objects()
+            .enumerate()
+            .map(|(place, it)| (std::ptr::from_ref(it), turn(place, it)))
+            .collect();
         let mut part_of: HashMap<_, Vec<usize>> = HashMap::new();
         let mut all_guards = Vec::new();
         for (index, target) in detection.targets.iter().enumerate() {
@@ -103,33 +131,71 @@ impl Holds {
                 .copied()
                 .chain(target.dials.iter().map(|it| it.0.object));
             let parts: Vec<_> = own.chain(feeders).map(std::ptr::from_ref).collect();
-            parts.iter().for_each(|&part| part_of.entry(part).or_default().push(index));
+            parts
+                .iter()
+                .for_each(|&part| part_of.entry(part).or_default().push(index));
             all_guards.push((
                 guards(target, manifest),
-                parts.iter().filter_map(|it| turns.get(it)).max().copied().unwrap_or(0),
+                parts
+                    .iter()
+                    .filter_map(|it| turns.get(it))
+                    .max()
+                    .copied()
+                    .unwrap_or(0),
             ));
         }
         let mut objects: HashMap<_, Vec<_>> = HashMap::new();
         for object in manifest.objects() {
-            objects.entry((object.group().to_owned(), object.name().to_owned())).or_default().push(Known {
-                kind: object.kind().to_lowercase(),
-                namespace: manifest.namespace_of(object).map(str::to_owned),
-                labels: object.labels(),
-                turn: turns[&std::ptr::from_ref(object)],
-                part_of: part_of.remove(&std::ptr::from_ref(object)).unwrap_or_default(),
-            });
+            objects
+                .entry((object.group().to_owned(), object.name().to_owned()))
+                .or_default()
+                .push(Known {
+                    kind: object.kind().to_lowercase(),
+                    namespace: manifest.namespace_of(object).map(str::to_owned),
+                    labels: object.labels(),
+                    turn: turns[&std::ptr::from_ref(object)],
+                    part_of: part_of
+                        .remove(&std::ptr::from_ref(object))
+                        .unwrap_or_default(),
+                });
         }
-        let namespaces = manifest.of_kind("", "Namespace").map(|it| (it.name().to_owned(), it.labels())).collect();
-        let targets = detection.targets.iter().map(|it| probe_target(it, probe, |_, _| Arrival::Certain)).collect();
-        let inferred = (0..detection.targets.len()).filter(|&place| detection.targets[place].is_inferred()).collect();
-        Self { found: Found { targets, inferred, notes: Vec::new() }, guards: all_guards, objects, namespaces }
+        let namespaces = manifest
+            .of_kind("", "Namespace")
+            .map(|it| (it.name().to_owned(), it.labels()))
+            .collect();
+        let targets = detection
+            .targets
+            .iter()
+            .map(|it| probe_target(it, probe, |_, _| Arrival::Certain))
+            .collect();
+        let inferred = (0..detection.targets.len())
+            .filter(|&place| detection.targets[place].is_inferred())
+            .collect();
+        Self {
+            found: Found {
+                targets,
+                inferred,
+                notes: Vec::new(),
+            },
+            guards: all_guards,
+            objects,
+            namespaces,
+        }
     }
 
     /// A request shows only the plural, which nearly always starts as the kind does.
     fn object(&self, route: &Route) -> Option<&Known> {
-        let namesakes = self.objects.get(&(route.group.clone(), route.name.clone()))?.iter();
-        let shared =
-            |it: &Known| it.kind.bytes().zip(route.plural.bytes()).take_while(|(own, other)| own == other).count();
+        let namesakes = self
+            .objects
+            .get(&(route.group.clone(), route.name.clone()))?
+            .iter();
+        let shared = |it: &Known| {
+            it.kind
+                .bytes()
+                .zip(route.plural.bytes())
+                .take_while(|(own, other)| own == other)
+                .count()
+        };
         namesakes.max_by_key(|it| (shared(it), it.namespace == route.namespace))
     }
 
@@ -140,22 +206,54 @@ impl Holds {
 
     /// The targets that have to work before this write is forwarded.
     pub(super) fn awaited_by(&self, route: &Route) -> Vec<usize> {
-        let Some(object) = self.object(route) else { return Vec::new() };
-        let (group, version, plural) = (route.group.clone(), route.version.clone(), route.plural.clone());
+        let Some(object) = self.object(route) else {
+            return Vec::new();
+        };
+        let (group, version, plural) = (
+            route.group.clone(),
+            route.version.clone(),
+            route.plural.clone(),
+        );
         let request = Request {
             operation: "",
-            resource: Resource { group, version, plural, namespaced: Some(route.namespace.is_some()), versions: None },
+            resource: Resource {
+                group,
+                version,
+                plural,
+                namespaced: Some(route.namespace.is_some()),
+                versions: None,
+            },
             subresource: "",
             namespace: route.namespace.as_deref(),
-            namespace_labels: route.namespace.as_ref().and_then(|it| self.namespaces.get(it)).cloned(),
+            namespace_labels: route
+                .namespace
+                .as_ref()
+                .and_then(|it| self.namespaces.get(it))
+                .cloned(),
             labels: route.labels.clone().unwrap_or(object.labels.clone()),
         };
-        let requests: Vec<_> =
-            route.operations.iter().map(|&operation| Request { operation, ..request.clone() }).collect();
-        let intercepts =
-            |entry: &Value| requests.iter().any(|request| admission::intercepts(entry, request) != Match::No);
-        let ready = self.guards.iter().enumerate().filter(|(_, (_, complete))| *complete < object.turn);
-        ready.filter(|(_, (entries, _))| entries.iter().any(intercepts)).map(|(target, _)| target).collect()
+        let requests: Vec<_> = route
+            .operations
+            .iter()
+            .map(|&operation| Request {
+                operation,
+                ..request.clone()
+            })
+            .collect();
+        let intercepts = |entry: &Value| {
+            requests
+                .iter()
+                .any(|request| admission::intercepts(entry, request) != Match::No)
+        };
+        let ready = self
+            .guards
+            .iter()
+            .enumerate()
+            .filter(|(_, (_, complete))| *complete < object.turn);
+        ready
+            .filter(|(_, (entries, _))| entries.iter().any(intercepts))
+            .map(|(target, _)| target)
+            .collect()
     }
 }
 

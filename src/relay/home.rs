@@ -43,11 +43,19 @@ pub(super) struct Home {
 }
 
 impl Home {
-    pub(super) fn create(listener: &Listener, namespace: &str, has_plugins: bool, own: &OwnRenderer) -> Result<Self> {
+    pub(super) fn create(
+        listener: &Listener,
+        namespace: &str,
+        has_plugins: bool,
+        own: &OwnRenderer,
+    ) -> Result<Self> {
         let mut builder = tempfile::Builder::new();
         #[cfg(unix)]
         builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
-        let folder = builder.prefix("webhook-gate-").tempdir().context("cannot make a private folder")?;
+        let folder = builder
+            .prefix("webhook-gate-")
+            .tempdir()
+            .context("cannot make a private folder")?;
         // A panic aborts, and so would run no destructor.
         let (path, report) = (folder.path().to_owned(), std::panic::take_hook());
         std::panic::set_hook(Box::new(move |panic| {
@@ -59,7 +67,10 @@ impl Home {
             certificate_authority_data: Some(STANDARD.encode(&listener.certificate)),
             ..Cluster::default()
         };
-        let user = AuthInfo { token: Some(listener.token.clone().into()), ..AuthInfo::default() };
+        let user = AuthInfo {
+            token: Some(listener.token.clone().into()),
+            ..AuthInfo::default()
+        };
         // Such a file is its owner's alone, and Helm warns of one that is not.
         let file = tempfile::NamedTempFile::new_in(&folder)?;
         serde_json::to_writer(&file, &alone(cluster, user, Some(namespace.to_owned())))?;
@@ -67,23 +78,37 @@ impl Home {
         fs::write(folder.path().join(RENDERER), serde_json::to_vec(own)?)?;
         let program = env::current_exe()?;
         if has_plugins {
-            lay_out_plugins(&folder.path().join("plugins"), &program).context("cannot offer Helm a plugin")?;
+            lay_out_plugins(&folder.path().join("plugins"), &program)
+                .context("cannot offer Helm a plugin")?;
         }
-        let renderer = if has_plugins { PLUGIN.to_owned() } else { program.display().to_string() };
-        Ok(Self { folder, renderer, has_plugins })
+        let renderer = if has_plugins {
+            PLUGIN.to_owned()
+        } else {
+            program.display().to_string()
+        };
+        Ok(Self {
+            folder,
+            renderer,
+            has_plugins,
+        })
     }
 
     pub(super) fn renderer_flags(&self) -> Vec<String> {
-        let arguments =
-            [RENDER_COMMAND, &self.folder.path().to_string_lossy()].map(|it| format!("--post-renderer-args={it}"));
-        [format!("--post-renderer={}", self.renderer)].into_iter().chain(arguments).collect()
+        let arguments = [RENDER_COMMAND, &self.folder.path().to_string_lossy()]
+            .map(|it| format!("--post-renderer-args={it}"));
+        [format!("--post-renderer={}", self.renderer)]
+            .into_iter()
+            .chain(arguments)
+            .collect()
     }
 
     pub(super) fn variables(&self) -> Vec<(&'static str, OsString)> {
         // Helm's cache is kept by the server's address, which is new in each run.
         let places = [("KUBECONFIG", KUBECONFIG), ("KUBECACHEDIR", "cache")].into_iter();
         let places = places.chain(self.has_plugins.then_some(("HELM_PLUGINS", "plugins")));
-        places.map(|(name, place)| (name, self.folder.path().join(place).into())).collect()
+        places
+            .map(|(name, place)| (name, self.folder.path().join(place).into()))
+            .collect()
     }
 }
 
@@ -93,8 +118,15 @@ fn lay_out_plugins(folder: &Path, program: &Path) -> io::Result<()> {
     fs::create_dir_all(&own)?;
     fs::write(own.join("plugin.yaml"), plugins::manifest(PLUGIN))?;
     link(program, &own.join(plugins::program_name()))?;
-    let mut others = plugins::installed().enumerate().filter(|(_, it)| it.is_dir());
-    others.try_for_each(|(number, other)| link(&std::path::absolute(other)?, &folder.join(number.to_string())))
+    let mut others = plugins::installed()
+        .enumerate()
+        .filter(|(_, it)| it.is_dir());
+    others.try_for_each(|(number, other)| {
+        link(
+            &std::path::absolute(other)?,
+            &folder.join(number.to_string()),
+        )
+    })
 }
 
 #[cfg(unix)]
@@ -104,17 +136,31 @@ fn link(target: &Path, place: &Path) -> io::Result<()> {
 
 #[cfg(windows)]
 fn link(target: &Path, place: &Path) -> io::Result<()> {
-    if target.is_dir() { std::os::windows::fs::symlink_dir(target, place) } else { fs::copy(target, place).map(drop) }
+    if target.is_dir() {
+        std::os::windows::fs::symlink_dir(target, place)
+    } else {
+        fs::copy(target, place).map(drop)
+    }
 }
 
 /// Runs in the post-renderer's process. It hands the render to the relay, and returns what Helm should apply.
 pub(crate) async fn send_render(home: &Path, render: String) -> Result<String> {
-    let client = kube::Client::try_from(Login::new(Some(home.join(KUBECONFIG)), None).config().await?)?;
-    let response = client.send(http::Request::post(RENDER_PATH).body(render.into_bytes().into())?).await?;
+    let client = kube::Client::try_from(
+        Login::new(Some(home.join(KUBECONFIG)), None)
+            .config()
+            .await?,
+    )?;
+    let response = client
+        .send(http::Request::post(RENDER_PATH).body(render.into_bytes().into())?)
+        .await?;
     let code = response.status().as_u16();
     let body = String::from_utf8(response.into_body().collect_bytes().await?.into())?;
     if code != 200 {
-        bail!(Reply::Http { code, body }.status_message().unwrap_or_default());
+        bail!(
+            Reply::Http { code, body }
+                .status_message()
+                .unwrap_or_default()
+        );
     }
     Ok(body)
 }

@@ -51,18 +51,38 @@ pub(crate) async fn run(
         move || helm.run(["version", "--short"])
     });
     let config = line.login.config().await?;
-    let socket = Listener::bind().await.context("cannot listen on loopback")?;
+    let socket = Listener::bind()
+        .await
+        .context("cannot listen on loopback")?;
     let has_plugins = !version.await??.starts_with(b"v3.");
-    let home = Home::create(&socket, &config.default_namespace, has_plugins, &line.own_renderer)?;
+    let home = Home::create(
+        &socket,
+        &config.default_namespace,
+        has_plugins,
+        &line.own_renderer,
+    )?;
     // Helm shows its namespace in its first request. Until then, this is the one that it would take.
-    let namespace =
-        line.namespace.clone().or_else(|| variable("HELM_NAMESPACE")).unwrap_or(config.default_namespace.clone());
+    let namespace = line
+        .namespace
+        .clone()
+        .or_else(|| variable("HELM_NAMESPACE"))
+        .unwrap_or(config.default_namespace.clone());
     settings.targets.namespace = Some(namespace);
     let (cancel, mut cancelled) = mpsc::unbounded_channel();
     let api = Api::new(config).context("cannot use the kubeconfig")?;
-    let session = Rc::new(Session::new(api, settings, line.release.clone(), listener, cancel));
+    let session = Rc::new(Session::new(
+        api,
+        settings,
+        line.release.clone(),
+        listener,
+        cancel,
+    ));
     let serving = tokio::task::spawn_local(socket.serve(session.clone()));
-    let mut child = helm.start(&line.with(&home.renderer_flags()), &home.variables(), &line.login.variables())?;
+    let mut child = helm.start(
+        &line.with(&home.renderer_flags()),
+        &home.variables(),
+        &line.login.variables(),
+    )?;
     let mut is_interrupted = false;
     let status = loop {
         tokio::select! {

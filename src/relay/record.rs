@@ -37,12 +37,14 @@ impl Step {
             return None;
         }
         let head = String::from_utf8_lossy(&body[..body.len().min(HEAD_BYTES)]);
-        let find = |pattern: &str| Some(Regex::new(pattern).ok()?.captures(&head)?.get(1)?.as_str());
+        let find =
+            |pattern: &str| Some(Regex::new(pattern).ok()?.captures(&head)?.get(1)?.as_str());
         let record = find(r"(sh\.helm\.release\.v1\.[a-z0-9.-]+\.v\d+)")?;
         match find(r"status[^a-z]{1,4}(pending-[a-z]+|deployed|superseded|failed|uninstalling)")? {
-            status if route.operations == ["CREATE"] => {
-                Some(Self::Begins { record: record.to_owned(), is_rollback: status == "pending-rollback" })
-            }
+            status if route.operations == ["CREATE"] => Some(Self::Begins {
+                record: record.to_owned(),
+                is_rollback: status == "pending-rollback",
+            }),
             "deployed" | "superseded" => Some(Self::Concludes),
             "failed" | "uninstalling" => Some(Self::Fails),
             _ => None,
@@ -53,9 +55,14 @@ impl Step {
 /// The release that Helm asks the history of, which it does before it renders. Only this shows a generated name.
 pub(super) fn release_in_query(query: &str) -> Option<String> {
     let query = percent_encoding::percent_decode_str(query).decode_utf8_lossy();
-    let selector =
-        query.split('&').find_map(|it| it.strip_prefix("labelSelector=")).filter(|it| it.contains("owner=helm"))?;
-    selector.split(',').find_map(|it| it.strip_prefix("name=")).map(str::to_owned)
+    let selector = query
+        .split('&')
+        .find_map(|it| it.strip_prefix("labelSelector="))
+        .filter(|it| it.contains("owner=helm"))?;
+    selector
+        .split(',')
+        .find_map(|it| it.strip_prefix("name="))
+        .map(str::to_owned)
 }
 
 #[derive(Deserialize)]
@@ -74,13 +81,29 @@ struct Hook {
 
 /// The revision's objects in the order in which Helm applies them, and then its hooks.
 pub(super) async fn manifests(api: &Api, route: &Route, record: &str) -> Result<Source> {
-    let all = api::collection("api/v1", route.namespace.as_deref().unwrap_or_default(), &route.plural);
+    let all = api::collection(
+        "api/v1",
+        route.namespace.as_deref().unwrap_or_default(),
+        &route.plural,
+    );
     let reply = api.get(&format!("{all}/{}", url_segment(record))).await;
     let object = reply.object().with_context(|| reply.to_string())?;
     let stored = object["data"]["release"].text();
-    let encoded = if route.plural == "secrets" { decode_base64(stored) } else { stored.into() };
+    let encoded = if route.plural == "secrets" {
+        decode_base64(stored)
+    } else {
+        stored.into()
+    };
     let unpacked = flate2::read::GzDecoder::new(DecoderReader::new(&encoded[..], &STANDARD));
-    let Release { mut manifest, hooks } = serde_json::from_reader(std::io::BufReader::new(unpacked))?;
-    manifest.extend(hooks.iter().flatten().map(|hook| format!("\n---\n# Source: {}\n{}", hook.path, hook.manifest)));
+    let Release {
+        mut manifest,
+        hooks,
+    } = serde_json::from_reader(std::io::BufReader::new(unpacked))?;
+    manifest.extend(
+        hooks
+            .iter()
+            .flatten()
+            .map(|hook| format!("\n---\n# Source: {}\n{}", hook.path, hook.manifest)),
+    );
     Ok(Source::new(record, manifest.into_bytes())?)
 }

@@ -35,8 +35,11 @@ struct Metadata {
 impl Route {
     /// Returns `None` for discovery, a subresource, and all else that is no object or collection.
     pub(super) fn read(method: &Method, path: &str, body: &[u8]) -> Option<Self> {
-        let parts: Vec<_> =
-            path.trim_matches('/').split('/').map(|it| percent_decode_str(it).decode_utf8_lossy()).collect();
+        let parts: Vec<_> = path
+            .trim_matches('/')
+            .split('/')
+            .map(|it| percent_decode_str(it).decode_utf8_lossy())
+            .collect();
         let parts: Vec<&str> = parts.iter().map(|it| &**it).collect();
         let (group, version, rest) = match parts[..] {
             ["api", version, ref rest @ ..] => ("", version, rest),
@@ -56,10 +59,22 @@ impl Route {
             Method::PATCH => &["CREATE", "UPDATE"],
             _ => &[],
         };
-        let created = (method == Method::POST).then(|| serde_json::from_slice::<Created>(body).ok()).flatten();
-        let (name, labels) = created.map_or((name.to_owned(), None), |it| (it.metadata.name, it.metadata.labels));
+        let created = (method == Method::POST)
+            .then(|| serde_json::from_slice::<Created>(body).ok())
+            .flatten();
+        let (name, labels) = created.map_or((name.to_owned(), None), |it| {
+            (it.metadata.name, it.metadata.labels)
+        });
         let (group, version, plural) = (group.to_owned(), version.to_owned(), plural.to_owned());
-        Some(Self { operations, group, version, namespace: namespace.map(str::to_owned), plural, name, labels })
+        Some(Self {
+            operations,
+            group,
+            version,
+            namespace: namespace.map(str::to_owned),
+            plural,
+            name,
+            labels,
+        })
     }
 }
 

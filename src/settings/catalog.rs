@@ -8,7 +8,7 @@ use crate::syntax::json::Labels;
 /// An operator whose webhook configuration is not in its stream. Every field given must match.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub struct KnownOperator {
+pub(crate) struct KnownOperator {
     pub name: String,
     #[serde(default)]
     pub service_labels: Labels,
@@ -26,7 +26,7 @@ pub struct KnownOperator {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct KnownConfiguration {
+pub(crate) struct KnownConfiguration {
     pub kind: ConfigurationKind,
     pub name: String,
 }
@@ -34,7 +34,7 @@ pub struct KnownConfiguration {
 /// A kind of custom resource that runs a database, for `order`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub struct DatabaseKind {
+pub(crate) struct DatabaseKind {
     pub api_version: String,
     pub kind: String,
     /// Added to the resource's name, these name the Services and Secrets that its operator makes.
@@ -48,7 +48,7 @@ pub struct DatabaseKind {
 /// CEL expressions, as in a HelmRelease's `healthCheckExprs`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub struct Health {
+pub(crate) struct Health {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub in_progress: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -41,11 +41,17 @@ impl FromStr for ControllerLine {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let numbers: Vec<u32> = text.trim_start_matches('v').split('.').map_while(|it| it.parse().ok()).collect();
+        let numbers: Vec<u32> = text
+            .trim_start_matches('v')
+            .split('.')
+            .map_while(|it| it.parse().ok())
+            .collect();
         match numbers[..] {
             [0, _, ..] | [1, ..=4, ..] => Ok(Self(Controller::OrdinaryObjects)),
             [1, _, ..] => Ok(Self(Controller::RealHooks)),
-            _ => Err(format!("{text:?} is no version of helm-controller: Flux 2.7 has 1.4, and Flux 2.8 has 1.5")),
+            _ => Err(format!(
+                "{text:?} is no version of helm-controller: Flux 2.7 has 1.4, and Flux 2.8 has 1.5"
+            )),
         }
     }
 }
@@ -60,6 +66,11 @@ impl TryFrom<Value> for ControllerLine {
 
 impl From<ControllerLine> for String {
     fn from(line: ControllerLine) -> Self {
-        if line.0 == Controller::RealHooks { "1.5" } else { "1.4" }.to_owned()
+        if line.0 == Controller::RealHooks {
+            "1.5"
+        } else {
+            "1.4"
+        }
+        .to_owned()
     }
 }

@@ -127,7 +127,10 @@ const HELM4_EMBEDDED: Profile = Profile {
     help: Some("Another program with Helm 4 inside: the same, but it is not asked to print a log"),
     is_shown_by: |clues| {
         (clues.has_annotation)(HELM4_FILENAME)
-            && matches!((clues.caller)(), CallerKind::EmbedsHelm | CallerKind::Row(_))
+            && matches!(
+                (clues.caller)(),
+                CallerKind::EmbedsHelm | CallerKind::Row(_)
+            )
     },
     prints_hook_log: false,
     ..HELM4
@@ -194,10 +197,20 @@ const RANCHER_FLEET: Profile = Profile {
     ..HELM4_EMBEDDED
 };
 
-const FLUX: Profile = Profile { name: "flux", help: None, title: "helm-controller", ..HELM4_EMBEDDED };
+const FLUX: Profile = Profile {
+    name: "flux",
+    help: None,
+    title: "helm-controller",
+    ..HELM4_EMBEDDED
+};
 
-const FLUX_ON_HELM3: Profile =
-    Profile { name: "flux-1.4", help: None, title: "helm-controller 1.4", delivery: Delivery::Job, ..HELM3 };
+const FLUX_ON_HELM3: Profile = Profile {
+    name: "flux-1.4",
+    help: None,
+    title: "helm-controller 1.4",
+    delivery: Delivery::Job,
+    ..HELM3
+};
 
 /// It starts along with the release, and Flux never runs a failed Job again. A sentinel keeps trying.
 const FLUX_KUSTOMIZATION: Profile = Profile {
@@ -210,17 +223,32 @@ const FLUX_KUSTOMIZATION: Profile = Profile {
 };
 
 /// The hosts that run this program. The first that its clues show is taken.
-const TABLE: [Profile; 10] =
-    [ARGO_CD, SKAFFOLD_ON_HELM4, SKAFFOLD, HELM4_EMBEDDED, HELM4, TERRAFORM, PULUMI, HELM3, RANCHER_FLEET, PLAIN];
+const TABLE: [Profile; 10] = [
+    ARGO_CD,
+    SKAFFOLD_ON_HELM4,
+    SKAFFOLD,
+    HELM4_EMBEDDED,
+    HELM4,
+    TERRAFORM,
+    PULUMI,
+    HELM3,
+    RANCHER_FLEET,
+    PLAIN,
+];
 
 /// The row that knows the process with this name.
 pub(crate) fn caller_named(program: &str) -> Option<CallerKind> {
-    TABLE.iter().find(|row| row.program.is_some_and(|it| program.starts_with(it))).map(|row| CallerKind::Row(row.name))
+    TABLE
+        .iter()
+        .find(|row| row.program.is_some_and(|it| program.starts_with(it)))
+        .map(|row| CallerKind::Row(row.name))
 }
 
 /// The namespace of the release, where a host passes it.
 pub(crate) fn namespace_from(variable: &dyn Fn(&str) -> Option<String>) -> Option<String> {
-    TABLE.iter().find_map(|row| variable(row.namespace_variable?))
+    TABLE
+        .iter()
+        .find_map(|row| variable(row.namespace_variable?))
 }
 
 /// The host of a patch in a HelmRelease.
@@ -238,7 +266,7 @@ pub(crate) fn for_standalone() -> Profile {
 
 /// The version of helm-controller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum Controller {
+pub(crate) enum Controller {
     /// Flux 2.7 and earlier: the gate is an ordinary Job
     #[value(name = "1.4")]
     OrdinaryObjects,
@@ -264,39 +292,60 @@ impl HostChoice {
     }
 
     pub(crate) fn possible_values() -> impl Iterator<Item = PossibleValue> {
-        let auto = PossibleValue::new(AUTO).help("Tell from the stream, the environment and the calling process");
-        std::iter::once(auto).chain(TABLE.iter().filter_map(|row| Some(PossibleValue::new(row.name).help(row.help?))))
-    }
-
-    /// The chosen row. For `auto` that is the plain one, as where no clue shows another.
-    pub(crate) fn or_plain(self) -> Profile {
-        self.0.unwrap_or(PLAIN)
+        let auto = PossibleValue::new(AUTO)
+            .help("Tell from the stream, the environment and the calling process");
+        std::iter::once(auto).chain(
+            TABLE
+                .iter()
+                .filter_map(|row| Some(PossibleValue::new(row.name).help(row.help?))),
+        )
     }
 
     /// The host of a stream that is applied as we write it.
     pub(crate) fn for_stream(self, clues: &Clues) -> Profile {
-        self.0.or_else(|| TABLE.into_iter().find(|row| (row.is_shown_by)(clues))).unwrap_or(PLAIN)
+        self.0
+            .or_else(|| TABLE.into_iter().find(|row| (row.is_shown_by)(clues)))
+            .unwrap_or(PLAIN)
     }
 
     /// The host, as far as it shows before `text` is parsed.
-    pub(crate) fn for_unparsed(self, text: &str, variable: &dyn Fn(&str) -> Option<String>) -> Profile {
-        self.for_stream(&Clues { variable, has_annotation: &|key| text.contains(key), caller: &|| CallerKind::Other })
+    pub(crate) fn for_unparsed(
+        self,
+        text: &str,
+        variable: &dyn Fn(&str) -> Option<String>,
+    ) -> Profile {
+        self.for_stream(&Clues {
+            variable,
+            has_annotation: &|key| text.contains(key),
+            caller: &|| CallerKind::Other,
+        })
     }
 
     /// The host of what kustomize builds, which may end up in a chart that any program installs.
     pub(crate) fn for_resource_list(self, variable: &dyn Fn(&str) -> Option<String>) -> Profile {
-        let clues = Clues { variable, has_annotation: &|_| false, caller: &|| CallerKind::Other };
-        Profile { prints_hook_log: false, ..self.for_stream(&clues) }
+        let clues = Clues {
+            variable,
+            has_annotation: &|_| false,
+            caller: &|| CallerKind::Other,
+        };
+        Profile {
+            prints_hook_log: false,
+            ..self.for_stream(&clues)
+        }
     }
 
     /// The host of a chart's own template. Every host runs that as a hook, Flux included.
     pub(crate) fn for_template(self) -> Profile {
-        let Profile { title, time_limit, .. } = self.0.unwrap_or(HELM4_EMBEDDED);
-        self.0.filter(|row| row.hook_dialect != HookDialect::Events).unwrap_or(Profile {
-            title,
-            time_limit,
-            ..HELM4_EMBEDDED
-        })
+        let Profile {
+            title, time_limit, ..
+        } = self.0.unwrap_or(HELM4_EMBEDDED);
+        self.0
+            .filter(|row| row.hook_dialect != HookDialect::Events)
+            .unwrap_or(Profile {
+                title,
+                time_limit,
+                ..HELM4_EMBEDDED
+            })
     }
 }
 
@@ -304,10 +353,19 @@ impl TryFrom<Name> for HostChoice {
     type Error = serde::de::value::Error;
 
     fn try_from(Name(name): Name) -> Result<Self, Self::Error> {
-        let known = || Self::possible_values().map(|it| format!("`{}`", it.get_name())).collect::<Vec<_>>().join(", ");
+        let known = || {
+            Self::possible_values()
+                .map(|it| format!("`{}`", it.get_name()))
+                .collect::<Vec<_>>()
+                .join(", ")
+        };
         // These are serde's words for an enum, which the config file's reader turns into a suggestion.
-        Self::named(&name)
-            .ok_or_else(|| serde::de::Error::custom(format!("unknown variant `{name}`, expected one of {}", known())))
+        Self::named(&name).ok_or_else(|| {
+            serde::de::Error::custom(format!(
+                "unknown variant `{name}`, expected one of {}",
+                known()
+            ))
+        })
     }
 }
 
@@ -330,14 +388,34 @@ mod tests {
             (false, true, CallerKind::EmbedsHelm, "helm4-embedded"),
             (false, false, CallerKind::Helm, "helm3"),
             (false, false, CallerKind::EmbedsHelm, "helm3"),
-            (false, false, caller_named("terraform-provider-helm_v3.1.2").unwrap(), "terraform"),
-            (false, true, caller_named("terraform-provider-helm_v4").unwrap(), "helm4-embedded"),
-            (false, false, caller_named("pulumi-resource-kubernetes").unwrap(), "pulumi"),
+            (
+                false,
+                false,
+                caller_named("terraform-provider-helm_v3.1.2").unwrap(),
+                "terraform",
+            ),
+            (
+                false,
+                true,
+                caller_named("terraform-provider-helm_v4").unwrap(),
+                "helm4-embedded",
+            ),
+            (
+                false,
+                false,
+                caller_named("pulumi-resource-kubernetes").unwrap(),
+                "pulumi",
+            ),
             (false, false, CallerKind::Other, "plain"),
         ];
         for (has_variable, has_annotation, caller, name) in cases {
-            let variable = |name: &str| (has_variable && name.starts_with("ARGOCD")).then(String::new);
-            let clues = Clues { variable: &variable, has_annotation: &|_| has_annotation, caller: &|| caller };
+            let variable =
+                |name: &str| (has_variable && name.starts_with("ARGOCD")).then(String::new);
+            let clues = Clues {
+                variable: &variable,
+                has_annotation: &|_| has_annotation,
+                caller: &|| caller,
+            };
             assert_eq!(HostChoice::default().for_stream(&clues).name, name);
         }
     }

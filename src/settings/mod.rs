@@ -12,16 +12,16 @@ use indexmap::IndexMap;
 use k8s_openapi::api::core::v1::{Affinity, ResourceRequirements, Toleration};
 use serde::{Deserialize, Serialize};
 
-pub use catalog::{DatabaseKind, Health, KnownConfiguration, KnownOperator};
+pub(crate) use catalog::{DatabaseKind, KnownConfiguration, KnownOperator};
 pub(crate) use fleet::{ControllerLine, DEFAULT_KUBE_VERSION, FleetSettings};
-pub use validate::{ConfigError, is_dns_label};
-pub use values::{Delivery, NamespacedName, ServiceRef, Timeout};
+pub(crate) use validate::is_dns_label;
+pub(crate) use values::{Delivery, NamespacedName, ServiceRef, Timeout};
 
 use crate::syntax::json::Labels;
 use hosts::HostChoice;
 use rule::{RuleId, Severity};
 
-pub const DEFAULT_CURL_IMAGE: &str = "docker.io/curlimages/curl:8.20.0";
+pub(crate) const DEFAULT_CURL_IMAGE: &str = "docker.io/curlimages/curl:8.20.0";
 
 /// The options of [`render`](crate::render()) and [`check`](crate::check()).
 ///
@@ -69,7 +69,8 @@ impl ProbeSettings {
     /// How long a gate waits for new pods. By default, this and the timeout add up to 280 s, which
     /// fits inside Helm's five minutes.
     pub(crate) fn rollout_seconds(&self) -> u64 {
-        self.rollout_timeout.map_or(self.timeout.seconds * 4 / 3, |given| given.seconds)
+        self.rollout_timeout
+            .map_or(self.timeout.seconds * 4 / 3, |given| given.seconds)
     }
 }
 

@@ -40,24 +40,40 @@ impl Settings {
     }
 
     /// Reads the options in `value`, which stands at `base` in `document`.
-    pub(crate) fn from_value(value: &Value, document: &Document, base: &[Step]) -> Result<Self, InputError> {
-        let place = Place { document, base: base.to_vec() };
+    pub(crate) fn from_value(
+        value: &Value,
+        document: &Document,
+        base: &[Step],
+    ) -> Result<Self, InputError> {
+        let place = Place {
+            document,
+            base: base.to_vec(),
+        };
         match value["apiVersion"].nonempty() {
             Some(API_VERSION) => Self::from_options(&normalised(value), &place),
             Some("v1") if value["kind"] == "ConfigMap" => {
                 let defaults = json!(Self::default());
                 let mut keys = value.as_object().into_iter().flatten().map(|(key, _)| key);
                 if let Some(key) = keys.find(|key| defaults.get(key).is_some()) {
-                    return Err(place.error(&[Step::Key(key)], format!("in a ConfigMap, {key} belongs under `data`")));
+                    return Err(place.error(
+                        &[Step::Key(key)],
+                        format!("in a ConfigMap, {key} belongs under `data`"),
+                    ));
                 }
-                let place = Place { document, base: [base, &[Step::Key("data")]].concat() };
+                let place = Place {
+                    document,
+                    base: [base, &[Step::Key("data")]].concat(),
+                };
                 Self::from_options(&normalised(&unpacked(&value["data"])), &place)
             }
             Some(other) => {
                 let cause = format!("this version reads apiVersion {API_VERSION}, not {other:?}");
                 Err(place.error(&[Step::Key("apiVersion")], cause))
             }
-            None => Err(place.error(&[], format!("a config file needs `apiVersion: {API_VERSION}`"))),
+            None => Err(place.error(
+                &[],
+                format!("a config file needs `apiVersion: {API_VERSION}`"),
+            )),
         }
     }
 
@@ -72,8 +88,17 @@ impl Settings {
             fleet: place.group(options)?,
         };
         let kept = json!(settings);
-        let own_keys = || kept.as_object().into_iter().flatten().map(|(key, _)| key.as_str());
-        let mut given_keys = options.as_object().into_iter().flatten().map(|(key, _)| key);
+        let own_keys = || {
+            kept.as_object()
+                .into_iter()
+                .flatten()
+                .map(|(key, _)| key.as_str())
+        };
+        let mut given_keys = options
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(|(key, _)| key);
         if let Some(key) = given_keys.find(|key| kept.get(key).is_none()) {
             return Err(place.error(&[Step::Key(key)], unknown("key", key, own_keys())));
         }
@@ -82,7 +107,9 @@ impl Settings {
         {
             return Err(place.error(&path, unknown("key", key, KUBERNETES_KEYS.split(' '))));
         }
-        settings.validate().map_err(|fault| place.error(&[Step::Key(fault.option)], fault.to_string()))?;
+        settings
+            .validate()
+            .map_err(|fault| place.error(&[Step::Key(fault.option)], fault.to_string()))?;
         Ok(settings)
     }
 }
@@ -95,7 +122,10 @@ struct Place<'a> {
 
 impl Place<'_> {
     fn error(&self, path: &[Step], cause: String) -> InputError {
-        self.document.error(yaml::line_of(self.document.body(), &[&self.base, path].concat()), cause)
+        self.document.error(
+            yaml::line_of(self.document.body(), &[&self.base, path].concat()),
+            cause,
+        )
     }
 
     fn group<T: DeserializeOwned>(&self, options: &Value) -> Result<T, InputError> {
@@ -105,7 +135,11 @@ impl Place<'_> {
                 Segment::Seq { index } => Some(Step::Index(*index)),
                 _ => None,
             });
-            let cause = format!("{}: {}", failure.path(), explain(&failure.inner().to_string()));
+            let cause = format!(
+                "{}: {}",
+                failure.path(),
+                explain(&failure.inner().to_string())
+            );
             self.error(&steps.collect::<Vec<_>>(), cause)
         })
     }
@@ -116,7 +150,8 @@ fn unpacked(data: &Value) -> Value {
     let defaults = json!(Settings::default());
     let entries = data.as_object().into_iter().flatten().map(|(key, value)| {
         let is_list = defaults[key].is_array();
-        let is_structured = is_list || defaults[key].is_object() || STRUCTURED_KEYS.contains(&key.as_str());
+        let is_structured =
+            is_list || defaults[key].is_object() || STRUCTURED_KEYS.contains(&key.as_str());
         let value = match value.as_str().filter(|_| is_structured).map(yaml::parse) {
             Some(Ok(Value::String(items))) if is_list => items.split(',').map(str::trim).collect(),
             Some(Ok(parsed)) => parsed,
@@ -138,8 +173,13 @@ fn normalised(value: &Value) -> Value {
     let options = options.map(|(key, value)| {
         let is_false = ["false", "no", "off", "n"].contains(&&*value.text().to_ascii_lowercase());
         let value = match key.as_str() {
-            _ if defaults[key].is_boolean() && (is_false || value.is_true()) => value.is_true().into(),
-            "syncWave" => value.text().parse::<i32>().map_or_else(|_| value.clone(), Value::from),
+            _ if defaults[key].is_boolean() && (is_false || value.is_true()) => {
+                value.is_true().into()
+            }
+            "syncWave" => value
+                .text()
+                .parse::<i32>()
+                .map_or_else(|_| value.clone(), Value::from),
             "resources" | "variables" => numbers_as_text(value),
             _ => value.clone(),
         };
@@ -150,9 +190,11 @@ fn normalised(value: &Value) -> Value {
 
 fn numbers_as_text(value: &Value) -> Value {
     match value {
-        Value::Object(map) => {
-            Value::Object(map.iter().map(|(key, value)| (key.clone(), numbers_as_text(value))).collect())
-        }
+        Value::Object(map) => Value::Object(
+            map.iter()
+                .map(|(key, value)| (key.clone(), numbers_as_text(value)))
+                .collect(),
+        ),
         Value::Number(number) => number.to_string().into(),
         other => other.clone(),
     }
@@ -162,10 +204,12 @@ fn dropped_key<'a>(given: &'a Value, kept: &Value) -> Option<Vec<Step<'a>>> {
     let below = |step, path: Option<Vec<Step<'a>>>| Some([vec![step], path?].concat());
     match given {
         Value::Object(map) => {
-            map.iter().filter(|(_, value)| !value.is_null()).find_map(|(key, value)| match kept.get(key) {
-                Some(kept) => below(Step::Key(key), dropped_key(value, kept)),
-                None => Some(vec![Step::Key(key)]),
-            })
+            map.iter()
+                .filter(|(_, value)| !value.is_null())
+                .find_map(|(key, value)| match kept.get(key) {
+                    Some(kept) => below(Step::Key(key), dropped_key(value, kept)),
+                    None => Some(vec![Step::Key(key)]),
+                })
         }
         Value::Array(items) => items
             .iter()
@@ -180,7 +224,9 @@ fn explain(message: &str) -> String {
     let what = match message {
         _ if message.starts_with("unknown field") => "key",
         _ if message.starts_with("unknown variant") => "value",
-        _ if message.ends_with("expected a string") => return format!("{message}: put it in quotes"),
+        _ if message.ends_with("expected a string") => {
+            return format!("{message}: put it in quotes");
+        }
         _ => return message.to_owned(),
     };
     let mut quoted = message.split('`').skip(1).step_by(2);
@@ -190,8 +236,13 @@ fn explain(message: &str) -> String {
 fn unknown<'a>(what: &str, given: &str, known: impl Iterator<Item = &'a str>) -> String {
     let known: Vec<_> = known.collect();
     let likeness = |word: &str| strsim::jaro(&word.to_lowercase(), &given.to_lowercase());
-    match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
-        Some(best) if likeness(best) > 0.7 => format!("unknown {what} {given:?}. Did you mean {best:?}?"),
+    match known
+        .iter()
+        .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
+    {
+        Some(best) if likeness(best) > 0.7 => {
+            format!("unknown {what} {given:?}. Did you mean {best:?}?")
+        }
         _ => format!("unknown {what} {given:?}. Known: {}", known.join(", ")),
     }
 }

@@ -6,16 +6,19 @@ use serde::{Deserialize, Serialize};
 const PAGES: &str = include_str!("../../templates/rules.md");
 const REMEDY: &str = "**Remedy:** ";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ValueEnum)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ValueEnum,
+)]
 #[serde(rename_all = "lowercase")]
-pub enum Severity {
+pub(crate) enum Severity {
     Note,
     Warning,
     Error,
 }
 
-// A new rule goes at the end, because `compat` maps the released ones by their place.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ValueEnum)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ValueEnum,
+)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum RuleId {
     ServiceMissing,
@@ -52,28 +55,43 @@ pub(crate) enum RuleId {
 
 impl RuleId {
     pub(crate) fn id(self) -> String {
-        self.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
+        self.to_possible_value()
+            .map(|value| value.get_name().to_owned())
+            .unwrap_or_default()
     }
 
     /// The rule's page as Markdown, from its heading on.
     pub(crate) fn page(self) -> String {
         let heading = format!("### {}", self.id());
-        let below =
-            PAGES.lines().skip_while(|line| *line != heading).skip(1).take_while(|line| !line.starts_with("##"));
-        format!("{heading}\n{}\n", below.collect::<Vec<_>>().join("\n").trim_end())
+        let below = PAGES
+            .lines()
+            .skip_while(|line| *line != heading)
+            .skip(1)
+            .take_while(|line| !line.starts_with("##"));
+        format!(
+            "{heading}\n{}\n",
+            below.collect::<Vec<_>>().join("\n").trim_end()
+        )
     }
 
     /// The page's first paragraph.
     pub(crate) fn summary(self) -> String {
-        self.page().split("\n\n").nth(1).unwrap_or_default().replace('\n', " ")
+        self.page()
+            .split("\n\n")
+            .nth(1)
+            .unwrap_or_default()
+            .replace('\n', " ")
     }
 
     pub(crate) fn remedy(self) -> String {
-        self.page().split_once(REMEDY).map(|(_, remedy)| remedy.trim().replace('\n', " ")).unwrap_or_default()
+        self.page()
+            .split_once(REMEDY)
+            .map(|(_, remedy)| remedy.trim().replace('\n', " "))
+            .unwrap_or_default()
     }
 }
 
 /// Every page, as `docs/checks.md` holds them.
-pub fn reference() -> String {
+pub(crate) fn reference() -> String {
     PAGES.replace('\r', "")
 }

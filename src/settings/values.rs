@@ -11,7 +11,7 @@ use crate::k8s::manifest::{Address, View};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
-pub enum Delivery {
+pub(crate) enum Delivery {
     /// A hook Job under a stable name
     Hook,
     /// The same Job, named after the release's content, so it also works as an ordinary object
@@ -22,7 +22,7 @@ pub enum Delivery {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "Value", into = "u64")]
-pub struct Timeout {
+pub(crate) struct Timeout {
     pub seconds: u64,
 }
 
@@ -37,10 +37,15 @@ impl FromStr for Timeout {
 
     fn from_str(text: &str) -> Result<Self, String> {
         const DAY: u64 = 24 * 60 * 60;
-        let seconds = text.parse().ok().or_else(|| Some(humantime::parse_duration(text).ok()?.as_secs()));
+        let seconds = text
+            .parse()
+            .ok()
+            .or_else(|| Some(humantime::parse_duration(text).ok()?.as_secs()));
         match seconds {
             Some(seconds @ 1..=DAY) => Ok(Self { seconds }),
-            _ => Err(format!("{text:?} is not a time from 1s to 24h, such as 90s or 2m30s")),
+            _ => Err(format!(
+                "{text:?} is not a time from 1s to 24h, such as 90s or 2m30s"
+            )),
         }
     }
 }
@@ -62,7 +67,7 @@ impl From<Timeout> for u64 {
 /// `NAMESPACE/NAME`, or `NAME` alone.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-pub struct NamespacedName {
+pub(crate) struct NamespacedName {
     pub namespace: Option<String>,
     pub name: String,
 }
@@ -71,19 +76,32 @@ impl NamespacedName {
     /// Unlike a Service, most kinds of object may have dots in their name.
     pub(crate) fn of_object(text: &str) -> Result<Self, String> {
         let is_allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.');
-        Self::parse(text, |name| !name.is_empty() && name.bytes().all(is_allowed))
+        Self::parse(text, |name| {
+            !name.is_empty() && name.bytes().all(is_allowed)
+        })
     }
 
     fn parse(text: &str, is_name: impl Fn(&str) -> bool) -> Result<Self, String> {
-        let (namespace, name) = text.split_once('/').map_or((None, text), |(namespace, name)| (Some(namespace), name));
+        let (namespace, name) = text
+            .split_once('/')
+            .map_or((None, text), |(namespace, name)| (Some(namespace), name));
         if !is_name(name) || !namespace.is_none_or(is_dns_label) {
-            return Err(format!("{text:?} is not NAMESPACE/NAME, in lower-case letters, digits and '-'"));
+            return Err(format!(
+                "{text:?} is not NAMESPACE/NAME, in lower-case letters, digits and '-'"
+            ));
         }
-        Ok(Self { namespace: namespace.map(str::to_owned), name: name.to_owned() })
+        Ok(Self {
+            namespace: namespace.map(str::to_owned),
+            name: name.to_owned(),
+        })
     }
 
-    pub fn covers(&self, address: &Address) -> bool {
-        self.name == address.service && self.namespace.as_ref().is_none_or(|own| *own == address.namespace)
+    pub(crate) fn covers(&self, address: &Address) -> bool {
+        self.name == address.service
+            && self
+                .namespace
+                .as_ref()
+                .is_none_or(|own| *own == address.namespace)
     }
 }
 
@@ -107,7 +125,7 @@ impl fmt::Display for NamespacedName {
 /// `NAMESPACE/NAME:PORT`. The port is 443 unless it is given.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-pub struct ServiceRef {
+pub(crate) struct ServiceRef {
     pub service: NamespacedName,
     pub port: u16,
 }
@@ -118,8 +136,13 @@ impl FromStr for ServiceRef {
     fn from_str(text: &str) -> Result<Self, String> {
         let (service, port) = text.split_once(':').unwrap_or((text, "443"));
         match port.parse() {
-            Ok(port @ 1..) => Ok(Self { service: service.parse()?, port }),
-            _ => Err(format!("{text:?} is not NAMESPACE/NAME:PORT with a port from 1 to 65535")),
+            Ok(port @ 1..) => Ok(Self {
+                service: service.parse()?,
+                port,
+            }),
+            _ => Err(format!(
+                "{text:?} is not NAMESPACE/NAME:PORT with a port from 1 to 65535"
+            )),
         }
     }
 }

@@ -6,16 +6,21 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::Value;
 
-pub type Labels = BTreeMap<String, String>;
+pub(crate) type Labels = BTreeMap<String, String>;
 
 /// Whether a Service with `selector` selects a pod with `labels`. An empty selector selects none.
-pub fn selects(selector: &Labels, labels: &Labels) -> bool {
-    !selector.is_empty() && selector.iter().all(|(key, value)| labels.get(key) == Some(value))
+pub(crate) fn selects(selector: &Labels, labels: &Labels) -> bool {
+    !selector.is_empty()
+        && selector
+            .iter()
+            .all(|(key, value)| labels.get(key) == Some(value))
 }
 
 /// Decodes as Go does a `[]byte` field, which may have line breaks. Anything but base64 gives no bytes.
-pub fn decode_base64(text: &str) -> Vec<u8> {
-    STANDARD.decode(text.replace(['\r', '\n'], "")).unwrap_or_default()
+pub(crate) fn decode_base64(text: &str) -> Vec<u8> {
+    STANDARD
+        .decode(text.replace(['\r', '\n'], ""))
+        .unwrap_or_default()
 }
 
 /// JSON that holds no `$`, which the kubelet and Flux would each expand.
@@ -23,7 +28,7 @@ pub(crate) fn without_dollars(value: &Value) -> String {
     value.to_string().replace('$', "\\u0024")
 }
 
-pub trait View {
+pub(crate) trait View {
     /// The string, or "".
     fn text(&self) -> &str;
     fn nonempty(&self) -> Option<&str>;
@@ -67,11 +72,14 @@ impl View for Value {
 
     fn labels(&self) -> Labels {
         let entries = self.as_object().into_iter().flatten();
-        entries.map(|(key, value)| (key.clone(), value.scalar().unwrap_or_default())).collect()
+        entries
+            .map(|(key, value)| (key.clone(), value.scalar().unwrap_or_default()))
+            .collect()
     }
 
     fn is_true(&self) -> bool {
-        self.scalar().is_some_and(|word| ["true", "yes", "on", "y"].contains(&&*word.to_ascii_lowercase()))
+        self.scalar()
+            .is_some_and(|word| ["true", "yes", "on", "y"].contains(&&*word.to_ascii_lowercase()))
     }
 
     fn port(&self) -> Option<u16> {

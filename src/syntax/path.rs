@@ -34,12 +34,18 @@ pub(crate) fn ancestors(path: &str) -> impl Iterator<Item = &str> {
 /// What is left of `path` after `folder`, if it is that folder or lies in it.
 pub(crate) fn within<'p>(path: &'p str, folder: &str) -> Option<&'p str> {
     let rest = path.strip_prefix(folder)?;
-    if folder.is_empty() || rest.is_empty() { Some(rest) } else { rest.strip_prefix('/') }
+    if folder.is_empty() || rest.is_empty() {
+        Some(rest)
+    } else {
+        rest.strip_prefix('/')
+    }
 }
 
 /// The way from `folder` to `path`.
 pub(crate) fn relative(folder: &str, path: &str) -> String {
-    let found = ancestors(folder).enumerate().find_map(|(ups, shared)| Some("../".repeat(ups) + within(path, shared)?));
+    let found = ancestors(folder)
+        .enumerate()
+        .find_map(|(ups, shared)| Some("../".repeat(ups) + within(path, shared)?));
     found.unwrap_or_default()
 }
 
@@ -49,8 +55,21 @@ mod tests {
 
     #[test]
     fn paths_stay_inside_the_root() {
-        assert_eq!((join("a/b", "../c/./d/").as_deref(), join("a", "../../b")), (Some("a/c/d"), None));
-        assert_eq!((within("ab/c", "a"), within("a/c", "a"), within("a", "")), (None, Some("c"), Some("a")));
-        assert_eq!([relative("a/b", "a/c/d"), relative("a", "a/b"), relative("a", "b")], ["../c/d", "b", "../b"]);
+        assert_eq!(
+            (join("a/b", "../c/./d/").as_deref(), join("a", "../../b")),
+            (Some("a/c/d"), None)
+        );
+        assert_eq!(
+            (within("ab/c", "a"), within("a/c", "a"), within("a", "")),
+            (None, Some("c"), Some("a"))
+        );
+        assert_eq!(
+            [
+                relative("a/b", "a/c/d"),
+                relative("a", "a/b"),
+                relative("a", "b")
+            ],
+            ["../c/d", "b", "../b"]
+        );
     }
 }

@@ -2,10 +2,14 @@
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-const UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b':');
+const UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'.')
+    .remove(b'_')
+    .remove(b':');
 
 /// `text` as one segment of a URL's path.
-pub fn url_segment(text: &str) -> String {
+pub(crate) fn url_segment(text: &str) -> String {
     match text {
         // A client would resolve these against the segments before them.
         "." | ".." => text.replace('.', "%2E"),
@@ -14,7 +18,9 @@ pub fn url_segment(text: &str) -> String {
 }
 
 /// `path` as a URL's path, starting with a slash.
-pub fn url_path(path: &str) -> String {
+pub(crate) fn url_path(path: &str) -> String {
     let segments = path.strip_prefix('/').unwrap_or(path).split('/');
-    segments.flat_map(|segment| ["/".to_owned(), url_segment(segment)]).collect()
+    segments
+        .flat_map(|segment| ["/".to_owned(), url_segment(segment)])
+        .collect()
 }

@@ -15,15 +15,25 @@ pub(crate) struct Caller(Option<(Pid, CallerKind)>);
 
 impl Caller {
     pub(crate) fn find() -> Self {
-        let Ok(mut system) = System::new() else { return Self(None) };
-        let wanted = ProcessRefreshKind::nothing().without_tasks().with_cmd(UpdateKind::Always);
+        let Ok(mut system) = System::new() else {
+            return Self(None);
+        };
+        let wanted = ProcessRefreshKind::nothing()
+            .without_tasks()
+            .with_cmd(UpdateKind::Always);
         let own = Pid::from_u32(std::process::id());
         let mut next = Some(own);
         for _ in 0..MAX_WRAPPERS + 2 {
             let Some(pid) = next else { break };
             system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, wanted);
-            let Some(process) = system.process(pid) else { break };
-            let mut words: Vec<_> = process.cmd().iter().map(|word| word.to_string_lossy()).collect();
+            let Some(process) = system.process(pid) else {
+                break;
+            };
+            let mut words: Vec<_> = process
+                .cmd()
+                .iter()
+                .map(|word| word.to_string_lossy())
+                .collect();
             words.extend(words.is_empty().then(|| process.name().to_string_lossy()));
             match kind_of(&words) {
                 kind if pid != own && kind != CallerKind::Other => return Self(Some((pid, kind))),
@@ -50,12 +60,23 @@ impl Caller {
 
     /// Writes to Helm's own stderr, since Helm drops ours. Returns whether the user will see it.
     pub(crate) fn relay(&self, message: &str) -> bool {
-        let Some((helm, _)) = self.0 else { return false };
-        let path = if cfg!(target_os = "linux") { format!("/proc/{helm}/fd/2") } else { "/dev/tty".to_owned() };
+        let Some((helm, _)) = self.0 else {
+            return false;
+        };
+        let path = if cfg!(target_os = "linux") {
+            format!("/proc/{helm}/fd/2")
+        } else {
+            "/dev/tty".to_owned()
+        };
         // In a plain file Helm would write over us, from its own offset.
         let is_stream = std::fs::metadata(&path).is_ok_and(|metadata| !metadata.is_file());
         let write = |mut file: std::fs::File| writeln!(file, "webhook-gate: {message}");
-        is_stream && OpenOptions::new().append(true).open(path).and_then(write).is_ok()
+        is_stream
+            && OpenOptions::new()
+                .append(true)
+                .open(path)
+                .and_then(write)
+                .is_ok()
     }
 }
 
@@ -72,9 +93,20 @@ fn is_post_renderer(folder: &str) -> bool {
 
 /// Goes by the program, or by Helm's flag where it has another name. A script's own name does not count.
 fn kind_of(words: &[impl AsRef<str>]) -> CallerKind {
-    let program = words.first().map_or("", AsRef::as_ref).rsplit(['/', '\\']).next().unwrap_or_default().to_lowercase();
-    let parts: Vec<_> = program.split(|c: char| !c.is_ascii_alphabetic()).filter(|part| !part.is_empty()).collect();
-    let has_flag = words.iter().any(|word| word.as_ref().split('=').next() == Some("--post-renderer"));
+    let program = words
+        .first()
+        .map_or("", AsRef::as_ref)
+        .rsplit(['/', '\\'])
+        .next()
+        .unwrap_or_default()
+        .to_lowercase();
+    let parts: Vec<_> = program
+        .split(|c: char| !c.is_ascii_alphabetic())
+        .filter(|part| !part.is_empty())
+        .collect();
+    let has_flag = words
+        .iter()
+        .any(|word| word.as_ref().split('=').next() == Some("--post-renderer"));
     let is_suffix = |part: &&str| ["v", "exe", "linux", "darwin", "amd", "arm"].contains(part);
     if let Some(kind) = hosts::caller_named(&program) {
         return kind;
@@ -98,7 +130,10 @@ mod tests {
             (&["helm-v3.19.0"], CallerKind::Helm),
             (&[r"C:\bin\Helm4.exe"], CallerKind::Helm),
             (&["h", "--post-renderer=gate"], CallerKind::Helm),
-            (&["terraform-provider-helm_v3.1.0_x5"], CallerKind::Row("terraform")),
+            (
+                &["terraform-provider-helm_v3.1.0_x5"],
+                CallerKind::Row("terraform"),
+            ),
             (&["helm-controller"], CallerKind::EmbedsHelm),
             (&["./overwhelm", "-c", "helm"], CallerKind::Other),
             (&["helmfile", "sync"], CallerKind::Other),

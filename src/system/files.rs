@@ -27,9 +27,15 @@ static BYTES_READ: AtomicUsize = AtomicUsize::new(0);
 pub(super) fn read_limited(reader: impl Read, name: &str, capacity: usize) -> Result<Source> {
     let left = MAX_STREAM_BYTES.saturating_sub(BYTES_READ.load(Ordering::Relaxed));
     let mut bytes = Vec::with_capacity(capacity.min(left + 1));
-    reader.take(left as u64 + 1).read_to_end(&mut bytes).with_context(|| format!("cannot read {name}"))?;
+    reader
+        .take(left as u64 + 1)
+        .read_to_end(&mut bytes)
+        .with_context(|| format!("cannot read {name}"))?;
     if BYTES_READ.fetch_add(bytes.len(), Ordering::Relaxed) + bytes.len() > MAX_STREAM_BYTES {
-        bail!("{name}: with it, the input is larger than the limit of {} MiB", MAX_STREAM_BYTES >> 20);
+        bail!(
+            "{name}: with it, the input is larger than the limit of {} MiB",
+            MAX_STREAM_BYTES >> 20
+        );
     }
     Ok(Source::new(name, bytes)?)
 }
@@ -50,7 +56,9 @@ pub(crate) fn read(path: &Path) -> Result<Source> {
     }
     let name = path.display().to_string();
     let file = File::open(path).with_context(|| format!("cannot read {name}"))?;
-    let size = file.metadata().map_or(0, |metadata| metadata.len().min(MAX_STREAM_BYTES as u64));
+    let size = file
+        .metadata()
+        .map_or(0, |metadata| metadata.len().min(MAX_STREAM_BYTES as u64));
     read_limited(file, &name, size as usize + 1)
 }
 
@@ -61,9 +69,16 @@ pub(crate) fn read_all(paths: &[PathBuf]) -> Result<Vec<Source>> {
     }
     let (mut sources, mut seen) = (Vec::new(), HashSet::new());
     for path in paths {
-        let files = if path.is_dir() { manifests_below(path)? } else { vec![path.clone()] };
+        let files = if path.is_dir() {
+            manifests_below(path)?
+        } else {
+            vec![path.clone()]
+        };
         // A link can lead to a file that has been read under its own name.
-        for file in files.iter().filter(|file| file.canonicalize().map_or(true, |real| seen.insert(real))) {
+        for file in files
+            .iter()
+            .filter(|file| file.canonicalize().map_or(true, |real| seen.insert(real)))
+        {
             sources.push(read(file)?);
         }
     }
@@ -72,21 +87,31 @@ pub(crate) fn read_all(paths: &[PathBuf]) -> Result<Vec<Source>> {
 
 /// Follows links, as kustomize does, but not one that leads back to a folder above it.
 pub(crate) fn manifests_below(folder: &Path) -> Result<Vec<PathBuf>> {
-    let is_visible =
-        |entry: &walkdir::DirEntry| entry.depth() == 0 || !entry.file_name().to_string_lossy().starts_with('.');
+    let is_visible = |entry: &walkdir::DirEntry| {
+        entry.depth() == 0 || !entry.file_name().to_string_lossy().starts_with('.')
+    };
     let is_manifest = |path: &Path| {
         let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
-        ["yaml", "yml", "json"].iter().any(|known| extension == *known)
+        ["yaml", "yml", "json"]
+            .iter()
+            .any(|known| extension == *known)
     };
     let is_dangling = |path: &Path| path.is_symlink() && !path.exists();
     let mut files = Vec::new();
-    for entry in
-        walkdir::WalkDir::new(folder).follow_links(true).sort_by_file_name().into_iter().filter_entry(is_visible)
+    for entry in walkdir::WalkDir::new(folder)
+        .follow_links(true)
+        .sort_by_file_name()
+        .into_iter()
+        .filter_entry(is_visible)
     {
         match entry {
-            Ok(entry) => files.extend(Some(entry.into_path()).filter(|path| path.is_file() && is_manifest(path))),
-            Err(error) if error.loop_ancestor().is_some() || error.path().is_some_and(is_dangling) => {}
-            Err(error) => return Err(error).with_context(|| format!("cannot read {}", folder.display())),
+            Ok(entry) => files
+                .extend(Some(entry.into_path()).filter(|path| path.is_file() && is_manifest(path))),
+            Err(error)
+                if error.loop_ancestor().is_some() || error.path().is_some_and(is_dangling) => {}
+            Err(error) => {
+                return Err(error).with_context(|| format!("cannot read {}", folder.display()));
+            }
         }
     }
     if files.is_empty() {
@@ -98,15 +123,25 @@ pub(crate) fn manifests_below(folder: &Path) -> Result<Vec<PathBuf>> {
 pub(crate) fn print(pieces: &[&str]) -> Result<()> {
     widen_pipe(io::stdout());
     let mut stdout = io::stdout().lock();
-    let written = pieces.iter().try_for_each(|piece| stdout.write_all(piece.as_bytes()));
-    written.and_then(|()| stdout.flush()).context("cannot write to stdout")
+    let written = pieces
+        .iter()
+        .try_for_each(|piece| stdout.write_all(piece.as_bytes()));
+    written
+        .and_then(|()| stdout.flush())
+        .context("cannot write to stdout")
 }
 
 /// Unlike `eprintln!`, this does not panic when stderr is closed.
 pub(crate) fn tell(message: &str) {
-    let _ = writeln!(io::stderr(), "webhook-gate: {}", crate::syntax::text::printable(message));
+    let _ = writeln!(
+        io::stderr(),
+        "webhook-gate: {}",
+        crate::syntax::text::printable(message)
+    );
 }
 
 pub(crate) fn tell_all(notes: &[String]) {
-    notes.iter().for_each(|note| tell(&crate::syntax::text::one_line(note)));
+    notes
+        .iter()
+        .for_each(|note| tell(&crate::syntax::text::one_line(note)));
 }

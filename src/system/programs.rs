@@ -21,11 +21,20 @@ pub(crate) struct Program {
 }
 
 impl Program {
-    pub(crate) fn find(name: &str, variables: &'static [(&'static str, &'static str)]) -> Option<Self> {
-        Some(Self { path: which::which(name).ok()?, variables })
+    pub(crate) fn find(
+        name: &str,
+        variables: &'static [(&'static str, &'static str)],
+    ) -> Option<Self> {
+        Some(Self {
+            path: which::which(name).ok()?,
+            variables,
+        })
     }
 
-    pub(crate) fn helm(name: &str, variables: &'static [(&'static str, &'static str)]) -> Result<Self> {
+    pub(crate) fn helm(
+        name: &str,
+        variables: &'static [(&'static str, &'static str)],
+    ) -> Result<Self> {
         Self::find(name, variables).with_context(|| {
             format!("{name} is not on the PATH. Install Helm 3 or 4: https://helm.sh/docs/intro/install/")
         })
@@ -33,7 +42,10 @@ impl Program {
 
     /// Text that changes when the program is replaced. Asking for its version would cost a start.
     pub(crate) fn identity(&self) -> String {
-        let stamp = self.path.metadata().map(|metadata| (metadata.len(), metadata.modified().ok()));
+        let stamp = self
+            .path
+            .metadata()
+            .map(|metadata| (metadata.len(), metadata.modified().ok()));
         format!("{:?} {:?}", self.path, stamp.ok())
     }
 
@@ -54,14 +66,19 @@ impl Program {
     pub(crate) fn take_over(&self, arguments: &[String]) -> Result<ExitStatus> {
         let mut command = std::process::Command::new(&self.path);
         #[cfg(unix)]
-        let ended = Err(std::os::unix::process::CommandExt::exec(command.args(arguments)));
+        let ended = Err(std::os::unix::process::CommandExt::exec(
+            command.args(arguments),
+        ));
         #[cfg(not(unix))]
         let ended = command.args(arguments).status();
         ended.with_context(|| format!("cannot start {}", self.path.display()))
     }
 
     /// Gives it no stdin, and returns its stdout. The error holds what it wrote to stderr.
-    pub(crate) fn run<A: AsRef<OsStr>>(&self, arguments: impl IntoIterator<Item = A>) -> Result<Vec<u8>> {
+    pub(crate) fn run<A: AsRef<OsStr>>(
+        &self,
+        arguments: impl IntoIterator<Item = A>,
+    ) -> Result<Vec<u8>> {
         self.run_on(None, arguments)
     }
 
@@ -71,19 +88,44 @@ impl Program {
         arguments: impl IntoIterator<Item = A>,
     ) -> Result<Vec<u8>> {
         let name = self.path.file_name().unwrap_or_default().display();
-        let command = duct::cmd(&self.path, arguments.into_iter().map(|argument| argument.as_ref().to_owned()));
-        let command = self.variables.iter().fold(command, |command, (key, value)| command.env(key, value));
+        let command = duct::cmd(
+            &self.path,
+            arguments
+                .into_iter()
+                .map(|argument| argument.as_ref().to_owned()),
+        );
+        let command = self
+            .variables
+            .iter()
+            .fold(command, |command, (key, value)| command.env(key, value));
         let command = stdin.map_or_else(|| command.stdin_null(), |text| command.stdin_bytes(text));
-        let started = command.stdout_capture().stderr_capture().unchecked().start();
+        let started = command
+            .stdout_capture()
+            .stderr_capture()
+            .unchecked()
+            .start();
         let child = started.with_context(|| format!("cannot start {}", self.path.display()))?;
         if child.wait_timeout(TIME_LIMIT)?.is_none() {
             child.kill()?;
-            bail!("{name} did not end within {}", humantime::format_duration(TIME_LIMIT));
+            bail!(
+                "{name} did not end within {}",
+                humantime::format_duration(TIME_LIMIT)
+            );
         }
         let output = child.into_output()?;
         if !output.status.success() {
-            let said = String::from_utf8_lossy(&output.stderr).split_whitespace().collect::<Vec<_>>().join(" ");
-            bail!("{name} failed: {}", if said.is_empty() { output.status.to_string() } else { said });
+            let said = String::from_utf8_lossy(&output.stderr)
+                .split_whitespace()
+                .collect::<Vec<_>>()
+                .join(" ");
+            bail!(
+                "{name} failed: {}",
+                if said.is_empty() {
+                    output.status.to_string()
+                } else {
+                    said
+                }
+            );
         }
         Ok(output.stdout)
     }
@@ -100,16 +142,30 @@ pub(crate) struct Filter {
 
 impl Filter {
     pub(crate) fn program(name: &str) -> Self {
-        Self { name: name.to_owned(), words: vec![name.to_owned()], variables: Vec::new() }
+        Self {
+            name: name.to_owned(),
+            words: vec![name.to_owned()],
+            variables: Vec::new(),
+        }
     }
 
     /// Returns what it printed for `input`, and what it wrote to stderr.
     pub(crate) fn run(&self, arguments: &[String], input: &str) -> Result<(Source, String)> {
         let name = &self.name;
-        let (program, own) = self.words.split_first().with_context(|| format!("{name} has no command"))?;
+        let (program, own) = self
+            .words
+            .split_first()
+            .with_context(|| format!("{name} has no command"))?;
         let command = duct::cmd(program, own.iter().chain(arguments));
-        let command = self.variables.iter().fold(command, |command, (key, value)| command.env(key, value));
-        let started = command.stdin_bytes(input).stderr_capture().unchecked().reader();
+        let command = self
+            .variables
+            .iter()
+            .fold(command, |command, (key, value)| command.env(key, value));
+        let started = command
+            .stdin_bytes(input)
+            .stderr_capture()
+            .unchecked()
+            .reader();
         let child = started.with_context(|| format!("cannot start {name}"))?;
         let output = files::read_limited(&child, &format!("the output of {name}"), input.len());
         let Some(ended) = child.try_wait()? else {
@@ -119,7 +175,9 @@ impl Filter {
         let said = String::from_utf8_lossy(&ended.stderr).into_owned();
         if !ended.status.success() {
             // Its stdout is not quoted, since that may hold the release's Secrets.
-            let said = Some(said.trim_end()).filter(|it| !it.is_empty()).unwrap_or("it wrote nothing to stderr");
+            let said = Some(said.trim_end())
+                .filter(|it| !it.is_empty())
+                .unwrap_or("it wrote nothing to stderr");
             bail!("{name} failed ({}): {said}", ended.status);
         }
         Ok((output?, said))
@@ -130,7 +188,9 @@ impl Filter {
 pub(crate) fn restart_with(arguments: &[&str]) {
     #[cfg(unix)]
     if let Ok(own) = std::env::current_exe() {
-        let _ = std::os::unix::process::CommandExt::exec(std::process::Command::new(own).args(arguments));
+        let _ = std::os::unix::process::CommandExt::exec(
+            std::process::Command::new(own).args(arguments),
+        );
     }
     #[cfg(not(unix))]
     let _ = arguments;

@@ -6,8 +6,11 @@ use std::io::Result;
 #[cfg(unix)]
 pub(crate) fn interruption() -> Result<impl Future<Output = ()>> {
     use tokio::signal::unix::{SignalKind, signal};
-    let (mut interrupt, mut terminate, mut hangup) =
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?);
+    let (mut interrupt, mut terminate, mut hangup) = (
+        signal(SignalKind::interrupt())?,
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::hangup())?,
+    );
     Ok(async move {
         tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {}, _ = hangup.recv() => {} }
     })
@@ -30,7 +33,9 @@ impl Signal {
     pub(crate) const TERMINATE: Self = Self(rustix::process::Signal::TERM);
 
     pub(crate) fn send(self, child: &tokio::process::Child) {
-        let pid = child.id().and_then(|id| rustix::process::Pid::from_raw(id.try_into().ok()?));
+        let pid = child
+            .id()
+            .and_then(|id| rustix::process::Pid::from_raw(id.try_into().ok()?));
         pid.map(|pid| rustix::process::kill_process(pid, self.0));
     }
 }
@@ -50,16 +55,26 @@ pub(crate) fn endings() -> Result<tokio::sync::mpsc::UnboundedReceiver<Signal>> 
     let all = {
         use rustix::process::Signal as Os;
         let listen = |it: Os| Ok((tokio::signal::unix::signal(it.as_raw().into())?, Signal(it)));
-        [Os::INT, Os::TERM, Os::HUP, Os::QUIT, Os::USR1, Os::USR2, Os::ALARM]
-            .into_iter()
-            .map(listen)
-            .collect::<Result<Vec<_>>>()?
+        [
+            Os::INT,
+            Os::TERM,
+            Os::HUP,
+            Os::QUIT,
+            Os::USR1,
+            Os::USR2,
+            Os::ALARM,
+        ]
+        .into_iter()
+        .map(listen)
+        .collect::<Result<Vec<_>>>()?
     };
     #[cfg(windows)]
     let all = [(tokio::signal::windows::ctrl_c()?, Signal())];
     for (mut stream, signal) in all {
         let sender = sender.clone();
-        tokio::spawn(async move { while stream.recv().await.is_some() && sender.send(signal).is_ok() {} });
+        tokio::spawn(async move {
+            while stream.recv().await.is_some() && sender.send(signal).is_ok() {}
+        });
     }
     Ok(receiver)
 }

@@ -8,15 +8,17 @@ use super::rights::Bindings;
 use crate::contract::spec::ConfigurationKind;
 use crate::k8s::manifest::{Dial, Manifest, Object, View};
 
-pub const INJECT_FROM_CERTIFICATE: &str = "cert-manager.io/inject-ca-from";
-pub const INJECT_FROM_SECRET: &str = "cert-manager.io/inject-ca-from-secret";
+pub(crate) const INJECT_FROM_CERTIFICATE: &str = "cert-manager.io/inject-ca-from";
+pub(crate) const INJECT_FROM_SECRET: &str = "cert-manager.io/inject-ca-from-secret";
 const INJECT_APISERVER_CA: &str = "cert-manager.io/inject-apiserver-ca";
-const INJECT_OPENSHIFT_CA: [&str; 2] =
-    ["service.beta.openshift.io/inject-cabundle", "service.alpha.openshift.io/inject-cabundle"];
+const INJECT_OPENSHIFT_CA: [&str; 2] = [
+    "service.beta.openshift.io/inject-cabundle",
+    "service.alpha.openshift.io/inject-cabundle",
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum CaSource {
+pub(crate) enum CaSource {
     Inline,
     CertManager,
     Openshift,
@@ -29,7 +31,7 @@ pub enum CaSource {
 }
 
 #[derive(Debug)]
-pub struct Evidence {
+pub(crate) struct Evidence {
     has_writing_hook: bool,
     /// Kinds that a long-running workload may update.
     updatable: BTreeSet<ConfigurationKind>,
@@ -38,24 +40,29 @@ pub struct Evidence {
 }
 
 impl Evidence {
-    pub fn new(manifest: &Manifest) -> Self {
-        Self::given(manifest, &Bindings::new(manifest))
-    }
-
     pub(super) fn given(manifest: &Manifest, bindings: &Bindings) -> Self {
-        let (hooks, ordinary): (Vec<_>, Vec<_>) = manifest.objects().partition(|object| object.is_any_hook());
+        let (hooks, ordinary): (Vec<_>, Vec<_>) =
+            manifest.objects().partition(|object| object.is_any_hook());
         // kustomize moves a binding's subjects to the new namespace only after we have run, so the name alone counts.
         let workloads = ordinary.iter().filter(|object| object.pod().is_some());
-        let rights: Vec<_> = workloads.map(|workload| bindings.of(workload, None)).collect();
+        let rights: Vec<_> = workloads
+            .map(|workload| bindings.of(workload, None))
+            .collect();
         Self {
-            has_writing_hook: hooks.iter().any(|hook| hook.is_installed() && may_write_ca(hook)),
+            has_writing_hook: hooks
+                .iter()
+                .any(|hook| hook.is_installed() && may_write_ca(hook)),
             updatable: rights.iter().flat_map(|it| &it.updates).copied().collect(),
-            meant_to_be_updated: rights.iter().flat_map(|it| &it.is_meant_to_update).copied().collect(),
+            meant_to_be_updated: rights
+                .iter()
+                .flat_map(|it| &it.is_meant_to_update)
+                .copied()
+                .collect(),
         }
     }
 
     /// Whether something in the release may replace a caBundle that the render shows.
-    pub fn may_rewrite(&self, dial: &Dial) -> bool {
+    pub(crate) fn may_rewrite(&self, dial: &Dial) -> bool {
         self.has_writing_hook || self.updatable.contains(&dial.kind)
     }
 
@@ -67,12 +74,19 @@ impl Evidence {
         self.meant_to_be_updated.contains(&kind)
     }
 
-    pub fn source_of(&self, dial: &Dial) -> CaSource {
+    pub(crate) fn source_of(&self, dial: &Dial) -> CaSource {
         let has = |annotation| dial.object.annotation(annotation).is_some();
-        let is_on = |annotation| dial.object.annotation(annotation).is_some_and(|it| it.eq_ignore_ascii_case("true"));
+        let is_on = |annotation| {
+            dial.object
+                .annotation(annotation)
+                .is_some_and(|it| it.eq_ignore_ascii_case("true"))
+        };
         if dial.skips_verification() {
             CaSource::Unverified
-        } else if has(INJECT_FROM_CERTIFICATE) || has(INJECT_FROM_SECRET) || is_on(INJECT_APISERVER_CA) {
+        } else if has(INJECT_FROM_CERTIFICATE)
+            || has(INJECT_FROM_SECRET)
+            || is_on(INJECT_APISERVER_CA)
+        {
             CaSource::CertManager
         } else if INJECT_OPENSHIFT_CA.into_iter().any(is_on) {
             CaSource::Openshift
@@ -89,12 +103,22 @@ impl Evidence {
 }
 
 /// Whether this Job or Pod shows a sign of writing certificates or caBundles.
-pub fn may_write_ca(hook: &Object) -> bool {
-    const SIGNS: [&str; 7] =
-        ["cabundle", "ca-bundle", "ca_bundle", "certgen", "webhookconfiguration", "--webhook-name", "openssl"];
+pub(crate) fn may_write_ca(hook: &Object) -> bool {
+    const SIGNS: [&str; 7] = [
+        "cabundle",
+        "ca-bundle",
+        "ca_bundle",
+        "certgen",
+        "webhookconfiguration",
+        "--webhook-name",
+        "openssl",
+    ];
     let has_sign = |text: &str| {
         let text = text.to_ascii_lowercase();
         SIGNS.iter().any(|sign| text.contains(sign))
     };
-    matches!(hook.kind(), "Job" | "Pod") && hook.containers().any(|container| container.any_text(&has_sign))
+    matches!(hook.kind(), "Job" | "Pod")
+        && hook
+            .containers()
+            .any(|container| container.any_text(&has_sign))
 }

@@ -38,14 +38,20 @@ struct Port<'m> {
 impl Port<'_> {
     fn is_sure(&self, rights: &Rights) -> bool {
         let could = rights.could_create || rights.writes_definitions;
-        rights.creates && (self.is_worded || self.is_named && self.is_tls) || could && self.is_worded && self.is_tls
+        rights.creates && (self.is_worded || self.is_named && self.is_tls)
+            || could && self.is_worded && self.is_tls
     }
 
     fn evidence(&self, workload: &Object, rights: &Rights) -> String {
         let right = match rights {
             Rights { creates: true, .. } => "may create webhook configurations",
-            Rights { could_create: true, .. } => "has a wildcard right to create webhook configurations",
-            Rights { writes_definitions: true, .. } => "may write CRDs",
+            Rights {
+                could_create: true, ..
+            } => "has a wildcard right to create webhook configurations",
+            Rights {
+                writes_definitions: true,
+                ..
+            } => "may write CRDs",
             _ => "shows no right to register a webhook",
         };
         let signs = [
@@ -61,41 +67,65 @@ impl Port<'_> {
 /// Adds the sure targets to `candidates`, and returns what is left in doubt.
 pub(super) fn add<'m>(
     candidates: &mut IndexMap<Address, Candidate<'m>>,
-    Indexed { manifest, index, bindings }: &Indexed<'m>,
+    Indexed {
+        manifest,
+        index,
+        bindings,
+    }: &Indexed<'m>,
     settings: &TargetSettings,
     release_namespace: Option<&str>,
 ) -> Vec<Doubt> {
-    let service_at = |it: &Address| manifest.find("", "Service", &it.namespace, &it.service).map(std::ptr::from_ref);
-    let dialled = candidates.iter().filter(|(_, it)| it.origin == Origin::Declared);
-    let dialled: HashSet<_> = dialled.filter_map(|(address, _)| service_at(address)).collect();
+    let service_at = |it: &Address| {
+        manifest
+            .find("", "Service", &it.namespace, &it.service)
+            .map(std::ptr::from_ref)
+    };
+    let dialled = candidates
+        .iter()
+        .filter(|(_, it)| it.origin == Origin::Declared);
+    let dialled: HashSet<_> = dialled
+        .filter_map(|(address, _)| service_at(address))
+        .collect();
     let gated: HashSet<_> = candidates.keys().filter_map(service_at).collect();
     let is_gated = |service: &Object<'m>| gated.contains(&std::ptr::from_ref(service));
     let mut doubts = Vec::new();
     for (workload, services) in services_by_workload(manifest, index, release_namespace) {
         if workload.is_scaled_to_zero()
-            || services.iter().any(|&(service, _)| dialled.contains(&std::ptr::from_ref(service)))
+            || services
+                .iter()
+                .any(|&(service, _)| dialled.contains(&std::ptr::from_ref(service)))
         {
             continue;
         }
         let rights = bindings.of(workload, workload.namespace().or(release_namespace));
-        let ports: Vec<_> =
-            services.iter().flat_map(|&(service, is_selected)| ports(service, workload, is_selected)).collect();
-        let is_settled = ports.iter().any(|it| it.is_sure(&rights)) || services.iter().any(|it| is_gated(it.0));
+        let ports: Vec<_> = services
+            .iter()
+            .flat_map(|&(service, is_selected)| ports(service, workload, is_selected))
+            .collect();
+        let is_settled =
+            ports.iter().any(|it| it.is_sure(&rights)) || services.iter().any(|it| is_gated(it.0));
         let mut is_open = rights.creates && !is_settled;
         for port in &ports {
             let (service, evidence) = (port.service, port.evidence(workload, &rights));
             let is_sure = port.is_sure(&rights);
-            match service.namespace().or(release_namespace).filter(|_| is_sure && !settings.no_infer) {
+            match service
+                .namespace()
+                .or(release_namespace)
+                .filter(|_| is_sure && !settings.no_infer)
+            {
                 Some(namespace) => {
                     let address = Address {
                         namespace: namespace.to_owned(),
                         service: service.name().to_owned(),
                         port: port.number,
                     };
-                    let is_selected =
-                        services.iter().any(|(own, is_selected)| std::ptr::eq(*own, service) && *is_selected);
-                    let named =
-                        rights.named.iter().map(|&(kind, name)| KnownConfiguration { kind, name: name.to_owned() });
+                    let is_selected = services
+                        .iter()
+                        .any(|(own, is_selected)| std::ptr::eq(*own, service) && *is_selected);
+                    let named = rights.named.iter().map(|&(kind, name)| KnownConfiguration {
+                        kind,
+                        name: name.to_owned(),
+                    });
                     candidates.entry(address).or_insert_with(|| Candidate {
                         origin: Origin::Inferred(evidence),
                         workload_labels: (!is_selected).then(|| workload.pod_labels()),
@@ -104,27 +134,47 @@ pub(super) fn add<'m>(
                     });
                 }
                 None if is_gated(service) => {}
-                None if is_sure || !is_settled && port.is_tls && (rights.creates || port.is_worded) => {
+                None if is_sure
+                    || !is_settled && port.is_tls && (rights.creates || port.is_worded) =>
+                {
                     is_open = false;
                     let namespace = service.namespace().or(release_namespace);
-                    let is_declined = settings.skip.iter().any(|skip| {
-                        skip.name == service.name()
-                            && skip.namespace.as_deref().zip(namespace).is_none_or(|(a, b)| a == b)
-                    }) || service.value["metadata"]["annotations"][SKIP_ANNOTATION].is_true();
-                    let name = format!("{}/{}:{}", namespace.unwrap_or("NAMESPACE"), service.name(), port.number);
+                    let is_declined =
+                        settings.skip.iter().any(|skip| {
+                            skip.name == service.name()
+                                && skip
+                                    .namespace
+                                    .as_deref()
+                                    .zip(namespace)
+                                    .is_none_or(|(a, b)| a == b)
+                        }) || service.value["metadata"]["annotations"][SKIP_ANNOTATION].is_true();
+                    let name = format!(
+                        "{}/{}:{}",
+                        namespace.unwrap_or("NAMESPACE"),
+                        service.name(),
+                        port.number
+                    );
                     doubts.extend((!is_declined).then(|| Doubt {
                         workload: workload.to_string(),
                         service: Some(name),
                         evidence,
-                        homeless: (is_sure && !settings.no_infer).then(|| service.name().to_owned()),
+                        homeless:
+                            (is_sure && !settings.no_infer).then(|| service.name().to_owned()),
                     }));
                 }
                 None => {}
             }
         }
         if is_open {
-            let evidence = format!("{workload} may create webhook configurations, and may make its own Service");
-            doubts.push(Doubt { workload: workload.to_string(), service: None, evidence, homeless: None });
+            let evidence = format!(
+                "{workload} may create webhook configurations, and may make its own Service"
+            );
+            doubts.push(Doubt {
+                workload: workload.to_string(),
+                service: None,
+                evidence,
+                homeless: None,
+            });
         }
     }
     doubts
@@ -136,27 +186,52 @@ fn services_by_workload<'m>(
     index: &WorkloadIndex<'m>,
     release_namespace: Option<&str>,
 ) -> Vec<(&'m Object<'m>, Vec<(&'m Object<'m>, bool)>)> {
-    let workloads =
-        manifest.objects().filter(|it| it.group() == "apps" && WorkloadKind::from_kind(it.kind()).is_some());
-    let mut all: IndexMap<_, _> =
-        workloads.filter(|it| !it.is_any_hook()).map(|it| (std::ptr::from_ref(it), (it, Vec::new()))).collect();
+    let workloads = manifest
+        .objects()
+        .filter(|it| it.group() == "apps" && WorkloadKind::from_kind(it.kind()).is_some());
+    let mut all: IndexMap<_, _> = workloads
+        .filter(|it| !it.is_any_hook())
+        .map(|it| (std::ptr::from_ref(it), (it, Vec::new())))
+        .collect();
     // Some operators label their pods only later. The name of a port then shows whose Service it is, if one alone has it.
     let mut by_port_name: HashMap<_, Vec<&Object>> = HashMap::new();
     for (workload, _) in all.values() {
-        for port in workload.containers().flat_map(|container| container["ports"].items()) {
+        for port in workload
+            .containers()
+            .flat_map(|container| container["ports"].items())
+        {
             by_port_name
-                .entry((workload.namespace().or(release_namespace), port["name"].text()))
+                .entry((
+                    workload.namespace().or(release_namespace),
+                    port["name"].text(),
+                ))
                 .or_default()
                 .push(workload);
         }
     }
-    for service in manifest.of_kind("", "Service").filter(|it| it.is_installed()) {
+    for service in manifest
+        .of_kind("", "Service")
+        .filter(|it| it.is_installed())
+    {
         let namespace = service.namespace().or(release_namespace);
-        let selected = index.matching(&service.spec()["selector"].labels(), namespace.unwrap_or_default());
-        let owners = service.ports().filter_map(|port| by_port_name.get(&(namespace, port.target_name()?)));
-        let owner = owners.filter(|it| it.len() == 1 && selected.is_empty()).map(|it| it[0]).next();
-        for (workload, is_selected) in selected.iter().map(|it| (*it, true)).chain(owner.map(|it| (it, false))) {
-            all.entry(std::ptr::from_ref(workload)).and_modify(|(_, services)| services.push((service, is_selected)));
+        let selected = index.matching(
+            &service.spec()["selector"].labels(),
+            namespace.unwrap_or_default(),
+        );
+        let owners = service
+            .ports()
+            .filter_map(|port| by_port_name.get(&(namespace, port.target_name()?)));
+        let owner = owners
+            .filter(|it| it.len() == 1 && selected.is_empty())
+            .map(|it| it[0])
+            .next();
+        for (workload, is_selected) in selected
+            .iter()
+            .map(|it| (*it, true))
+            .chain(owner.map(|it| (it, false)))
+        {
+            all.entry(std::ptr::from_ref(workload))
+                .and_modify(|(_, services)| services.push((service, is_selected)));
         }
     }
     all.into_values().collect()
@@ -164,8 +239,11 @@ fn services_by_workload<'m>(
 
 /// The ports of `service` that are named like a webhook's, or lead to the one that controller-runtime serves on.
 pub(super) fn webhook_ports(service: &Object, workload: &Object) -> Vec<u16> {
-    let leads_to_usual = |number| service.port(number).and_then(|it| it.target_in(workload)) == Some(9443);
-    let fitting = ports(service, workload, true).into_iter().filter(|it| it.is_worded || leads_to_usual(it.number));
+    let leads_to_usual =
+        |number| service.port(number).and_then(|it| it.target_in(workload)) == Some(9443);
+    let fitting = ports(service, workload, true)
+        .into_iter()
+        .filter(|it| it.is_worded || leads_to_usual(it.number));
     fitting.map(|it| it.number).collect()
 }
 
@@ -175,32 +253,56 @@ pub(super) fn may_serve(service: &Object, workload: &Object) -> bool {
 }
 
 fn ports<'m>(service: &'m Object<'m>, workload: &Object, is_selected: bool) -> Vec<Port<'m>> {
-    let has = |words: &[&str], text: &str| words.iter().any(|word| text.to_lowercase().contains(word));
+    let has =
+        |words: &[&str], text: &str| words.iter().any(|word| text.to_lowercase().contains(word));
     let names = |port: ServicePort| {
-        let mut own = workload.containers().flat_map(|container| container["ports"].items());
+        let mut own = workload
+            .containers()
+            .flat_map(|container| container["ports"].items());
         let own = own.find(|it| it["containerPort"].port() == port.target_in(workload));
-        format!("{} {}", port.name().unwrap_or_default(), own.map_or("", |it| it["name"].text()))
+        format!(
+            "{} {}",
+            port.name().unwrap_or_default(),
+            own.map_or("", |it| it["name"].text())
+        )
     };
-    let is_for_other_use = has(&OTHER_WORDS, service.name().rsplit('-').next().unwrap_or_default());
-    let leads_here =
-        |port: &ServicePort| port.target_in(workload).is_some() && (is_selected || port.target_name().is_some());
-    let left = service.ports().filter(|port| leads_here(port) && !has(&OTHER_WORDS, &names(*port)));
-    let left: Vec<_> = left.filter(|_| service.spec()["clusterIP"] != "None" && !is_for_other_use).collect();
+    let is_for_other_use = has(
+        &OTHER_WORDS,
+        service.name().rsplit('-').next().unwrap_or_default(),
+    );
+    let leads_here = |port: &ServicePort| {
+        port.target_in(workload).is_some() && (is_selected || port.target_name().is_some())
+    };
+    let left = service
+        .ports()
+        .filter(|port| leads_here(port) && !has(&OTHER_WORDS, &names(*port)));
+    let left: Vec<_> = left
+        .filter(|_| service.spec()["clusterIP"] != "None" && !is_for_other_use)
+        .collect();
     let is_told = |container: &serde_json::Value| {
-        let values = container["env"].items().iter().map(|variable| &variable["value"]);
-        let texts = values.chain(container["args"].items()).chain(container["command"].items()).map(View::text);
+        let values = container["env"]
+            .items()
+            .iter()
+            .map(|variable| &variable["value"]);
+        let texts = values
+            .chain(container["args"].items())
+            .chain(container["command"].items())
+            .map(View::text);
         texts
             .flat_map(|text| text.split(|c: char| !c.is_ascii_alphanumeric() && c != '-'))
             .any(|word| word == service.name())
     };
     let port = |&port: &ServicePort| {
         let number = port.number()?;
-        let is_worded_by_service = has(&WEBHOOK_WORDS, service.name()) && (number == 443 || left.len() == 1);
+        let is_worded_by_service =
+            has(&WEBHOOK_WORDS, service.name()) && (number == 443 || left.len() == 1);
         Some(Port {
             service,
             number,
             is_worded: is_worded_by_service || has(&WEBHOOK_WORDS, &names(port)),
-            is_tls: TLS_PORTS.iter().any(|&usual| number == usual || port.target_in(workload) == Some(usual)),
+            is_tls: TLS_PORTS
+                .iter()
+                .any(|&usual| number == usual || port.target_in(workload) == Some(usual)),
             is_named: workload.containers().any(is_told),
         })
     };

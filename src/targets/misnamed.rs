@@ -20,7 +20,13 @@ pub(crate) struct Misnamed<'m> {
 
 impl std::fmt::Display for Misnamed<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Self { address: Address { namespace, service, .. }, dial, service: actual } = self;
+        let Self {
+            address: Address {
+                namespace, service, ..
+            },
+            dial,
+            service: actual,
+        } = self;
         write!(
             f,
             "{} dials the Service {namespace}/{service}, which is not in the stream, while the webhook runs behind \
@@ -31,7 +37,10 @@ impl std::fmt::Display for Misnamed<'_> {
 }
 
 /// A Certificate shows which pods serve a configuration.
-pub(super) const NEEDS: Needs = Needs { kinds: &["Certificate"], ..Needs::NOTHING };
+pub(super) const NEEDS: Needs = Needs {
+    kinds: &["Certificate"],
+    ..Needs::NOTHING
+};
 
 /// What ties a dial to the Service that it was meant for.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -47,37 +56,67 @@ enum Sign<'m> {
 /// `release_namespace` is `None` unless the stream or the user shows it.
 pub(super) fn find<'m>(
     candidates: &IndexMap<Address, Candidate<'m>>,
-    Indexed { manifest, index, bindings }: &Indexed<'m>,
+    Indexed {
+        manifest,
+        index,
+        bindings,
+    }: &Indexed<'m>,
     evidence: &Evidence,
     settings: &TargetSettings,
     release_namespace: Option<&str>,
 ) -> Vec<Misnamed<'m>> {
-    let is_absent = |it: &Address| manifest.find("", "Service", &it.namespace, &it.service).is_none();
+    let is_absent = |it: &Address| {
+        manifest
+            .find("", "Service", &it.namespace, &it.service)
+            .is_none()
+    };
     // An operator that may write CRDs points their conversion at itself.
-    let is_final =
-        |dial: &&Dial| dial.kind != ConfigurationKind::CustomResourceDefinition || !evidence.may_update(dial.kind);
+    let is_final = |dial: &&Dial| {
+        dial.kind != ConfigurationKind::CustomResourceDefinition || !evidence.may_update(dial.kind)
+    };
     let lost = candidates.iter().filter(|(address, it)| {
-        !it.is_demanded && is_absent(address) && !settings.skip.iter().any(|skip| skip.covers(address))
+        !it.is_demanded
+            && is_absent(address)
+            && !settings.skip.iter().any(|skip| skip.covers(address))
     });
-    let lost: Vec<_> = lost.filter_map(|(address, it)| Some((address, it.dials.iter().find(is_final)?))).collect();
+    let lost: Vec<_> = lost
+        .filter_map(|(address, it)| Some((address, it.dials.iter().find(is_final)?)))
+        .collect();
     if lost.is_empty() {
         return Vec::new();
     }
     let dialled = candidates.iter().filter(|(_, it)| !it.dials.is_empty());
-    let dialled = dialled.filter_map(|(it, _)| manifest.find("", "Service", &it.namespace, &it.service));
+    let dialled =
+        dialled.filter_map(|(it, _)| manifest.find("", "Service", &it.namespace, &it.service));
     let dialled: HashSet<_> = dialled.map(std::ptr::from_ref).collect();
     let mut idle = HashMap::new();
-    for service in
-        manifest.of_kind("", "Service").filter(|&it| it.is_installed() && !dialled.contains(&std::ptr::from_ref(it)))
+    for service in manifest
+        .of_kind("", "Service")
+        .filter(|&it| it.is_installed() && !dialled.contains(&std::ptr::from_ref(it)))
     {
         let namespace = service.namespace().or(release_namespace);
-        let behind = index.matching(&service.spec()["selector"].labels(), namespace.unwrap_or_default());
-        let Some(&workload) = behind.first() else { continue };
+        let behind = index.matching(
+            &service.spec()["selector"].labels(),
+            namespace.unwrap_or_default(),
+        );
+        let Some(&workload) = behind.first() else {
+            continue;
+        };
         // An operator that registers a webhook of its own dials its Service at run time.
-        let ports =
-            if bindings.of(workload, namespace).creates { Vec::new() } else { webhook_ports(service, workload) };
-        let secrets = workload.required_secrets().filter(|_| may_serve(service, workload)).map(Sign::Secret);
-        for sign in secrets.chain(ports.into_iter().flat_map(|port| [Sign::Port(port), Sign::AnyPort])) {
+        let ports = if bindings.of(workload, namespace).creates {
+            Vec::new()
+        } else {
+            webhook_ports(service, workload)
+        };
+        let secrets = workload
+            .required_secrets()
+            .filter(|_| may_serve(service, workload))
+            .map(Sign::Secret);
+        for sign in secrets.chain(
+            ports
+                .into_iter()
+                .flat_map(|port| [Sign::Port(port), Sign::AnyPort]),
+        ) {
             idle.entry((namespace, sign)).or_insert(service);
         }
     }
@@ -86,11 +125,21 @@ pub(super) fn find<'m>(
         let by_port = [Sign::Port(address.port), Sign::AnyPort]
             .into_iter()
             .filter(|_| dial.kind != ConfigurationKind::APIService);
-        let mut signs = ca_secret(dial, &address.namespace, manifest).map(Sign::Secret).into_iter().chain(by_port);
+        let mut signs = ca_secret(dial, &address.namespace, manifest)
+            .map(Sign::Secret)
+            .into_iter()
+            .chain(by_port);
         // A Service that names no namespace goes where Helm installs, which is most likely the one that is dialled.
-        let service =
-            signs.find_map(|sign| [Some(&*address.namespace), None].iter().find_map(|&it| idle.get(&(it, sign))))?;
-        Some(Misnamed { service, address: address.clone(), dial: dial.clone() })
+        let service = signs.find_map(|sign| {
+            [Some(&*address.namespace), None]
+                .iter()
+                .find_map(|&it| idle.get(&(it, sign)))
+        })?;
+        Some(Misnamed {
+            service,
+            address: address.clone(),
+            dial: dial.clone(),
+        })
     };
     lost.into_iter().filter_map(misnamed).collect()
 }
@@ -99,5 +148,8 @@ pub(super) fn find<'m>(
 fn ca_secret<'m>(dial: &Dial, namespace: &str, manifest: &'m Manifest<'m>) -> Option<&'m str> {
     let reference = dial.object.annotation(INJECT_FROM_CERTIFICATE)?;
     let name = reference.strip_prefix(namespace)?.strip_prefix('/')?;
-    manifest.find("cert-manager.io", "Certificate", namespace, name)?.spec()["secretName"].nonempty()
+    manifest
+        .find("cert-manager.io", "Certificate", namespace, name)?
+        .spec()["secretName"]
+        .nonempty()
 }

@@ -10,32 +10,36 @@ mod undeclared;
 
 use indexmap::IndexMap;
 
-pub use authority::{CaSource, Evidence, INJECT_FROM_CERTIFICATE, INJECT_FROM_SECRET, may_write_ca};
+pub(crate) use authority::{CaSource, Evidence, INJECT_FROM_CERTIFICATE, may_write_ca};
 pub(crate) use existing::{CRASHES_FLUX, asks_for_log, may_crash_flux};
-pub use existing::{Coverage, ExistingGates};
+pub(crate) use existing::{Coverage, ExistingGates};
 pub(crate) use inferred::Doubt;
 pub(crate) use misnamed::Misnamed;
 pub(crate) use probe_spec::{probe_target, spec};
 pub(crate) use undeclared::image_name;
 
-use crate::k8s::manifest::{self, Address, Dial, Labels, Manifest, Needs, Object, View, WorkloadIndex};
+use crate::k8s::manifest::{
+    self, Address, Dial, Labels, Manifest, Needs, Object, View, WorkloadIndex,
+};
 use crate::settings::{KnownConfiguration, TargetSettings};
 use crate::syntax::stream::InputError;
 use crate::syntax::yaml::path;
 use rights::Bindings;
 
-pub const SKIP_ANNOTATION: &str = "webhook-gate/skip";
-pub const PORTS_ANNOTATION: &str = "webhook-gate/ports";
-pub const PATHS_ANNOTATION: &str = "webhook-gate/paths";
+pub(crate) const SKIP_ANNOTATION: &str = "webhook-gate/skip";
+pub(crate) const PORTS_ANNOTATION: &str = "webhook-gate/ports";
+pub(crate) const PATHS_ANNOTATION: &str = "webhook-gate/paths";
 
 pub(crate) const SCALED_TO_ZERO: &str = "its workload is scaled to zero";
 
-const HOMELESS: &str =
-    "its webhook seems to be registered at run time, but nothing shows its namespace: pass --namespace";
+const HOMELESS: &str = "its webhook seems to be registered at run time, but nothing shows its namespace: pass --namespace";
 
 /// What [`detect`] reads.
 pub(crate) const NEEDS: [Needs; 6] = [
-    Needs { kinds: &["Service"], ..Needs::NOTHING },
+    Needs {
+        kinds: &["Service"],
+        ..Needs::NOTHING
+    },
     manifest::DIALS,
     manifest::PODS,
     misnamed::NEEDS,
@@ -44,10 +48,12 @@ pub(crate) const NEEDS: [Needs; 6] = [
 ];
 
 #[derive(Debug, thiserror::Error)]
-pub enum DetectError {
+pub(crate) enum DetectError {
     #[error(transparent)]
     Input(#[from] InputError),
-    #[error("the Service {0} has no namespace, and nothing in the stream shows it: pass --namespace")]
+    #[error(
+        "the Service {0} has no namespace, and nothing in the stream shows it: pass --namespace"
+    )]
     UnknownNamespace(String),
 }
 
@@ -85,9 +91,22 @@ impl Target<'_> {
 
     /// The paths that must have a handler.
     pub(crate) fn paths(&self) -> Vec<String> {
-        let mut paths: Vec<_> = match self.service.and_then(|service| service.annotation(PATHS_ANNOTATION)) {
-            Some(list) => list.split(',').map(str::trim).filter(|path| !path.is_empty()).map(str::to_owned).collect(),
-            None => self.dials.iter().filter_map(|(dial, _)| dial.called_path()).map(str::to_owned).collect(),
+        let mut paths: Vec<_> = match self
+            .service
+            .and_then(|service| service.annotation(PATHS_ANNOTATION))
+        {
+            Some(list) => list
+                .split(',')
+                .map(str::trim)
+                .filter(|path| !path.is_empty())
+                .map(str::to_owned)
+                .collect(),
+            None => self
+                .dials
+                .iter()
+                .filter_map(|(dial, _)| dial.called_path())
+                .map(str::to_owned)
+                .collect(),
         };
         paths.sort();
         paths.dedup();
@@ -96,14 +115,18 @@ impl Target<'_> {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Subject {
+pub(crate) enum Subject {
     Service(Address),
     Url(String),
 }
 
 impl Subject {
-    pub fn address(&self) -> Option<&Address> {
-        if let Self::Service(address) = self { Some(address) } else { None }
+    pub(crate) fn address(&self) -> Option<&Address> {
+        if let Self::Service(address) = self {
+            Some(address)
+        } else {
+            None
+        }
     }
 }
 
@@ -117,7 +140,7 @@ impl std::fmt::Display for Subject {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Skipped {
+pub(crate) struct Skipped {
     pub subject: Subject,
     pub reason: &'static str,
 }
@@ -135,9 +158,16 @@ pub(crate) struct Detection<'m> {
 impl Detection<'_> {
     /// One line for each webhook that is known and is no target.
     pub(crate) fn omissions(&self) -> impl Iterator<Item = String> {
-        let skips = self.skipped.iter().map(|skip| format!("not gating {}: {}", skip.subject, skip.reason));
-        let homeless = self.homeless().map(|name| format!("not gating the Service {name}: {HOMELESS}"));
-        skips.chain(self.misnamed.iter().map(ToString::to_string)).chain(homeless)
+        let skips = self
+            .skipped
+            .iter()
+            .map(|skip| format!("not gating {}: {}", skip.subject, skip.reason));
+        let homeless = self
+            .homeless()
+            .map(|name| format!("not gating the Service {name}: {HOMELESS}"));
+        skips
+            .chain(self.misnamed.iter().map(ToString::to_string))
+            .chain(homeless)
     }
 
     /// The Services that would be inferred targets, if their namespace were known.
@@ -164,7 +194,10 @@ struct Candidate<'m> {
     known_configurations: Vec<KnownConfiguration>,
 }
 
-pub(crate) fn detect<'m>(manifest: &'m Manifest<'m>, settings: &TargetSettings) -> Result<Detection<'m>, DetectError> {
+pub(crate) fn detect<'m>(
+    manifest: &'m Manifest<'m>,
+    settings: &TargetSettings,
+) -> Result<Detection<'m>, DetectError> {
     detect_or_assume(manifest, settings, None)
 }
 
@@ -176,9 +209,17 @@ pub(crate) fn detect_or_assume<'m>(
 ) -> Result<Detection<'m>, DetectError> {
     let mut skipped = Vec::new();
     let mut candidates: IndexMap<Address, Candidate> = IndexMap::new();
-    for dial in manifest.objects().filter(|object| object.is_installed()).flat_map(Object::dials) {
+    for dial in manifest
+        .objects()
+        .filter(|object| object.is_installed())
+        .flat_map(Object::dials)
+    {
         if let Some(address) = dial.address() {
-            candidates.entry(address).or_default().dials.extend(Some(dial).filter(|dial| !dial.is_dormant()));
+            candidates
+                .entry(address)
+                .or_default()
+                .dials
+                .extend(Some(dial).filter(|dial| !dial.is_dormant()));
         } else if let Some(url) = dial.url() {
             let by_url = Skipped {
                 subject: Subject::Url(url.to_owned()),
@@ -193,48 +234,97 @@ pub(crate) fn detect_or_assume<'m>(
         }
     }
     refuse_unreadable_webhooks(manifest)?;
-    let stream = Indexed { manifest, index: WorkloadIndex::new(manifest), bindings: Bindings::new(manifest) };
+    let stream = Indexed {
+        manifest,
+        index: WorkloadIndex::new(manifest),
+        bindings: Bindings::new(manifest),
+    };
     let index = &stream.index;
     let shown_namespace = undeclared::release_namespace(&candidates, manifest, index);
     let namespace = shown_namespace.clone().or(fallback.map(str::to_owned));
-    undeclared::add(&mut candidates, manifest, index, settings, namespace.as_deref())?;
+    undeclared::add(
+        &mut candidates,
+        manifest,
+        index,
+        settings,
+        namespace.as_deref(),
+    )?;
     let doubts = inferred::add(&mut candidates, &stream, settings, namespace.as_deref());
     candidates.sort_unstable_keys();
     let evidence = Evidence::given(manifest, &stream.bindings);
-    let misnamed = misnamed::find(&candidates, &stream, &evidence, settings, shown_namespace.as_deref());
+    let misnamed = misnamed::find(
+        &candidates,
+        &stream,
+        &evidence,
+        settings,
+        shown_namespace.as_deref(),
+    );
     let (mut targets, mut pairs) = (Vec::new(), 0);
     for (address, candidate) in candidates {
-        let service =
-            manifest.find("", "Service", &address.namespace, &address.service).filter(|service| service.is_installed());
-        let mut workloads =
-            service.map_or_else(Vec::new, |service| workloads_behind(service, &address, &candidate, index));
+        let service = manifest
+            .find("", "Service", &address.namespace, &address.service)
+            .filter(|service| service.is_installed());
+        let mut workloads = service.map_or_else(Vec::new, |service| {
+            workloads_behind(service, &address, &candidate, index)
+        });
         if let Some(service) = service {
             count_pairs(&mut pairs, service, &workloads)?;
         }
         if let Some(reason) = reason_to_skip(&address, &candidate, service, &workloads, settings) {
-            skipped.push(Skipped { subject: Subject::Service(address), reason });
+            skipped.push(Skipped {
+                subject: Subject::Service(address),
+                reason,
+            });
             continue;
         }
         workloads.retain(|workload| !workload.is_scaled_to_zero());
-        let dials = candidate.dials.into_iter().map(|dial| (dial.clone(), evidence.source_of(&dial))).collect();
-        let Candidate { origin, known_configurations, .. } = candidate;
-        targets.push(Target { address, origin, service, workloads, dials, known_configurations });
+        let dials = candidate
+            .dials
+            .into_iter()
+            .map(|dial| (dial.clone(), evidence.source_of(&dial)))
+            .collect();
+        let Candidate {
+            origin,
+            known_configurations,
+            ..
+        } = candidate;
+        targets.push(Target {
+            address,
+            origin,
+            service,
+            workloads,
+            dials,
+            known_configurations,
+        });
     }
     refuse_too_many_namespaces(&targets)?;
-    Ok(Detection { targets, skipped, doubts, misnamed, evidence })
+    Ok(Detection {
+        targets,
+        skipped,
+        doubts,
+        misnamed,
+        evidence,
+    })
 }
 
 /// Each namespace gets a gate, which is some forty times the size of the smallest webhook.
 fn refuse_too_many_namespaces(targets: &[Target]) -> Result<(), InputError> {
     const MAX_NAMESPACES: usize = 2_500;
     let by_namespace = targets.chunk_by(|a, b| a.address.namespace == b.address.namespace);
-    let first_too_many = by_namespace.skip(MAX_NAMESPACES).flatten().find_map(|target| target.service);
+    let first_too_many = by_namespace
+        .skip(MAX_NAMESPACES)
+        .flatten()
+        .find_map(|target| target.service);
     let cause = format!("more namespaces have a webhook than the limit of {MAX_NAMESPACES}");
     first_too_many.map_or(Ok(()), |service| Err(service.error(&[], cause)))
 }
 
 /// A gate names each workload of each Service, so a crowd on one selector costs the square of its size.
-fn count_pairs(pairs: &mut usize, service: &Object, workloads: &[&Object]) -> Result<(), InputError> {
+fn count_pairs(
+    pairs: &mut usize,
+    service: &Object,
+    workloads: &[&Object],
+) -> Result<(), InputError> {
     const MAX_PAIRS: usize = 25_000;
     *pairs += workloads.len().saturating_sub(1);
     if *pairs <= MAX_PAIRS {
@@ -250,7 +340,8 @@ fn count_pairs(pairs: &mut usize, service: &Object, workloads: &[&Object]) -> Re
 /// To pass over these would be to let a release through ungated, in silence.
 fn refuse_unreadable_webhooks(manifest: &Manifest) -> Result<(), InputError> {
     let configurations = manifest.objects().filter(|object| {
-        object.group() == "admissionregistration.k8s.io" && manifest::DIALS.kinds.contains(&object.kind())
+        object.group() == "admissionregistration.k8s.io"
+            && manifest::DIALS.kinds.contains(&object.kind())
     });
     for configuration in configurations {
         let webhooks = &configuration.value["webhooks"];
@@ -267,10 +358,17 @@ fn workloads_behind<'m>(
     candidate: &Candidate,
     index: &WorkloadIndex<'m>,
 ) -> Vec<&'m Object<'m>> {
-    let selector = candidate.workload_labels.clone().unwrap_or_else(|| service.spec()["selector"].labels());
+    let selector = candidate
+        .workload_labels
+        .clone()
+        .unwrap_or_else(|| service.spec()["selector"].labels());
     let mut workloads = index.matching(&selector, &address.namespace);
     // A pod without the named target port is selected, but is no endpoint of this port.
-    let serves = |workload: &&Object| service.port(address.port).is_some_and(|port| port.target_in(workload).is_some());
+    let serves = |workload: &&Object| {
+        service
+            .port(address.port)
+            .is_some_and(|port| port.target_in(workload).is_some())
+    };
     if workloads.iter().any(serves) {
         workloads.retain(serves);
     }
@@ -298,7 +396,11 @@ fn reason_to_skip(
         Some("it is an ExternalName Service, which the apiserver cannot proxy")
     } else if service.spec()["selector"].labels().is_empty() && !candidate.is_demanded {
         Some("the Service has no selector, and the apiserver proxies only to pods")
-    } else if !workloads.is_empty() && workloads.iter().all(|workload| workload.is_scaled_to_zero()) {
+    } else if !workloads.is_empty()
+        && workloads
+            .iter()
+            .all(|workload| workload.is_scaled_to_zero())
+    {
         Some(SCALED_TO_ZERO)
     } else {
         None

@@ -29,11 +29,13 @@ pub(crate) fn probe_target(
     for (dial, source) in &target.dials {
         let name = dial.object.name();
         let arrival = arrival(dial, *source);
-        let entry = configurations.entry((dial.kind, name)).or_insert(Configuration {
-            kind: dial.kind,
-            name: name.to_owned(),
-            arrival,
-        });
+        let entry = configurations
+            .entry((dial.kind, name))
+            .or_insert(Configuration {
+                kind: dial.kind,
+                name: name.to_owned(),
+                arrival,
+            });
         if arrival == Arrival::Later || entry.arrival == Arrival::Certain {
             entry.arrival = arrival;
         }
@@ -43,20 +45,35 @@ pub(crate) fn probe_target(
         kind: it.kind,
         name: it.name.clone(),
         // The rights of an inferred target may name more than it registers. What it does register is judged in full.
-        arrival: if target.is_inferred() { Arrival::Certain } else { Arrival::Likely },
+        arrival: if target.is_inferred() {
+            Arrival::Certain
+        } else {
+            Arrival::Likely
+        },
     });
     let workloads = target.workloads.iter().filter_map(|workload| {
-        Some(Workload { kind: WorkloadKind::from_kind(workload.kind())?, name: workload.name().to_owned() })
+        Some(Workload {
+            kind: WorkloadKind::from_kind(workload.kind())?,
+            name: workload.name().to_owned(),
+        })
     });
     spec::Target {
         namespace: target.address.namespace.clone(),
         service: target.address.service.clone(),
         port: target.address.port,
         port_name: target.port_name().map(str::to_owned),
-        paths: if settings.accept_404 { Vec::new() } else { target.paths() },
+        paths: if settings.accept_404 {
+            Vec::new()
+        } else {
+            target.paths()
+        },
         workloads: workloads.collect(),
         configurations: configurations.into_values().chain(known).collect(),
-        any_certificate: !target.dials.is_empty() && target.dials.iter().all(|(dial, _)| dial.skips_verification()),
+        any_certificate: !target.dials.is_empty()
+            && target
+                .dials
+                .iter()
+                .all(|(dial, _)| dial.skips_verification()),
         canary: None,
     }
 }

@@ -41,7 +41,11 @@ pub(super) struct Rights<'m> {
 
 impl<'m> Rights<'m> {
     fn everything() -> Self {
-        Self { could_create: true, updates: ConfigurationKind::ALL.into(), ..Self::default() }
+        Self {
+            could_create: true,
+            updates: ConfigurationKind::ALL.into(),
+            ..Self::default()
+        }
     }
 
     fn add(&mut self, other: &Self) {
@@ -62,22 +66,40 @@ impl<'m> Rights<'m> {
         {
             let names_group = rule["apiGroups"].has_item(kind.group());
             let is_about_these = names_group || rule["resources"].has_item(kind.plural());
-            let (creates, updates) = (has("verbs", "create"), has("verbs", "update") || has("verbs", "patch"));
+            let (creates, updates) = (
+                has("verbs", "create"),
+                has("verbs", "update") || has("verbs", "patch"),
+            );
             self.updates.extend(updates.then_some(kind));
-            self.is_meant_to_update.extend((updates && is_about_these).then_some(kind));
-            self.writes_definitions |=
-                kind == ConfigurationKind::CustomResourceDefinition && names_group && (creates || updates);
+            self.is_meant_to_update
+                .extend((updates && is_about_these).then_some(kind));
+            self.writes_definitions |= kind == ConfigurationKind::CustomResourceDefinition
+                && names_group
+                && (creates || updates);
             if kind.is_admission() {
                 let is_held = |name: &str| {
-                    let kinds = ConfigurationKind::ALL.into_iter().filter(|it| it.is_admission());
-                    kinds.into_iter().any(|it| !manifest.named(it.group(), it.kind(), name).is_empty())
+                    let kinds = ConfigurationKind::ALL
+                        .into_iter()
+                        .filter(|it| it.is_admission());
+                    kinds
+                        .into_iter()
+                        .any(|it| !manifest.named(it.group(), it.kind(), name).is_empty())
                 };
-                let absent: Vec<_> = names.iter().map(View::text).filter(|name| !is_held(name)).collect();
+                let absent: Vec<_> = names
+                    .iter()
+                    .map(View::text)
+                    .filter(|name| !is_held(name))
+                    .collect();
                 let is_open = creates && (names.is_empty() || !absent.is_empty());
                 self.creates |= is_open && names_group;
                 self.could_create |= is_open && !names_group;
                 // Under two wildcards, a name is as likely a Lease's or a Secret's.
-                self.named.extend(absent.into_iter().filter(|_| is_about_these).map(|name| (kind, name)));
+                self.named.extend(
+                    absent
+                        .into_iter()
+                        .filter(|_| is_about_these)
+                        .map(|name| (kind, name)),
+                );
             }
         }
     }
@@ -93,14 +115,33 @@ impl<'m> Bindings<'m> {
         let mut accounts: HashMap<_, HashMap<_, Rights>> = HashMap::new();
         let mut labelled = RolesByLabel::new();
         for role in manifest.of_kind(RBAC, "ClusterRole") {
-            let labels = role.labels().into_iter().flat_map(|(key, value)| [(key.clone(), None), (key, Some(value))]);
-            labels.chain([(String::new(), None)]).for_each(|label| labelled.entry(label).or_default().push(role));
+            let labels = role
+                .labels()
+                .into_iter()
+                .flat_map(|(key, value)| [(key.clone(), None), (key, Some(value))]);
+            labels
+                .chain([(String::new(), None)])
+                .for_each(|label| labelled.entry(label).or_default().push(role));
         }
-        for binding in manifest.of_kind(RBAC, "ClusterRoleBinding").filter(|it| !it.is_any_hook()) {
+        for binding in manifest
+            .of_kind(RBAC, "ClusterRoleBinding")
+            .filter(|it| !it.is_any_hook())
+        {
             let name = binding.value["roleRef"]["name"].text();
-            let rights = roles.entry(name).or_insert_with(|| of_role(name, manifest, &labelled));
-            for (namespace, name) in binding.value["subjects"].items().iter().filter_map(account_in) {
-                accounts.entry(name).or_default().entry(namespace).or_default().add(rights);
+            let rights = roles
+                .entry(name)
+                .or_insert_with(|| of_role(name, manifest, &labelled));
+            for (namespace, name) in binding.value["subjects"]
+                .items()
+                .iter()
+                .filter_map(account_in)
+            {
+                accounts
+                    .entry(name)
+                    .or_default()
+                    .entry(namespace)
+                    .or_default()
+                    .add(rights);
             }
         }
         Self(accounts)
@@ -109,9 +150,15 @@ impl<'m> Bindings<'m> {
     /// The rights of the workload's account in `namespace`, or in any where that is not known.
     pub(super) fn of(&self, workload: &Object, namespace: Option<&str>) -> Rights<'m> {
         let spec = workload.pod().map_or(&Value::Null, |pod| &pod["spec"]);
-        let account = spec["serviceAccountName"].nonempty().or(spec["serviceAccount"].nonempty()).unwrap_or("default");
+        let account = spec["serviceAccountName"]
+            .nonempty()
+            .or(spec["serviceAccount"].nonempty())
+            .unwrap_or("default");
         let mut rights = Rights::default();
-        for own in [account, EVERY_ACCOUNT].into_iter().filter_map(|name| self.0.get(name)) {
+        for own in [account, EVERY_ACCOUNT]
+            .into_iter()
+            .filter_map(|name| self.0.get(name))
+        {
             match namespace {
                 Some(namespace) => own.get(namespace).into_iter().for_each(|it| rights.add(it)),
                 None => own.values().for_each(|it| rights.add(it)),
@@ -138,11 +185,23 @@ fn account_in(subject: &Value) -> Option<(&str, &str)> {
 type RolesByLabel<'m> = HashMap<(String, Option<String>), Vec<&'m Object<'m>>>;
 
 /// The shortest list that holds every role which `selector` matches.
-fn may_be_selected<'l, 'm>(selector: &Value, labelled: &'l RolesByLabel<'m>) -> &'l [&'m Object<'m>] {
-    let demanding =
-        selector["matchExpressions"].items().iter().filter(|it| it["operator"] == "In" || it["operator"] == "Exists");
-    let keys = demanding.map(|it| it["key"].text()).chain([""]).map(|key| (key.to_owned(), None));
-    let labels = selector["matchLabels"].labels().into_iter().map(|(key, value)| (key, Some(value))).chain(keys);
+fn may_be_selected<'l, 'm>(
+    selector: &Value,
+    labelled: &'l RolesByLabel<'m>,
+) -> &'l [&'m Object<'m>] {
+    let demanding = selector["matchExpressions"]
+        .items()
+        .iter()
+        .filter(|it| it["operator"] == "In" || it["operator"] == "Exists");
+    let keys = demanding
+        .map(|it| it["key"].text())
+        .chain([""])
+        .map(|key| (key.to_owned(), None));
+    let labels = selector["matchLabels"]
+        .labels()
+        .into_iter()
+        .map(|(key, value)| (key, Some(value)))
+        .chain(keys);
     labels
         .map(|label| labelled.get(&label).map_or(&[][..], Vec::as_slice))
         .min_by_key(|roles| roles.len())
@@ -159,11 +218,16 @@ fn of_role<'m>(name: &str, manifest: &'m Manifest<'m>, labelled: &RolesByLabel<'
         if !seen.insert(std::ptr::from_ref(role)) {
             continue;
         }
-        role.value["rules"].items().iter().for_each(|rule| rights.add_rule(rule, manifest));
+        role.value["rules"]
+            .items()
+            .iter()
+            .for_each(|rule| rights.add_rule(rule, manifest));
         for selector in role.value["aggregationRule"]["clusterRoleSelectors"].items() {
             if followed.insert(selector.to_string()) {
                 queue.extend(
-                    may_be_selected(selector, labelled).iter().filter(|it| selector_matches(selector, &it.labels())),
+                    may_be_selected(selector, labelled)
+                        .iter()
+                        .filter(|it| selector_matches(selector, &it.labels())),
                 );
             }
         }

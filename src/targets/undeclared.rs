@@ -11,7 +11,10 @@ use crate::settings::{KnownOperator, TargetSettings};
 use crate::syntax::yaml::{self, path};
 
 /// The subjects of a binding can show the release's namespace.
-pub(super) const NEEDS: Needs = Needs { kinds: &["ClusterRoleBinding"], ..Needs::NOTHING };
+pub(super) const NEEDS: Needs = Needs {
+    kinds: &["ClusterRoleBinding"],
+    ..Needs::NOTHING
+};
 
 static BUILT_IN: LazyLock<Vec<KnownOperator>> =
     LazyLock::new(|| yaml::embedded(include_str!("../../templates/known-operators.yaml")));
@@ -23,40 +26,63 @@ pub(super) fn add<'m>(
     settings: &TargetSettings,
     release_namespace: Option<&str>,
 ) -> Result<(), DetectError> {
-    let address = |namespace: Option<&str>, service: &str, port| match namespace.or(release_namespace) {
-        Some(namespace) => Ok(Address { namespace: namespace.to_owned(), service: service.to_owned(), port }),
-        None => Err(DetectError::UnknownNamespace(service.to_owned())),
-    };
+    let address =
+        |namespace: Option<&str>, service: &str, port| match namespace.or(release_namespace) {
+            Some(namespace) => Ok(Address {
+                namespace: namespace.to_owned(),
+                service: service.to_owned(),
+                port,
+            }),
+            None => Err(DetectError::UnknownNamespace(service.to_owned())),
+        };
     let mut pairs = 0;
     for service in manifest.of_kind("", "Service") {
         for port in annotated_ports(service)? {
-            let candidate = Candidate { origin: Origin::Annotation, is_demanded: true, ..Default::default() };
-            candidates.entry(address(service.namespace(), service.name(), port)?).or_insert(candidate);
+            let candidate = Candidate {
+                origin: Origin::Annotation,
+                is_demanded: true,
+                ..Default::default()
+            };
+            candidates
+                .entry(address(service.namespace(), service.name(), port)?)
+                .or_insert(candidate);
         }
         let is_skipped = settings.skip.iter().any(|skip| skip.name == service.name());
         let namespace = service.namespace().or(release_namespace);
-        let behind = index.matching(&service.spec()["selector"].labels(), namespace.unwrap_or_default());
+        let behind = index.matching(
+            &service.spec()["selector"].labels(),
+            namespace.unwrap_or_default(),
+        );
         count_pairs(&mut pairs, service, &behind)?;
         let mut operators = settings.known_operators.iter().chain(BUILT_IN.iter());
-        if let Some((operator, port)) =
-            operators.find_map(|operator| Some((operator, webhook_port(operator, service, &behind)?)))
+        if let Some((operator, port)) = operators
+            .find_map(|operator| Some((operator, webhook_port(operator, service, &behind)?)))
             && !(is_skipped && namespace.is_none())
         {
-            candidates.entry(address(namespace, service.name(), port)?).or_insert_with(|| Candidate {
-                origin: Origin::KnownOperator(operator.name.clone()),
-                workload_labels: operator.workload_labels.clone(),
-                known_configurations: operator.configurations.clone(),
-                ..Default::default()
-            });
+            candidates
+                .entry(address(namespace, service.name(), port)?)
+                .or_insert_with(|| Candidate {
+                    origin: Origin::KnownOperator(operator.name.clone()),
+                    workload_labels: operator.workload_labels.clone(),
+                    known_configurations: operator.configurations.clone(),
+                    ..Default::default()
+                });
         }
     }
     for wanted in &settings.services {
         let name = &wanted.service.name;
         let in_stream = || manifest.named("", "Service", name).first()?.namespace();
-        let address = address(wanted.service.namespace.as_deref().or_else(in_stream), name, wanted.port)?;
+        let address = address(
+            wanted.service.namespace.as_deref().or_else(in_stream),
+            name,
+            wanted.port,
+        )?;
         candidates
             .entry(address)
-            .or_insert_with(|| Candidate { origin: Origin::Option, ..Default::default() })
+            .or_insert_with(|| Candidate {
+                origin: Origin::Option,
+                ..Default::default()
+            })
             .is_demanded = true;
     }
     Ok(())
@@ -75,39 +101,67 @@ pub(super) fn release_namespace(
         let service = manifest.find("", "Service", &address.namespace, &address.service);
         service.is_some_and(|service| service.namespace().is_none())
     });
-    let pods = manifest.objects().filter(|object| object.namespace().is_none()).filter_map(Object::pod);
-    let accounts: BTreeSet<_> = pods.filter_map(|pod| pod["spec"]["serviceAccountName"].nonempty()).collect();
+    let pods = manifest
+        .objects()
+        .filter(|object| object.namespace().is_none())
+        .filter_map(Object::pod);
+    let accounts: BTreeSet<_> = pods
+        .filter_map(|pod| pod["spec"]["serviceAccountName"].nonempty())
+        .collect();
     let bindings = manifest.of_kind("rbac.authorization.k8s.io", "ClusterRoleBinding");
     let bound = bindings
         .flat_map(|binding| binding.value["subjects"].items())
         .filter(|subject| accounts.contains(subject["name"].text()));
     let mut namespaces: BTreeSet<_> = dialled.map(|address| address.namespace.as_str()).collect();
     namespaces.extend(bound.filter_map(|subject| subject["namespace"].nonempty()));
-    let only = namespaces.first().filter(|_| namespaces.len() == 1).copied();
-    only.or_else(|| namespace_of_selected(manifest, index).filter(|_| namespaces.is_empty())).map(str::to_owned)
+    let only = namespaces
+        .first()
+        .filter(|_| namespaces.len() == 1)
+        .copied();
+    only.or_else(|| namespace_of_selected(manifest, index).filter(|_| namespaces.is_empty()))
+        .map(str::to_owned)
 }
 
 /// A Service selects only pods of its own namespace, so one that names none is where its workload says that it is.
 fn namespace_of_selected<'m>(manifest: &'m Manifest, index: &WorkloadIndex) -> Option<&'m str> {
-    let of_workloads: BTreeSet<_> =
-        manifest.objects().filter(|it| it.pod().is_some()).filter_map(Object::namespace).collect();
+    let of_workloads: BTreeSet<_> = manifest
+        .objects()
+        .filter(|it| it.pod().is_some())
+        .filter_map(Object::namespace)
+        .collect();
     let namespace = *of_workloads.first().filter(|_| of_workloads.len() == 1)?;
-    let homeless = manifest.of_kind("", "Service").filter(|it| it.namespace().is_none());
-    let mut firsts =
-        homeless.filter_map(|it| index.matching(&it.spec()["selector"].labels(), namespace).first().copied());
-    firsts.any(|workload| workload.namespace().is_some()).then_some(namespace)
+    let homeless = manifest
+        .of_kind("", "Service")
+        .filter(|it| it.namespace().is_none());
+    let mut firsts = homeless.filter_map(|it| {
+        index
+            .matching(&it.spec()["selector"].labels(), namespace)
+            .first()
+            .copied()
+    });
+    firsts
+        .any(|workload| workload.namespace().is_some())
+        .then_some(namespace)
 }
 
 fn port_by_name_or_number(service: &Object, wanted: &str) -> Option<u16> {
-    service.ports().find(|port| port.name() == Some(wanted) || port.number() == wanted.parse().ok())?.number()
+    service
+        .ports()
+        .find(|port| port.name() == Some(wanted) || port.number() == wanted.parse().ok())?
+        .number()
 }
 
 fn annotated_ports(service: &Object) -> Result<Vec<u16>, DetectError> {
-    let Some(list) = service.annotation(PORTS_ANNOTATION) else { return Ok(Vec::new()) };
+    let Some(list) = service.annotation(PORTS_ANNOTATION) else {
+        return Ok(Vec::new());
+    };
     let ports = list.split(',').map(str::trim).map(|wanted| {
         port_by_name_or_number(service, wanted).ok_or_else(|| {
-            let cause = format!("{PORTS_ANNOTATION} names {wanted:?}, which is not a port of this Service");
-            service.error(&path!["metadata", "annotations", PORTS_ANNOTATION], cause).into()
+            let cause =
+                format!("{PORTS_ANNOTATION} names {wanted:?}, which is not a port of this Service");
+            service
+                .error(&path!["metadata", "annotations", PORTS_ANNOTATION], cause)
+                .into()
         })
     });
     ports.collect()
@@ -120,8 +174,13 @@ fn webhook_port(operator: &KnownOperator, service: &Object, behind: &[&Object]) 
         let mut env = containers().flat_map(|container| container["env"].items());
         env.any(|item| item["name"] == *variable && item["value"] == service.name())
     };
-    let runs = |wanted: &String| containers().any(|container| image_name(container["image"].text()) == wanted);
-    let matches = operator.service_labels.iter().all(|(key, value)| labels[key] == *value)
+    let runs = |wanted: &String| {
+        containers().any(|container| image_name(container["image"].text()) == wanted)
+    };
+    let matches = operator
+        .service_labels
+        .iter()
+        .all(|(key, value)| labels[key] == *value)
         && operator.service_env.as_ref().is_none_or(names_service)
         && operator.image.as_ref().is_none_or(runs);
     match operator.port.as_ref().and_then(View::scalar) {

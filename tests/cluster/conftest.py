@@ -18,7 +18,8 @@ def operator(request, tmp_path):
 
     def make(**scenario):
         number = len(made)
-        made.append(Operator(faults.Scenario(f"{request.node.nodeid}-{number}", **scenario), tmp_path / str(number)))
+        scenario.setdefault("name", f"{request.node.nodeid}-{number}")
+        made.append(Operator(faults.Scenario(**scenario), tmp_path / str(number)))
         return made[-1]
 
     yield make

@@ -2,16 +2,17 @@
 
 import json
 import os
-import shutil
+import shlex
 import subprocess
 from pathlib import Path
 
 import faults
 import pytest
 from faults import sh
-from kit import GATE, PROBES, SLOW, eventually, failed, kubectl_json, succeeded
+from kit import GATE, ROOT, SLOW, documents, eventually, failed, kubectl_json, succeeded
 
-RELEASED = os.environ.get("WEBHOOK_GATE_RELEASED")
+STORED_GATES = ROOT / "fixtures/v1/gates"
+RELEASES = ["c4414d9", "8afd093"]
 NAMED_USER_IMAGE = "lab.test/curl-by-name:1"
 
 
@@ -98,18 +99,30 @@ def test_an_uninstall_after_helm_was_killed_leaves_no_right(operator):
     assert job["spec"]["ttlSecondsAfterFinished"] == 24 * 60 * 60
 
 
-@pytest.mark.skipif(not RELEASED, reason="WEBHOOK_GATE_RELEASED does not name the binary of the first release")
-@pytest.mark.parametrize("helm", [3, 4])
-def test_a_release_that_the_first_version_gated_upgrades_and_rolls_back(operator, helm):
-    op = operator()
-    flags = op.post_renderer(helm) if helm == 4 else ["--post-renderer", RELEASED]
-    if helm == 4:
-        shutil.copy(RELEASED, op.work / "plugins4/webhook-gate/webhook-gate")
-        # Its hooks are still there where its Helm was killed.
-        hooks = sh(RELEASED, "--host=helm4", stdin=op.yaml()).stdout.removeprefix(op.yaml())
+def install_with_stored_gate(op, helm):
+    """Installs through a post-renderer that adds the gate stored under the scenario's name, and returns that gate.
+
+    A gate's name is a digest of its namespace, and the namespace follows from the scenario's name.
+    """
+    stored = STORED_GATES / f"{op.scenario.name}.yaml"
+    renderer = op.work / ("plugins4/webhook-gate/webhook-gate" if helm == 4 else "renderer")
+    flags = op.post_renderer(helm) if helm == 4 else ["--post-renderer", renderer]
+    renderer.unlink(missing_ok=True)
+    renderer.write_text(f"#!/bin/sh\ncat\necho\ncat {shlex.quote(str(stored))}\n")
+    renderer.chmod(0o755)
     succeeded(op.helm(helm, "install", "op", op.chart(), "--wait", *flags))
+    return documents(stored.read_text())
+
+
+@pytest.mark.parametrize("release", RELEASES)
+@pytest.mark.parametrize("helm", [3, 4])
+def test_a_release_that_an_earlier_version_gated_upgrades_and_rolls_back(operator, helm, release):
+    op = operator(name=f"{release}-helm{helm}")
+    gate = install_with_stored_gate(op, helm)
     if helm == 4:
-        op.kubectl("apply", "-f", "-", stdin=hooks)
+        # Its hooks are still there where its Helm was killed.
+        hooks = [item for item in gate if "helm.sh/hook" in item["metadata"].get("annotations", {})]
+        op.kubectl("apply", "-f", "-", stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": hooks}))
     op.set_env(**SLOW)
     succeeded(op.deploy(helm))
     assert op.admission_works()
@@ -119,11 +132,10 @@ def test_a_release_that_the_first_version_gated_upgrades_and_rolls_back(operator
     eventually(lambda: not op.gate_objects())
 
 
-@pytest.mark.skipif(not RELEASED, reason="WEBHOOK_GATE_RELEASED does not name the binary of the first release")
-def test_the_pod_of_the_first_version_runs_this_prober(operator):
-    op = operator(env=SLOW)
-    flags = ["--post-renderer", RELEASED, *(f"--post-renderer-args={word}" for word in PROBES["native"])]
-    succeeded(op.helm(3, "install", "op", op.chart(), "--wait", *flags))
+@pytest.mark.parametrize("release", RELEASES)
+def test_the_pod_of_an_earlier_version_runs_this_prober(operator, release):
+    op = operator(name=f"{release}-native", env=SLOW)
+    install_with_stored_gate(op, 3)
     assert op.admission_works()
 
 

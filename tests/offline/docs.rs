@@ -16,10 +16,22 @@ fn the_reference_is_what_explain_prints() {
 #[test]
 fn every_rule_has_a_page_and_a_test() {
     let reference = run(&["explain"], "").ok();
-    let ids: Vec<_> = reference.lines().filter_map(|line| line.strip_prefix("### ")).collect();
+    let ids: Vec<_> = reference
+        .lines()
+        .filter_map(|line| line.strip_prefix("### "))
+        .collect();
     // The message for an unknown id lists every id that the program has.
     let refusal = run(&["explain", "?"], "").refused();
-    assert_eq!(refusal.split_once("[possible values: ").unwrap().1.split_once(']').unwrap().0, ids.join(", "));
+    assert_eq!(
+        refusal
+            .split_once("[possible values: ")
+            .unwrap()
+            .1
+            .split_once(']')
+            .unwrap()
+            .0,
+        ids.join(", ")
+    );
     for id in ids {
         assert_has!(run(&["explain", id], "").ok(), id, "**Remedy:**");
         let tests = concat!(
@@ -29,7 +41,9 @@ fn every_rule_has_a_page_and_a_test() {
             include_str!("../fleet/test_findings.py")
         );
         assert!(
-            ["fn ", "def test_"].iter().any(|start| tests.contains(&format!("{start}{}", id.replace('-', "_")))),
+            ["fn ", "def test_"]
+                .iter()
+                .any(|start| tests.contains(&format!("{start}{}", id.replace('-', "_")))),
             "{id}"
         );
     }
@@ -37,8 +51,15 @@ fn every_rule_has_a_page_and_a_test() {
 
 #[test]
 fn every_option_is_documented() {
-    for key in serde_json::json!(Settings::default()).as_object().unwrap().keys() {
-        assert_has!(include_str!("../../docs/configuration.md"), &format!("`{key}`"));
+    for key in serde_json::json!(Settings::default())
+        .as_object()
+        .unwrap()
+        .keys()
+    {
+        assert_has!(
+            include_str!("../../docs/configuration.md"),
+            &format!("`{key}`")
+        );
     }
 }
 

@@ -1,7 +1,6 @@
 //! The faults that people report: each fixture in `fixtures/check`, and other shapes of it.
 
 use serde_json::{Value, json};
-use webhook_gate::json::View;
 
 use crate::assert_has;
 use crate::kit::*;
@@ -20,10 +19,22 @@ fn assert_variants(name: &str, rows: &[(&str, &str, &str)]) {
     let (text, id) = (fixture(name), name.split('.').next().unwrap());
     for (old, new, expected) in rows {
         assert_has!(text, *old);
-        let changed = if old.is_empty() { format!("{text}---\n{new}\n") } else { text.replace(old, new) };
+        let changed = if old.is_empty() {
+            format!("{text}---\n{new}\n")
+        } else {
+            text.replace(old, new)
+        };
         let found = check(&changed).findings();
-        let severities: Vec<_> = found.iter().filter_map(|it| it.strip_suffix(id)).map(str::trim).collect();
-        assert_eq!(severities.join(" "), *expected, "{name}, with {new}: {found:?}");
+        let severities: Vec<_> = found
+            .iter()
+            .filter_map(|it| it.strip_suffix(id))
+            .map(str::trim)
+            .collect();
+        assert_eq!(
+            severities.join(" "),
+            *expected,
+            "{name}, with {new}: {found:?}"
+        );
     }
 }
 
@@ -37,15 +48,28 @@ fn with_right(resource: &str, group: &str) -> String {
 
 #[test]
 fn every_fixture_gives_what_its_first_line_expects() {
-    let files: Vec<_> = std::fs::read_dir("fixtures/check").unwrap().map(|it| it.unwrap().path()).collect();
+    let files: Vec<_> = std::fs::read_dir("fixtures/check")
+        .unwrap()
+        .map(|it| it.unwrap().path())
+        .collect();
     assert!(files.len() > 30);
     for file in files {
         let text = std::fs::read_to_string(&file).unwrap();
-        let (expected, found) =
-            (text.lines().next().unwrap().strip_prefix("# expect: ").unwrap(), check(&text).findings());
+        let (expected, found) = (
+            text.lines()
+                .next()
+                .unwrap()
+                .strip_prefix("# expect: ")
+                .unwrap(),
+            check(&text).findings(),
+        );
         let holds = match expected.strip_prefix("not ") {
-            Some(id) => !found.iter().any(|it| it.ends_with(id) || it.starts_with("error")),
-            None => found.iter().any(|it| it.ends_with(expected) && !it.starts_with("note")),
+            Some(id) => !found
+                .iter()
+                .any(|it| it.ends_with(id) || it.starts_with("error")),
+            None => found
+                .iter()
+                .any(|it| it.ends_with(expected) && !it.starts_with("note")),
         };
         assert!(holds, "{file:?}: {found:?}");
     }
@@ -81,19 +105,29 @@ fn second_writer() {
             it.webhook()["clientConfig"]["caBundle"] = pem.clone().into();
             it.configuration["metadata"]["annotations"] = json!({annotation: value});
         });
-        assert_eq!(check(&annotated.yaml()).findings().len(), count, "{annotation}");
+        assert_eq!(
+            check(&annotated.yaml()).findings().len(),
+            count,
+            "{annotation}"
+        );
     }
     let conversion = |bundle: &str| {
         let dialled = format!("{{caBundle: {bundle}, service: {{name: hook, namespace: ops}}}}");
-        check(
-            &fixture("conversion-misrouted.scaffold-name")
-                .replace("{service: {name: webhook-service, namespace: system}}", &dialled),
-        )
+        check(&fixture("conversion-misrouted.scaffold-name").replace(
+            "{service: {name: webhook-service, namespace: system}}",
+            &dialled,
+        ))
         .findings()
     };
-    assert_eq!([conversion("Cg=="), conversion("''")], [["error second-writer"], ["warning second-writer"]]);
+    assert_eq!(
+        [conversion("Cg=="), conversion("''")],
+        [["error second-writer"], ["warning second-writer"]]
+    );
     let as_hook = "{name: hook-tls, namespace: ops, annotations: {helm.sh/hook: pre-install}}";
-    assert_variants("second-writer.empty-secret", &[("{name: hook-tls, namespace: ops}", as_hook, "")]);
+    assert_variants(
+        "second-writer.empty-secret",
+        &[("{name: hook-tls, namespace: ops}", as_hook, "")],
+    );
 }
 
 #[test]
@@ -101,22 +135,34 @@ fn left_after_uninstall() {
     let cleanup = "{apiVersion: batch/v1, kind: Job, metadata: {name: j, annotations: {helm.sh/hook: post-delete}}}";
     let kept = "kind: Service\nmetadata: {annotations: {helm.sh/resource-policy: keep}, ";
     let rows = [
-        ("sideEffects", "failurePolicy: Ignore\n  sideEffects", "note"),
+        (
+            "sideEffects",
+            "failurePolicy: Ignore\n  sideEffects",
+            "note",
+        ),
         ("", cleanup, ""),
         ("kind: Service\nmetadata: {", kept, ""),
     ];
     assert_variants("left-after-uninstall.hook", &rows);
     assert_variants(
         "left-after-uninstall.hook",
-        &[("helm.sh/hook:", "helm.sh/hook-delete-policy: hook-succeeded\n    helm.sh/hook:", "")],
+        &[(
+            "helm.sh/hook:",
+            "helm.sh/hook-delete-policy: hook-succeeded\n    helm.sh/hook:",
+            "",
+        )],
     );
 }
 
 #[test]
 fn conversion_misrouted() {
     let name = "conversion-misrouted.scaffold-name";
-    assert_eq!(check(&fixture(name)).findings(), ["error conversion-misrouted"]);
-    let one_version = "  - {name: v2, served: true, storage: false, schema: {openAPIV3Schema: {type: object}}}\n";
+    assert_eq!(
+        check(&fixture(name)).findings(),
+        ["error conversion-misrouted"]
+    );
+    let one_version =
+        "  - {name: v2, served: true, storage: false, schema: {openAPIV3Schema: {type: object}}}\n";
     let may_patch = with_right("customresourcedefinitions", "apiextensions.k8s.io");
     assert_variants(
         name,
@@ -134,11 +180,18 @@ fn selector_too_wide() {
     let rows = [
         ("gadgets:1", "hook:2", ""),
         ("example.test/gadgets:1", "mirror.test/a/hook@sha256:0", ""),
-        ("name: other, namespace: ops", "name: other, namespace: away", ""),
+        (
+            "name: other, namespace: ops",
+            "name: other, namespace: away",
+            "",
+        ),
         ("targetPort: 9443", "targetPort: webhook", "warning"),
     ];
     assert_variants("selector-too-wide.other-operator", &rows);
-    assert_eq!(check(&fixture("selector-too-wide.no-listener")).findings()[0], "error selector-too-wide");
+    assert_eq!(
+        check(&fixture("selector-too-wide.no-listener")).findings()[0],
+        "error selector-too-wide"
+    );
     let with_pod = |pod: Value| {
         let pod = Operator::with(|it| it.more.push(pod)).and(|it| {
             it.service["spec"]["ports"][0]["targetPort"] = 9443.into();
@@ -146,19 +199,41 @@ fn selector_too_wide() {
         });
         check(&pod.yaml()).findings()
     };
-    assert_eq!(with_pod(object("v1", "Pod", "p"))[..1], ["error selector-too-wide"]);
-    assert_eq!(with_pod(hook(object("v1", "Pod", "p"), "pre-install", 0)), [""; 0]);
+    assert_eq!(
+        with_pod(object("v1", "Pod", "p"))[..1],
+        ["error selector-too-wide"]
+    );
+    assert_eq!(
+        with_pod(hook(object("v1", "Pod", "p"), "pre-install", 0)),
+        [""; 0]
+    );
 }
 
 #[test]
 fn crd_in_same_release() {
     let rows = [
-        ("{name: widgets.widgets.example}", "{name: w, annotations: {helm.sh/hook: pre-install}}", "error"),
-        ("{name: first, ", "{annotations: {helm.sh/hook: post-install}, name: first, ", ""),
+        (
+            "{name: widgets.widgets.example}",
+            "{name: w, annotations: {helm.sh/hook: pre-install}}",
+            "error",
+        ),
+        (
+            "{name: first, ",
+            "{annotations: {helm.sh/hook: post-install}, name: first, ",
+            "",
+        ),
         ("# Source: op/templates/crd.yaml\n", "", ""),
         ("op/templates/crd.yaml", "op/crds/templates/crd.yaml", ""),
-        ("op/templates/crd.yaml", "op/charts/crds/templates/crd.yaml", "error"),
-        ("", "{apiVersion: widgets.example/v1, kind: Widget, metadata: {name: second}}", "error"),
+        (
+            "op/templates/crd.yaml",
+            "op/charts/crds/templates/crd.yaml",
+            "error",
+        ),
+        (
+            "",
+            "{apiVersion: widgets.example/v1, kind: Widget, metadata: {name: second}}",
+            "error",
+        ),
     ];
     assert_variants("crd-in-same-release.templates", &rows);
 }
@@ -168,26 +243,50 @@ fn policy_blocks_apiserver() {
     let blocks = |spec: Value| {
         let mut policy = object("networking.k8s.io/v1", "NetworkPolicy", "p");
         policy["spec"] = spec;
-        !check(&Operator::with(|it| it.more.push(policy)).yaml()).findings().is_empty()
+        !check(&Operator::with(|it| it.more.push(policy)).yaml())
+            .findings()
+            .is_empty()
     };
     let by_name = |name: &str| json!({"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": name}}});
     for (rule, expected) in [
         (json!({}), false),
         (json!({"ports": [{"port": "webhook"}]}), false),
-        (json!({"ports": [{"port": 9000, "endPort": 9500}], "from": [{"ipBlock": {"cidr": "10.0.0.0/8"}}]}), false),
-        (json!({"ports": [{"protocol": "TCP"}], "from": [by_name("kube-system")]}), false),
+        (
+            json!({"ports": [{"port": 9000, "endPort": 9500}], "from": [{"ipBlock": {"cidr": "10.0.0.0/8"}}]}),
+            false,
+        ),
+        (
+            json!({"ports": [{"protocol": "TCP"}], "from": [by_name("kube-system")]}),
+            false,
+        ),
         (json!({"from": [{"namespaceSelector": {}}]}), false),
         (json!({"from": [by_name("monitoring")]}), true),
         (json!({"ports": [{"port": 9443, "protocol": "UDP"}]}), true),
     ] {
-        assert_eq!(blocks(json!({"podSelector": {}, "ingress": [rule]})), expected, "{rule}");
+        assert_eq!(
+            blocks(json!({"podSelector": {}, "ingress": [rule]})),
+            expected,
+            "{rule}"
+        );
     }
-    assert!(blocks(json!({"podSelector": {}})) && !blocks(json!({"podSelector": {}, "policyTypes": ["Egress"]})));
-    assert!(!blocks(json!({"podSelector": {"matchLabels": {"app": "other"}}})));
+    assert!(
+        blocks(json!({"podSelector": {}}))
+            && !blocks(json!({"podSelector": {}, "policyTypes": ["Egress"]}))
+    );
+    assert!(!blocks(
+        json!({"podSelector": {"matchLabels": {"app": "other"}}})
+    ));
     let cilium = "{apiVersion: cilium.io/v2, kind: CiliumNetworkPolicy, metadata: {name: c}}";
     assert_variants(
         "policy-blocks-apiserver.pods-only",
-        &[("", cilium, ""), ("      containers:", "      hostNetwork: true\n      containers:", "")],
+        &[
+            ("", cilium, ""),
+            (
+                "      containers:",
+                "      hostNetwork: true\n      containers:",
+                "",
+            ),
+        ],
     );
 }
 
@@ -196,11 +295,23 @@ fn certificate_too_late() {
     let hook = "helm.sh/hook: \"post-install,post-upgrade\"";
     let early = "{apiVersion: v1, kind: Secret, metadata: {name: hook-tls}}";
     let rows = [
-        ("{secretName: hook-tls}", "{secretName: hook-tls, optional: true}", ""),
-        ("secret: {secretName: hook-tls}", "projected: {sources: [{secret: {name: hook-tls}}]}", "error"),
+        (
+            "{secretName: hook-tls}",
+            "{secretName: hook-tls, optional: true}",
+            "",
+        ),
+        (
+            "secret: {secretName: hook-tls}",
+            "projected: {sources: [{secret: {name: hook-tls}}]}",
+            "error",
+        ),
         ("post-upgrade", "pre-install", ""),
         (hook, "argocd.argoproj.io/hook: PostSync", "error"),
-        (hook, "argocd.argoproj.io/hook: 'PostSync,SyncFail'", "error"),
+        (
+            hook,
+            "argocd.argoproj.io/hook: 'PostSync,SyncFail'",
+            "error",
+        ),
         ("", early, ""),
         (
             "",
@@ -217,31 +328,71 @@ fn certificate_too_late() {
         run(&["check", "--format=json", "-n", "release"], &late_issuer).findings(),
         ["error certificate-too-late"]
     );
-    assert!(check(&late_issuer.replace("issuerRef: {", "issuerRef: {group: other.example, ")).findings().is_empty());
+    assert!(
+        check(&late_issuer.replace("issuerRef: {", "issuerRef: {group: other.example, "))
+            .findings()
+            .is_empty()
+    );
     let with_certgen = |words: &[&str]| {
-        let operator = Operator::with(|it| it.more.push(crate::kit::hook(job("certgen", words), "post-install", 0)));
+        let operator = Operator::with(|it| {
+            it.more
+                .push(crate::kit::hook(job("certgen", words), "post-install", 0))
+        });
         let found = check(&operator.and(|it| it.certificate = Value::Null).yaml()).findings();
         found.contains(&"error certificate-too-late".to_owned())
     };
-    assert!(with_certgen(&["sh", "-c", "certgen create \\\n --secret-name 'widget-webhook-tls' --namespace $NS"]));
-    assert!(!with_certgen(&["create", "--secret-name=widget-webhook-tls", "--namespace=other"]));
+    assert!(with_certgen(&[
+        "sh",
+        "-c",
+        "certgen create \\\n --secret-name 'widget-webhook-tls' --namespace $NS"
+    ]));
+    assert!(!with_certgen(&[
+        "create",
+        "--secret-name=widget-webhook-tls",
+        "--namespace=other"
+    ]));
 }
 
 #[test]
 fn rule_matches_nothing() {
     let in_group = |group: &str, resources: Value| {
-        let mut definition = object("apiextensions.k8s.io/v1", "CustomResourceDefinition", "policies.widgets.example");
-        definition["spec"] = json!({"group": "widgets.example", "names": {"kind": "Policy", "plural": "policies"}});
-        let operator =
-            Operator::with(|it| it.intercept(group, "")).and(|it| it.webhook()["rules"][0]["resources"] = resources);
+        let mut definition = object(
+            "apiextensions.k8s.io/v1",
+            "CustomResourceDefinition",
+            "policies.widgets.example",
+        );
+        definition["spec"] =
+            json!({"group": "widgets.example", "names": {"kind": "Policy", "plural": "policies"}});
+        let operator = Operator::with(|it| it.intercept(group, ""))
+            .and(|it| it.webhook()["rules"][0]["resources"] = resources);
         let found = check(&operator.and(|it| it.more.push(definition)).yaml()).findings();
-        found.iter().filter(|it| *it == "warning rule-matches-nothing").count()
+        found
+            .iter()
+            .filter(|it| *it == "warning rule-matches-nothing")
+            .count()
     };
     let with = |resources| in_group("widgets.example", resources);
-    assert_eq!(["*", "other.example"].map(|group| in_group(group, json!(["policy"]))), [1, 0]);
-    assert_eq!([json!(["policys"]), json!(["Policies"]), json!(["Policy/status"])].map(with), [1; 3]);
     assert_eq!(
-        [json!(["policies/status"]), json!(["policy", "policies"]), json!(["policy", "*"]), json!(["pods"])].map(with),
+        ["*", "other.example"].map(|group| in_group(group, json!(["policy"]))),
+        [1, 0]
+    );
+    assert_eq!(
+        [
+            json!(["policys"]),
+            json!(["Policies"]),
+            json!(["Policy/status"])
+        ]
+        .map(with),
+        [1; 3]
+    );
+    assert_eq!(
+        [
+            json!(["policies/status"]),
+            json!(["policy", "policies"]),
+            json!(["policy", "*"]),
+            json!(["pods"])
+        ]
+        .map(with),
         [0; 4]
     );
 }
@@ -253,7 +404,11 @@ fn kubelet_port() {
         &[
             ("hostNetwork: true", "hostNetwork: false", ""),
             ("10250", "10260", ""),
-            ("apps/v1\nkind: Deployment", "argoproj.io/v1alpha1\nkind: Rollout", "error"),
+            (
+                "apps/v1\nkind: Deployment",
+                "argoproj.io/v1alpha1\nkind: Rollout",
+                "error",
+            ),
         ],
     );
 }
@@ -262,55 +417,105 @@ fn kubelet_port() {
 fn the_rules_that_grew_keep_quiet_where_something_explains_it() {
     assert_variants(
         "port-missing.moved-listener",
-        &[("=8444]", "=8444, '--listen=:443']", ""), ("=8444]", "=8444, --other=4430]", "warning")],
+        &[
+            ("=8444]", "=8444, '--listen=:443']", ""),
+            ("=8444]", "=8444, --other=4430]", "warning"),
+        ],
     );
-    let may_patch = with_right("validatingwebhookconfigurations", "admissionregistration.k8s.io");
+    let may_patch = with_right(
+        "validatingwebhookconfigurations",
+        "admissionregistration.k8s.io",
+    );
     assert_variants("ca-source-missing.no-annotation", &[("", &may_patch, "")]);
     let late = "annotations: {helm.sh/hook: post-install, ";
     assert_variants(
         "intercepts-own-object.release-secret",
-        &[("# Source", "# From", ""), ("annotations: {", late, ""), ("CREATE, UPDATE", "CREATE", "")],
+        &[
+            ("# Source", "# From", ""),
+            ("annotations: {", late, ""),
+            ("CREATE, UPDATE", "CREATE", ""),
+        ],
     );
 }
 
 #[test]
 fn a_service_that_is_dialled_by_the_wrong_name_is_an_error_and_strict_refuses_it() {
-    let renamed = Operator::with(|it| it.webhook()["clientConfig"]["service"]["name"] = "custom".into());
+    let renamed =
+        Operator::with(|it| it.webhook()["clientConfig"]["service"]["name"] = "custom".into());
     let input = renamed.yaml();
     assert_eq!(check(&input).findings(), ["error service-missing"]);
     let lenient = run(&[], &input);
-    assert_has!(lenient.stderr, "behind Service/widget-webhook, which nothing dials");
-    assert_has!(run(&["--strict"], &input).refused(), "line ", "--strict refuses");
-    assert_eq!((lenient.ok(), run(&["--strict", "--skip=custom"], &input).ok()), (input.clone(), input));
-    let elsewhere = renamed.clone().and(|it| it.webhook()["clientConfig"]["service"]["namespace"] = "mesh".into());
+    assert_has!(
+        lenient.stderr,
+        "behind Service/widget-webhook, which nothing dials"
+    );
+    assert_has!(
+        run(&["--strict"], &input).refused(),
+        "line ",
+        "--strict refuses"
+    );
+    assert_eq!(
+        (
+            lenient.ok(),
+            run(&["--strict", "--skip=custom"], &input).ok()
+        ),
+        (input.clone(), input)
+    );
+    let elsewhere = renamed
+        .clone()
+        .and(|it| it.webhook()["clientConfig"]["service"]["namespace"] = "mesh".into());
     let metrics = renamed.and(|it| it.service["metadata"]["name"] = "widget-metrics".into());
-    assert_eq!([elsewhere, metrics].map(|it| check(&it.yaml()).findings()), [["warning service-missing"]; 2]);
+    assert_eq!(
+        [elsewhere, metrics].map(|it| check(&it.yaml()).findings()),
+        [["warning service-missing"]; 2]
+    );
 }
 
 #[test]
 fn a_wrong_name_is_told_by_the_certificate_or_by_the_port() {
-    let renamed = Operator::with(|it| it.webhook()["clientConfig"]["service"]["name"] = "custom".into());
+    let renamed =
+        Operator::with(|it| it.webhook()["clientConfig"]["service"]["name"] = "custom".into());
     let severity = |operator: &Operator| check(&operator.yaml()).findings().remove(0);
     let plain_port = renamed.clone().and(|it| {
         it.service["metadata"]["name"] = "plain".into();
         it.service["spec"]["ports"][0]["targetPort"] = 8443.into();
     });
     let by_port = renamed.and(Operator::without_issuer);
-    let other_port = by_port.clone().and(|it| it.service["spec"]["ports"][0]["port"] = 8443.into());
+    let other_port = by_port
+        .clone()
+        .and(|it| it.service["spec"]["ports"][0]["port"] = 8443.into());
     let homeless = by_port.clone().and(|it| {
-        [&mut it.service, &mut it.workload].into_iter().for_each(|it| it["metadata"]["namespace"] = Value::Null);
+        [&mut it.service, &mut it.workload]
+            .into_iter()
+            .for_each(|it| it["metadata"]["namespace"] = Value::Null);
     });
-    assert_eq!([&plain_port, &other_port, &homeless].map(severity), ["error service-missing"; 3]);
+    assert_eq!(
+        [&plain_port, &other_port, &homeless].map(severity),
+        ["error service-missing"; 3]
+    );
     let registers_its_own = by_port.yaml()
         + "---\n"
-        + &with_right("'*'", "admissionregistration.k8s.io").replace("patch", "create").replace("ops", "widgets");
-    assert_eq!(check(&registers_its_own).findings(), ["warning service-missing"]);
-    assert_eq!(severity(&plain_port.and(Operator::without_issuer)), "warning service-missing");
+        + &with_right("'*'", "admissionregistration.k8s.io")
+            .replace("patch", "create")
+            .replace("ops", "widgets");
+    assert_eq!(
+        check(&registers_its_own).findings(),
+        ["warning service-missing"]
+    );
+    assert_eq!(
+        severity(&plain_port.and(Operator::without_issuer)),
+        "warning service-missing"
+    );
 }
 
 fn with_widgets(names: &[&str]) -> String {
-    Operator::with(|it| it.more = names.iter().map(|name| object("widgets.example/v1", "Widget", name)).collect())
-        .yaml()
+    Operator::with(|it| {
+        it.more = names
+            .iter()
+            .map(|name| object("widgets.example/v1", "Widget", name))
+            .collect()
+    })
+    .yaml()
 }
 
 #[test]
@@ -318,8 +523,18 @@ fn one_cause_is_one_finding() {
     let names: Vec<_> = (0..20).map(|number| format!("w{number}")).collect();
     let input = with_widgets(&names.iter().map(String::as_str).collect::<Vec<_>>());
     assert_eq!(check(&input).findings(), ["error intercepts-own-object"]);
-    assert_eq!(check(&input).json()["findings"][0]["related"].items().last().unwrap()["object"], "Widget/w19");
-    assert_has!(run(&["check"], &input).stdout, "also Widget/w1", "14 more places");
+    assert_eq!(
+        check(&input).json()["findings"][0]["related"]
+            .items()
+            .last()
+            .unwrap()["object"],
+        "Widget/w19"
+    );
+    assert_has!(
+        run(&["check"], &input).stdout,
+        "also Widget/w1",
+        "14 more places"
+    );
 }
 
 #[test]
@@ -327,11 +542,22 @@ fn a_baseline_hides_only_what_it_has_seen() {
     let folder = Folder::new();
     let with = |text: &str| folder.run(&["check", "--baseline=old.json", "--format=json"], text);
     let first = with_widgets(&["a", "seed-1.2.3"]);
-    folder.run(&["check", "--write-baseline=old.json"], &first).ok();
-    let moved = format!("# A new line.\n{}", with_widgets(&["seed-1.3.0-rc.1", "a"]).replace(":1.0.0", ":1.1.0"));
-    assert_eq!((with(&moved).code, with(&moved).json()["baseline"].clone()), (0, json!({"known": 1, "unneeded": []})));
+    folder
+        .run(&["check", "--write-baseline=old.json"], &first)
+        .ok();
+    let moved = format!(
+        "# A new line.\n{}",
+        with_widgets(&["seed-1.3.0-rc.1", "a"]).replace(":1.0.0", ":1.1.0")
+    );
+    assert_eq!(
+        (with(&moved).code, with(&moved).json()["baseline"].clone()),
+        (0, json!({"known": 1, "unneeded": []}))
+    );
     assert_eq!(with(&with_widgets(&["a", "b"])).code, 1);
-    assert_has!(with(&with_widgets(&["a"])).stderr, "no longer needs intercepts-own-object at Widget/seed-VERSION");
+    assert_has!(
+        with(&with_widgets(&["a"])).stderr,
+        "no longer needs intercepts-own-object at Widget/seed-VERSION"
+    );
     let fingerprint = |text: &str| {
         run(&["check", "--format=sarif"], text).json()["runs"][0]["results"][0]["partialFingerprints"].clone()
     };
@@ -340,11 +566,17 @@ fn a_baseline_hides_only_what_it_has_seen() {
             && fingerprint(&first) != fingerprint(&fixture("kubelet-port.host-network"))
     );
     let stored = folder.read("old.json");
-    folder.write("old.json", &format!("\u{feff}{}", stored.replace('\n', "\r\n")));
+    folder.write(
+        "old.json",
+        &format!("\u{feff}{}", stored.replace('\n', "\r\n")),
+    );
     assert_eq!(with(&first).code, 0);
     folder.write("old.json", &stored.replace("\"error\"", "\"warning\""));
     assert_eq!(with(&first).code, 1);
-    for (old, new, words) in [("/v1", "/v2", "reads a Baseline"), ("\"error\"", "\"grave\"", "line 5")] {
+    for (old, new, words) in [
+        ("/v1", "/v2", "reads a Baseline"),
+        ("\"error\"", "\"grave\"", "line 5"),
+    ] {
         folder.write("old.json", &stored.replace(old, new));
         assert_has!(with(&first).refused(), "old.json", words);
     }
@@ -352,16 +584,47 @@ fn a_baseline_hides_only_what_it_has_seen() {
 
 #[test]
 fn a_baseline_outlives_a_new_order_and_sees_a_second_configuration() {
-    let (folder, first) = (Folder::new(), fixture("intercepts-own-object.release-secret"));
-    let configuration = first.split("---\n").find(|it| it.contains("kind: ValidatingWebhookConfiguration")).unwrap();
+    let (folder, first) = (
+        Folder::new(),
+        fixture("intercepts-own-object.release-secret"),
+    );
+    let configuration = first
+        .split("---\n")
+        .find(|it| it.contains("kind: ValidatingWebhookConfiguration"))
+        .unwrap();
     let second = configuration.replace("metadata: {name: hook", "metadata: {name: second");
-    let with = |text: &str| folder.run(&["check", "--baseline=old.json", "--fail-on=warning"], text).code;
-    folder.run(&["check", "--write-baseline=old.json"], &first).ok();
-    assert_eq!((with(&first), with(&format!("{first}---\n{second}"))), (0, 1));
-    folder.run(&["check", "--write-baseline=old.json"], &format!("{first}---\n{second}")).ok();
+    let with = |text: &str| {
+        folder
+            .run(&["check", "--baseline=old.json", "--fail-on=warning"], text)
+            .code
+    };
+    folder
+        .run(&["check", "--write-baseline=old.json"], &first)
+        .ok();
+    assert_eq!(
+        (with(&first), with(&format!("{first}---\n{second}"))),
+        (0, 1)
+    );
+    folder
+        .run(
+            &["check", "--write-baseline=old.json"],
+            &format!("{first}---\n{second}"),
+        )
+        .ok();
     assert_eq!(with(&format!("{second}---\n{first}")), 0);
-    let ignoring = folder.run(&["check", "--baseline=old.json", "--ignore=intercepts-own-object"], &first);
-    assert!(!ignoring.stderr.contains("no longer needs"), "{}", ignoring.stderr);
+    let ignoring = folder.run(
+        &[
+            "check",
+            "--baseline=old.json",
+            "--ignore=intercepts-own-object",
+        ],
+        &first,
+    );
+    assert!(
+        !ignoring.stderr.contains("no longer needs"),
+        "{}",
+        ignoring.stderr
+    );
 }
 
 #[test]
@@ -369,13 +632,20 @@ fn a_baseline_outlives_a_new_order_and_sees_a_second_configuration() {
 fn a_baseline_replaces_nothing_else() {
     let folder = Folder::new();
     folder.write("manifest.yaml", OPERATOR);
-    assert_has!(folder.run(&["check", "--write-baseline=manifest.yaml"], OPERATOR).refused(), "is no baseline");
+    assert_has!(
+        folder
+            .run(&["check", "--write-baseline=manifest.yaml"], OPERATOR)
+            .refused(),
+        "is no baseline"
+    );
     assert_eq!(folder.read("manifest.yaml"), OPERATOR);
     duct::cmd!("mkfifo", folder.path("pipe")).run().unwrap();
     std::os::unix::fs::symlink("nowhere", folder.path("link")).unwrap();
     for name in ["pipe", "link"] {
         assert_has!(
-            folder.run(&["check", "--write-baseline", name], OPERATOR).refused(),
+            folder
+                .run(&["check", "--write-baseline", name], OPERATOR)
+                .refused(),
             name,
             "neither a regular file"
         );

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
-use webhook_gate::json::View;
 
 use crate::assert_has;
 use crate::kit::*;
@@ -19,13 +18,17 @@ fn gate(flags: &[&str], input: &str) -> (Vec<Value>, String) {
 }
 
 fn kinds(flags: &[&str], input: &str) -> String {
-    gate(flags, input).0.iter().map(|it| it["kind"].text()).collect::<Vec<_>>().join(" ")
+    gate(flags, input)
+        .0
+        .iter()
+        .map(|it| it["kind"].text())
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 fn guarding(resources: &[&str], change: impl FnOnce(&mut Value)) -> Operator {
     Operator::with(|it| {
-        it.webhook()["rules"] =
-            json!([{"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["*"], "resources": resources}]);
+        it.webhook()["rules"] = json!([{"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["*"], "resources": resources}]);
         change(it.webhook());
     })
 }
@@ -39,20 +42,29 @@ fn only_the_job_is_a_hook_and_it_expires() {
     let (mut all, _) = gate(&["--host=helm4", "--network-policy"], OPERATOR);
     let job = all.pop().unwrap();
     assert_eq!(job["spec"]["ttlSecondsAfterFinished"], 86_400);
-    assert!(all.iter().all(|it| it["metadata"]["annotations"]["helm.sh/hook"].is_null()));
-    assert!(all.iter().all(|it| it["metadata"]["name"] != job["metadata"]["name"]));
+    assert!(
+        all.iter()
+            .all(|it| it["metadata"]["annotations"]["helm.sh/hook"].is_null())
+    );
+    assert!(
+        all.iter()
+            .all(|it| it["metadata"]["name"] != job["metadata"]["name"])
+    );
 }
 
 #[test]
 fn the_default_limits_fit_inside_five_minutes() {
-    let container =
-        |flags: &[&str]| gate(flags, OPERATOR).0.pop().unwrap()["spec"]["template"]["spec"]["containers"][0].take();
+    let container = |flags: &[&str]| {
+        gate(flags, OPERATOR).0.pop().unwrap()["spec"]["template"]["spec"]["containers"][0].take()
+    };
     assert_eq!(
         container(&[])["env"],
         json!([{"name": "LIMIT", "value": "120"}, {"name": "ROLLOUT_LIMIT", "value": "160"}])
     );
     assert_has!(
-        container(&["--image=gate", "--rollout-timeout=10m"])["args"][2].text().to_owned(),
+        container(&["--image=gate", "--rollout-timeout=10m"])["args"][2]
+            .text()
+            .to_owned(),
         "\"rolloutSeconds\":600"
     );
 }
@@ -60,14 +72,28 @@ fn the_default_limits_fit_inside_five_minutes() {
 #[test]
 fn every_pod_has_two_different_probes_and_no_volume() {
     for host in ["--host=helm3", "--host=helm4"] {
-        for more in [&[][..], &["--image=gate"], &["--image=gate", "--host-network"]] {
-            let template = gate(&[&[host], more].concat(), OPERATOR).0.pop().unwrap()["spec"]["template"].take();
+        for more in [
+            &[][..],
+            &["--image=gate"],
+            &["--image=gate", "--host-network"],
+        ] {
+            let template =
+                gate(&[&[host], more].concat(), OPERATOR).0.pop().unwrap()["spec"]["template"]
+                    .take();
             let container = &template["spec"]["containers"][0];
-            assert!(container["readinessProbe"].is_object() && container["livenessProbe"].is_object());
+            assert!(
+                container["readinessProbe"].is_object() && container["livenessProbe"].is_object()
+            );
             assert_ne!(container["readinessProbe"], container["livenessProbe"]);
             assert_eq!(template["spec"]["volumes"], Value::Null);
-            assert_eq!(template["metadata"]["annotations"]["consul.hashicorp.com/connect-inject"], "false");
-            assert_eq!(container["readinessProbe"]["tcpSocket"].is_object(), more.len() == 1);
+            assert_eq!(
+                template["metadata"]["annotations"]["consul.hashicorp.com/connect-inject"],
+                "false"
+            );
+            assert_eq!(
+                container["readinessProbe"]["tcpSocket"].is_object(),
+                more.len() == 1
+            );
         }
     }
 }
@@ -79,66 +105,132 @@ fn a_policy_that_shuts_the_pods_egress_brings_one_that_opens_it() {
         (policy["metadata"]["namespace"], policy["spec"]) = (namespace.into(), spec);
         kinds(&[], &Operator::with(|it| it.more.push(policy)).yaml()).contains("NetworkPolicy")
     };
-    assert!(has_policy("widgets", json!({"podSelector": {}, "policyTypes": ["Egress"]})));
+    assert!(has_policy(
+        "widgets",
+        json!({"podSelector": {}, "policyTypes": ["Egress"]})
+    ));
     assert!(has_policy(
         "widgets",
         json!({"podSelector": selector("app", "NotIn", &["x"]), "egress": [{"ports": [{"port": 53}]}]})
     ));
-    assert!(!has_policy("widgets", json!({"podSelector": {}, "policyTypes": ["Ingress"]})));
-    assert!(!has_policy("widgets", json!({"podSelector": {}, "egress": [{}]})));
-    assert!(!has_policy("widgets", json!({"podSelector": {"matchLabels": {"app": "x"}}, "policyTypes": ["Egress"]})));
-    assert!(!has_policy("other", json!({"podSelector": {}, "policyTypes": ["Egress"]})));
+    assert!(!has_policy(
+        "widgets",
+        json!({"podSelector": {}, "policyTypes": ["Ingress"]})
+    ));
+    assert!(!has_policy(
+        "widgets",
+        json!({"podSelector": {}, "egress": [{}]})
+    ));
+    assert!(!has_policy(
+        "widgets",
+        json!({"podSelector": {"matchLabels": {"app": "x"}}, "policyTypes": ["Egress"]})
+    ));
+    assert!(!has_policy(
+        "other",
+        json!({"podSelector": {}, "policyTypes": ["Egress"]})
+    ));
 }
 
 #[test]
 fn the_gate_takes_the_label_that_a_guard_passes_over() {
-    let input = guarding(&["*"], |it| it["objectSelector"] = selector("exempt", "DoesNotExist", &[])).yaml();
+    let input = guarding(&["*"], |it| {
+        it["objectSelector"] = selector("exempt", "DoesNotExist", &[])
+    })
+    .yaml();
     let (all, notes) = gate(&["--host=helm4"], &input);
     assert_eq!((all.len(), notes.as_str()), (7, ""));
-    assert!(all.iter().all(|it| (it["metadata"]["labels"]["exempt"] == "true") == it["webhooks"].is_null()));
-    assert_eq!(all[6]["spec"]["template"]["metadata"]["labels"]["exempt"], "true");
+    assert!(
+        all.iter()
+            .all(|it| (it["metadata"]["labels"]["exempt"] == "true") == it["webhooks"].is_null())
+    );
+    assert_eq!(
+        all[6]["spec"]["template"]["metadata"]["labels"]["exempt"],
+        "true"
+    );
 }
 
 #[test]
 fn the_pod_never_takes_a_label_that_makes_it_one_of_the_operators() {
-    let input = guarding(&["*"], |it| it["objectSelector"] = selector("app", "NotIn", &["widget-operator"])).yaml();
-    let sentinel = gate(&["--host=helm3", "--warn-only"], &input).0.pop().unwrap();
+    let input = guarding(&["*"], |it| {
+        it["objectSelector"] = selector("app", "NotIn", &["widget-operator"])
+    })
+    .yaml();
+    let sentinel = gate(&["--host=helm3", "--warn-only"], &input)
+        .0
+        .pop()
+        .unwrap();
     assert_eq!(
-        (sentinel["kind"].text(), sentinel["metadata"]["labels"]["app"].text()),
+        (
+            sentinel["kind"].text(),
+            sentinel["metadata"]["labels"]["app"].text()
+        ),
         ("Deployment", "widget-operator")
     );
-    assert_eq!(sentinel["spec"]["template"]["metadata"]["labels"]["app"], Value::Null);
+    assert_eq!(
+        sentinel["spec"]["template"]["metadata"]["labels"]["app"],
+        Value::Null
+    );
 }
 
 #[test]
 fn with_no_such_label_the_gate_takes_kinds_that_are_not_guarded() {
-    assert!(kinds(&["--host=helm3"], &guarding(&["deployments"], |_| {}).yaml()).ends_with(" StatefulSet"));
-    let elsewhere =
-        guarding(&["*"], |it| it["namespaceSelector"] = selector("kubernetes.io/metadata.name", "NotIn", &["widgets"]));
+    assert!(
+        kinds(
+            &["--host=helm3"],
+            &guarding(&["deployments"], |_| {}).yaml()
+        )
+        .ends_with(" StatefulSet")
+    );
+    let elsewhere = guarding(&["*"], |it| {
+        it["namespaceSelector"] = selector("kubernetes.io/metadata.name", "NotIn", &["widgets"])
+    });
     assert_eq!(
         kinds(&["--host=helm4"], &elsewhere.yaml()),
         "ServiceAccount Role RoleBinding ValidatingWebhookConfiguration Job"
     );
-    assert_has!(gate(&["--host=helm4"], &elsewhere.yaml()).1, "leaves trust unproved");
-    assert_has!(kinds(&["--host=helm4", "--strict"], &elsewhere.yaml()), "ClusterRoleBinding");
-    let with_own_binding =
-        elsewhere.and(|it| it.more.push(object("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", "op")));
-    assert_has!(kinds(&["--host=helm4"], &with_own_binding.yaml()), "ClusterRoleBinding");
+    assert_has!(
+        gate(&["--host=helm4"], &elsewhere.yaml()).1,
+        "leaves trust unproved"
+    );
+    assert_has!(
+        kinds(&["--host=helm4", "--strict"], &elsewhere.yaml()),
+        "ClusterRoleBinding"
+    );
+    let with_own_binding = elsewhere.and(|it| {
+        it.more.push(object(
+            "rbac.authorization.k8s.io/v1",
+            "ClusterRoleBinding",
+            "op",
+        ))
+    });
+    assert_has!(
+        kinds(&["--host=helm4"], &with_own_binding.yaml()),
+        "ClusterRoleBinding"
+    );
     assert_has!(
         gate(&["--host=helm3"], &guarding(&["*"], |_| {}).yaml()).1,
         "may refuse changes to the gate's Deployment"
     );
     let fails_open = guarding(&["*"], |it| it["failurePolicy"] = "Ignore".into());
-    assert_eq!(kinds(&["--host=helm3"], &fails_open.yaml()), kinds(&["--host=helm3"], OPERATOR));
+    assert_eq!(
+        kinds(&["--host=helm3"], &fails_open.yaml()),
+        kinds(&["--host=helm3"], OPERATOR)
+    );
 }
 
 #[test]
 fn the_webhook_that_would_refuse_a_hook_is_the_one_that_gets_a_sentinel() {
     let others = selector("kubernetes.io/metadata.name", "NotIn", &["widgets"]);
     let guard = guarding(&["jobs"], |it| it["namespaceSelector"] = others).yaml();
-    let (all, _) = gate(&["--host=helm4"], &format!("{guard}---\n{}", OPERATOR.replace("widget", "gadget")));
-    let sentinels: Vec<_> =
-        all.iter().filter(|it| it["kind"] == "Deployment").map(|it| &it["metadata"]["namespace"]).collect();
+    let (all, _) = gate(
+        &["--host=helm4"],
+        &format!("{guard}---\n{}", OPERATOR.replace("widget", "gadget")),
+    );
+    let sentinels: Vec<_> = all
+        .iter()
+        .filter(|it| it["kind"] == "Deployment")
+        .map(|it| &it["metadata"]["namespace"])
+        .collect();
     assert_eq!(sentinels, ["widgets"]);
     let workloads = guarding(&["jobs", "deployments", "statefulsets"], |_| {}).yaml();
     assert_has!(kinds(&["--host=helm4"], &workloads), " ReplicaSet ");
@@ -151,15 +243,23 @@ fn releases_that_gate_one_service_share_no_name() {
     for host in ["--host=helm3", "--host=helm4", "--host=plain"] {
         let names = |input: &str| -> BTreeSet<String> {
             let (all, _) = gate(&[host, "--service=widgets/widget-webhook:443"], input);
-            all.iter().map(|it| it["metadata"]["name"].text().to_owned()).collect()
+            all.iter()
+                .map(|it| it["metadata"]["name"].text().to_owned())
+                .collect()
         };
         let [owner, shop, blog] = [OPERATOR, &consumer("shop"), &consumer("blog")].map(names);
-        assert!(owner.is_disjoint(&shop) && shop.is_disjoint(&blog), "{owner:?} {shop:?} {blog:?}");
+        assert!(
+            owner.is_disjoint(&shop) && shop.is_disjoint(&blog),
+            "{owner:?} {shop:?} {blog:?}"
+        );
     }
 }
 
 #[test]
 fn a_gate_keeps_the_name_that_the_first_release_gave_it() {
     let name = gate(&["--host=helm3"], OPERATOR).0.pop().unwrap()["metadata"]["name"].take();
-    assert_has!(include_str!("../../fixtures/v1/helmrelease.yaml"), &format!("name: {}\n", name.text()));
+    assert_has!(
+        include_str!("../../fixtures/v1/helmrelease.yaml"),
+        &format!("name: {}\n", name.text())
+    );
 }

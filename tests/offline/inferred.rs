@@ -1,7 +1,6 @@
 //! Webhooks that an operator registers at run time.
 
 use serde_json::{Value, json};
-use webhook_gate::json::View;
 
 use crate::assert_has;
 use crate::kit::*;
@@ -31,17 +30,26 @@ fn operator(rules: &[Value], service: &str, port: (&str, u16, u16)) -> Operator 
         it.pod()["serviceAccountName"] = "op".into();
         it.pod()["containers"][0]["ports"] = Value::Null;
         it.service["metadata"]["name"] = service.into();
-        it.service["spec"]["ports"] = json!([{"name": port.0, "port": port.1, "targetPort": port.2}]);
+        it.service["spec"]["ports"] =
+            json!([{"name": port.0, "port": port.1, "targetPort": port.2}]);
         it.more = vec![role("op", rules), binding("op")];
     })
 }
 
 fn creator() -> Operator {
-    operator(&[rule(ADMISSION, CONFIGURATIONS, "create")], "op-webhook", ("https", 443, 9443))
+    operator(
+        &[rule(ADMISSION, CONFIGURATIONS, "create")],
+        "op-webhook",
+        ("https", 443, 9443),
+    )
 }
 
 fn verdict(operator: &Operator, flags: &[&str]) -> &'static str {
-    let listed = run(&[&["list", "--format=json"], flags].concat(), operator.yaml()).json();
+    let listed = run(
+        &[&["list", "--format=json"], flags].concat(),
+        operator.yaml(),
+    )
+    .json();
     match (listed["targets"].items(), listed["unsure"].items()) {
         ([target], []) if target["origin"] == "inferred" => "sure",
         ([], [doubt]) if doubt["flag"].is_null() => "no Service",
@@ -54,7 +62,10 @@ fn verdict(operator: &Operator, flags: &[&str]) -> &'static str {
 #[test]
 fn rights_and_ports_decide() {
     let creates = rule(ADMISSION, CONFIGURATIONS, "create");
-    let (wildcard, patches) = (rule("*", "*", "*"), rule(ADMISSION, CONFIGURATIONS, "patch"));
+    let (wildcard, patches) = (
+        rule("*", "*", "*"),
+        rule(ADMISSION, CONFIGURATIONS, "patch"),
+    );
     let definitions = rule("apiextensions.k8s.io", "customresourcedefinitions", "patch");
     for (rule, service, port, expected) in [
         (&creates, "op", ("admission", 8000, 8000), "sure"),
@@ -70,12 +81,25 @@ fn rights_and_ports_decide() {
         (&patches, "op-webhook", ("https", 443, 9443), "unsure"),
     ] {
         let operator = operator(std::slice::from_ref(rule), service, port);
-        assert_eq!(verdict(&operator, &[]), expected, "{rule} {service} {port:?}");
+        assert_eq!(
+            verdict(&operator, &[]),
+            expected,
+            "{rule} {service} {port:?}"
+        );
     }
     let told = operator(&[creates], "other", ("https", 443, 8000));
-    for (argument, expected) in [("--service=other", "sure"), ("other.widgets.svc", "sure"), ("--another", "unsure")] {
+    for (argument, expected) in [
+        ("--service=other", "sure"),
+        ("other.widgets.svc", "sure"),
+        ("--another", "unsure"),
+    ] {
         assert_eq!(
-            verdict(&told.clone().and(|it| it.pod()["containers"][0]["args"] = json!([argument])), &[]),
+            verdict(
+                &told
+                    .clone()
+                    .and(|it| it.pod()["containers"][0]["args"] = json!([argument])),
+                &[]
+            ),
             expected
         );
     }
@@ -86,13 +110,16 @@ fn rights_come_through_aggregation_and_cluster_admin_and_from_no_other_account()
     let aggregated = creator().and(|it| {
         it.more[0]["metadata"] = json!({"name": "part", "labels": {"to": "op"}});
         it.more.push(role("op", &[]));
-        it.more[2]["aggregationRule"] = json!({"clusterRoleSelectors": [{"matchLabels": {"to": "op"}}]});
+        it.more[2]["aggregationRule"] =
+            json!({"clusterRoleSelectors": [{"matchLabels": {"to": "op"}}]});
     });
     assert_eq!(verdict(&aggregated, &[]), "sure");
     for (operator, expected) in [("In", "sure"), ("NotIn", "unsure")] {
-        let selector = json!({"matchExpressions": [{"key": "to", "operator": operator, "values": ["op"]}]});
-        let by_expression =
-            aggregated.clone().and(|it| it.more[2]["aggregationRule"]["clusterRoleSelectors"][0] = selector);
+        let selector =
+            json!({"matchExpressions": [{"key": "to", "operator": operator, "values": ["op"]}]});
+        let by_expression = aggregated
+            .clone()
+            .and(|it| it.more[2]["aggregationRule"]["clusterRoleSelectors"][0] = selector);
         assert_eq!(verdict(&by_expression, &[]), expected);
     }
     for (kind, name, expected) in [
@@ -102,15 +129,38 @@ fn rights_come_through_aggregation_and_cluster_admin_and_from_no_other_account()
         ("User", "op", "unsure"),
     ] {
         assert_eq!(
-            verdict(&creator().and(|it| it.more[1]["subjects"][0] = json!({"kind": kind, "name": name})), &[]),
+            verdict(
+                &creator()
+                    .and(|it| it.more[1]["subjects"][0] = json!({"kind": kind, "name": name})),
+                &[]
+            ),
             expected
         );
     }
-    assert_eq!(verdict(&creator().and(|it| it.more = vec![binding("cluster-admin")]), &[]), "sure");
-    assert_eq!(verdict(&creator().and(|it| it.more[1]["subjects"][0]["namespace"] = "other".into()), &[]), "unsure");
-    assert_eq!(verdict(&creator().and(|it| it.service["spec"]["clusterIP"] = "None".into()), &[]), "no Service");
+    assert_eq!(
+        verdict(
+            &creator().and(|it| it.more = vec![binding("cluster-admin")]),
+            &[]
+        ),
+        "sure"
+    );
+    assert_eq!(
+        verdict(
+            &creator().and(|it| it.more[1]["subjects"][0]["namespace"] = "other".into()),
+            &[]
+        ),
+        "unsure"
+    );
+    assert_eq!(
+        verdict(
+            &creator().and(|it| it.service["spec"]["clusterIP"] = "None".into()),
+            &[]
+        ),
+        "no Service"
+    );
     let labelled_later = creator().and(|it| {
-        it.service["spec"] = json!({"selector": {"later": "yes"}, "ports": [{"port": 443, "targetPort": "own"}]});
+        it.service["spec"] =
+            json!({"selector": {"later": "yes"}, "ports": [{"port": 443, "targetPort": "own"}]});
         it.pod()["containers"][0]["ports"] = json!([{"name": "own", "containerPort": 9502}]);
     });
     assert_has!(
@@ -122,10 +172,27 @@ fn rights_come_through_aggregation_and_cluster_admin_and_from_no_other_account()
 #[test]
 fn the_flag_that_list_shows_gates_it_and_the_switch_turns_inference_off() {
     let input = creator().yaml();
-    assert_has!(run(&["list"], &input).ok(), "may create webhook configurations", "Not seen: ");
-    assert_eq!((run(&["--no-infer"], &input).ok(), verdict(&creator(), &["--no-infer"])), (input.clone(), "unsure"));
-    assert_has!(run(&["list", "--no-infer"], &input).ok(), "--service widgets/op-webhook:443");
-    assert!(!run(&["--service=widgets/op-webhook:443"], &input).ok().contains("inferred reach"));
+    assert_has!(
+        run(&["list"], &input).ok(),
+        "may create webhook configurations",
+        "Not seen: "
+    );
+    assert_eq!(
+        (
+            run(&["--no-infer"], &input).ok(),
+            verdict(&creator(), &["--no-infer"])
+        ),
+        (input.clone(), "unsure")
+    );
+    assert_has!(
+        run(&["list", "--no-infer"], &input).ok(),
+        "--service widgets/op-webhook:443"
+    );
+    assert!(
+        !run(&["--service=widgets/op-webhook:443"], &input)
+            .ok()
+            .contains("inferred reach")
+    );
     assert_eq!(run(&["--skip=widgets/op-webhook"], &input).ok(), input);
 }
 
@@ -133,30 +200,54 @@ fn the_flag_that_list_shows_gates_it_and_the_switch_turns_inference_off() {
 fn a_configuration_that_the_rights_name_is_read_by_that_name() {
     let mut named = rule(ADMISSION, CONFIGURATIONS, "update");
     named["resourceNames"] = json!(["made-later"]);
-    let input = creator().and(|it| it.more[0]["rules"].as_array_mut().unwrap().push(named)).yaml();
-    let rules: Vec<_> = appended(&[], &input).iter().flat_map(|it| it["rules"].items().to_vec()).collect();
+    let input = creator()
+        .and(|it| it.more[0]["rules"].as_array_mut().unwrap().push(named))
+        .yaml();
+    let rules: Vec<_> = appended(&[], &input)
+        .iter()
+        .flat_map(|it| it["rules"].items().to_vec())
+        .collect();
     assert!(rules.iter().any(|it| it["resourceNames"] == json!(["made-later"]) && it["verbs"] == json!(["get"])));
-    assert_has!(run(&[], &input).ok(), "inferred registration widgets op-webhook 443");
+    assert_has!(
+        run(&[], &input).ok(),
+        "inferred registration widgets op-webhook 443"
+    );
     // A prober from before inference reads `targets` alone.
     let job = appended(&["--image=gate"], &input).pop().unwrap();
-    let spec: Value = serde_json::from_str(job["spec"]["template"]["spec"]["containers"][0]["args"][2].text()).unwrap();
-    assert_eq!((&spec["targets"], &spec["inferredTargets"][0]["service"]), (&json!([]), &json!("op-webhook")));
+    let spec: Value =
+        serde_json::from_str(job["spec"]["template"]["spec"]["containers"][0]["args"][2].text())
+            .unwrap();
+    assert_eq!(
+        (&spec["targets"], &spec["inferredTargets"][0]["service"]),
+        (&json!([]), &json!("op-webhook"))
+    );
 }
 
 #[test]
 fn a_name_under_two_wildcards_is_no_configurations() {
     let mut named = rule("*", "*", "get");
     named["resourceNames"] = json!(["leader-lock"]);
-    let input = creator().and(|it| it.more[0]["rules"].as_array_mut().unwrap().push(named)).yaml();
+    let input = creator()
+        .and(|it| it.more[0]["rules"].as_array_mut().unwrap().push(named))
+        .yaml();
     assert!(!stream(&appended(&[], &input)).contains("leader-lock"));
 }
 
 #[test]
 fn a_namesake_in_another_namespace_hides_nothing() {
-    let declared = OPERATOR.replace("widget-webhook", "op-webhook").replace("widgets", "other");
+    let declared = OPERATOR
+        .replace("widget-webhook", "op-webhook")
+        .replace("widgets", "other");
     let gated = run(&[], format!("{declared}---\n{}", creator().yaml())).ok();
-    assert_has!(gated, "inferred reach widgets op-webhook", "reach other op-webhook");
-    assert_eq!(verdict(&creator(), &["--no-infer", "--skip=other/op-webhook"]), "unsure");
+    assert_has!(
+        gated,
+        "inferred reach widgets op-webhook",
+        "reach other op-webhook"
+    );
+    assert_eq!(
+        verdict(&creator(), &["--no-infer", "--skip=other/op-webhook"]),
+        "unsure"
+    );
 }
 
 #[test]
@@ -165,19 +256,29 @@ fn a_target_whose_namespace_is_unknown_is_said_and_strict_refuses_it() {
     assert_eq!(verdict(&service_alone, &[]), "sure");
     let homeless = service_alone.and(|it| {
         it.workload["metadata"]["namespace"] = Value::Null;
-        it.more[1]["subjects"].as_array_mut().unwrap().push(json!({"name": "op", "namespace": "second"}));
+        it.more[1]["subjects"]
+            .as_array_mut()
+            .unwrap()
+            .push(json!({"name": "op", "namespace": "second"}));
     });
-    assert_has!(run(&[], homeless.yaml()).stderr, "not gating the Service op-webhook", "pass --namespace");
-    assert_has!(run(&["--strict"], homeless.yaml()).refused(), "pass --namespace");
+    assert_has!(
+        run(&[], homeless.yaml()).stderr,
+        "not gating the Service op-webhook",
+        "pass --namespace"
+    );
+    assert_has!(
+        run(&["--strict"], homeless.yaml()).refused(),
+        "pass --namespace"
+    );
 }
 
 #[test]
 fn rights_are_followed_through_kustomizes_renames() {
     let rename = |object: &mut Value, name: &str, namespace: &str| {
         let history = "internal.config.kubernetes.io/previous";
-        let annotations =
-            json!({format!("{history}Names"): object["metadata"]["name"], format!("{history}Namespaces"): "widgets"});
-        object["metadata"] = json!({"name": name, "namespace": namespace, "annotations": annotations});
+        let annotations = json!({format!("{history}Names"): object["metadata"]["name"], format!("{history}Namespaces"): "widgets"});
+        object["metadata"] =
+            json!({"name": name, "namespace": namespace, "annotations": annotations});
     };
     let moved = creator().and(|it| {
         it.more.push(object("v1", "ServiceAccount", "op"));
@@ -186,13 +287,17 @@ fn rights_are_followed_through_kustomizes_renames() {
         rename(&mut it.service, "p-op-webhook", "moved");
         rename(&mut it.workload, "p-operator", "moved");
     });
-    let list =
-        json!({"apiVersion": "config.kubernetes.io/v1", "kind": "ResourceList", "items": objects(&moved.yaml())});
-    assert_has!(run(&[], list.to_string()).ok(), "inferred reach moved p-op-webhook");
+    let list = json!({"apiVersion": "config.kubernetes.io/v1", "kind": "ResourceList", "items": objects(&moved.yaml())});
+    assert_has!(
+        run(&[], list.to_string()).ok(),
+        "inferred reach moved p-op-webhook"
+    );
     let misplaced = json!({"apiVersion": "v1", "kind": "ConfigMap", "timeout": "9s"});
-    let list =
-        json!({"apiVersion": list["apiVersion"], "kind": list["kind"], "items": [], "functionConfig": misplaced});
-    assert_has!(run(&[], list.to_string()).refused(), "timeout belongs under `data`");
+    let list = json!({"apiVersion": list["apiVersion"], "kind": list["kind"], "items": [], "functionConfig": misplaced});
+    assert_has!(
+        run(&[], list.to_string()).refused(),
+        "timeout belongs under `data`"
+    );
 }
 
 #[test]
@@ -203,16 +308,24 @@ fn a_wildcard_right_counts_as_a_writer_of_the_ca_bundle() {
             it.pod()["serviceAccountName"] = "op".into();
             it.more = vec![role("op", rules), binding("op")];
         });
-        run(&["list", "--format=json"], operator.yaml()).json()["targets"][0]["certificateSources"][0].clone()
+        run(&["list", "--format=json"], operator.yaml()).json()["targets"][0]["certificateSources"]
+            [0]
+        .clone()
     };
-    let sources = [rule("*", "*", "*"), rule(ADMISSION, "*", "patch"), rule("apps", "*", "*")].map(|it| source(&[it]));
+    let sources = [
+        rule("*", "*", "*"),
+        rule(ADMISSION, "*", "patch"),
+        rule("apps", "*", "*"),
+    ]
+    .map(|it| source(&[it]));
     assert_eq!(sources, ["operator", "operator", "unknown"]);
 }
 
 #[test]
 #[ignore = "needs WEBHOOK_GATE_CORPUS, with cases/runtime beside it"]
 fn real_charts_give_their_targets() {
-    let folder = std::path::Path::new(&std::env::var("WEBHOOK_GATE_CORPUS").unwrap()).join("../cases/runtime");
+    let folder = std::path::Path::new(&std::env::var("WEBHOOK_GATE_CORPUS").unwrap())
+        .join("../cases/runtime");
     for (name, expected) in [
         ("rancher-webhook", &["rancher-webhook"][..]),
         ("datadog", &["datadog-cluster-agent-admission-controller"]),
@@ -220,8 +333,17 @@ fn real_charts_give_their_targets() {
         ("dapr", &["dapr-sidecar-injector", "dapr-webhook"]),
         ("portainer", &[]),
     ] {
-        let text = duct::cmd!("gzip", "-dc", folder.join(format!("{name}.yaml.gz"))).read().unwrap();
+        let text = duct::cmd!("gzip", "-dc", folder.join(format!("{name}.yaml.gz")))
+            .read()
+            .unwrap();
         let listed = run(&["list", "--format=json"], text).json();
-        assert_eq!(listed["targets"].items().iter().map(|it| it["service"].text()).collect::<Vec<_>>(), expected);
+        assert_eq!(
+            listed["targets"]
+                .items()
+                .iter()
+                .map(|it| it["service"].text())
+                .collect::<Vec<_>>(),
+            expected
+        );
     }
 }

@@ -1,15 +1,12 @@
-//! What the tests share: the binary, the fixture, and certificates.
+//! What the tests share: the binary, the fixture, and YAML in and out.
 
 use std::path::{Path, PathBuf};
 
-use base64::Engine;
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use serde::Deserialize;
 use serde_json::{Value, json};
-use webhook_gate::manifest::{Depth, Manifest};
-use webhook_gate::stream::Source;
+use webhook_gate::{Settings, Source};
 
-pub const OPERATOR: &str = include_str!("../../fixtures/operator.yaml");
-pub const HOST: &str = "widget-webhook.widgets.svc";
+pub(crate) use crate::testing::*;
 
 #[derive(Debug)]
 pub struct Run {
@@ -28,7 +25,12 @@ impl Run {
     /// The message of a run that was refused, having printed nothing.
     #[track_caller]
     pub fn refused(self) -> String {
-        assert_eq!((self.code, self.stdout.as_str()), (2, ""), "{}", self.stderr);
+        assert_eq!(
+            (self.code, self.stdout.as_str()),
+            (2, ""),
+            "{}",
+            self.stderr
+        );
         self.stderr
     }
 
@@ -40,8 +42,19 @@ impl Run {
     /// Each finding as "severity id".
     #[track_caller]
     pub fn findings(&self) -> Vec<String> {
-        let name = |it: &Value| format!("{} {}", it["severity"].as_str().unwrap(), it["id"].as_str().unwrap());
-        self.json()["findings"].as_array().unwrap().iter().map(name).collect()
+        let name = |it: &Value| {
+            format!(
+                "{} {}",
+                it["severity"].as_str().unwrap(),
+                it["id"].as_str().unwrap()
+            )
+        };
+        self.json()["findings"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(name)
+            .collect()
     }
 }
 
@@ -54,7 +67,11 @@ pub fn command(arguments: &[&str]) -> assert_cmd::Command {
 pub fn finish(command: &mut assert_cmd::Command, stdin: impl AsRef<[u8]>) -> Run {
     let output = command.write_stdin(stdin.as_ref()).output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
-    Run { code: output.status.code().unwrap(), stdout: text(output.stdout), stderr: text(output.stderr) }
+    Run {
+        code: output.status.code().unwrap(),
+        stdout: text(output.stdout),
+        stderr: text(output.stderr),
+    }
 }
 
 pub fn run(arguments: &[&str], stdin: impl AsRef<[u8]>) -> Run {
@@ -62,27 +79,92 @@ pub fn run(arguments: &[&str], stdin: impl AsRef<[u8]>) -> Run {
 }
 
 pub fn source(text: &str) -> Source {
-    Source { name: "test".to_owned(), text: text.to_owned() }
+    Source {
+        name: "test".to_owned(),
+        text: text.to_owned(),
+    }
 }
 
+/// The objects of a YAML or JSON stream, read without the program's own code. A list of any kind gives its items.
 pub fn objects(text: &str) -> Vec<Value> {
-    let source = source(text);
-    Manifest::read([&source], Depth::Full, None)
-        .unwrap()
-        .into_objects()
+    // kubectl ends the last line, which shows in a block scalar.
+    let mut text = text.trim_start_matches('\u{feff}').to_owned();
+    if !text.ends_with('\n') {
+        text.push('\n');
+    }
+    let json: Result<Vec<Value>, _> = serde_json::Deserializer::from_str(&text)
         .into_iter()
-        .map(|object| object.value)
-        .collect()
+        .collect();
+    let documents = json.unwrap_or_else(|_| {
+        serde_yaml::Deserializer::from_str(&text)
+            .map(|document| Value::deserialize(document).unwrap())
+            .collect()
+    });
+    let mut objects = Vec::new();
+    for document in documents {
+        if document["kind"].text().ends_with("List") && document["items"].is_array() {
+            objects.extend_from_slice(document["items"].items());
+        } else if !document.is_null() {
+            objects.push(document);
+        }
+    }
+    objects
+}
+
+pub trait View {
+    /// The string, or "".
+    fn text(&self) -> &str;
+    /// The list's items, or none.
+    fn items(&self) -> &[Value];
+}
+
+impl View for Value {
+    fn text(&self) -> &str {
+        self.as_str().unwrap_or_default()
+    }
+
+    fn items(&self) -> &[Value] {
+        self.as_array().map_or(&[], Vec::as_slice)
+    }
+}
+
+/// The settings of a config file with these options.
+pub fn settings(mut options: Value) -> Settings {
+    options["apiVersion"] = "webhook-gate/v1".into();
+    Settings::read(&source(&options.to_string())).unwrap()
+}
+
+/// What the library makes of `text`.
+pub fn gated(text: &str, settings: &Settings) -> String {
+    let output = webhook_gate::render(&source(text), settings).unwrap();
+    output.text().to_owned()
 }
 
 /// What rendering adds after `input`.
 #[track_caller]
 pub fn appended(arguments: &[&str], input: &str) -> Vec<Value> {
-    objects(run(arguments, input).ok().strip_prefix(input).expect("the output starts with the input"))
+    objects(
+        run(arguments, input)
+            .ok()
+            .strip_prefix(input)
+            .expect("the output starts with the input"),
+    )
+}
+
+fn yaml(value: &Value) -> String {
+    let options = serde_saphyr::ser_options! {
+        folded_wrap_chars: usize::MAX,
+        compact_list_indent: true,
+        prefer_block_scalars: false,
+    };
+    serde_saphyr::to_string_with_options(value, options).unwrap()
 }
 
 pub fn stream(objects: &[Value]) -> String {
-    objects.iter().map(|object| format!("---\n{}", webhook_gate::yaml::to_string(object))).collect()
+    objects
+        .iter()
+        .map(|object| format!("---\n{}", yaml(object)))
+        .collect()
 }
 
 /// The fixture, to be changed.
@@ -98,7 +180,14 @@ pub struct Operator {
 impl Operator {
     pub fn with(change: impl FnOnce(&mut Self)) -> Self {
         let [service, workload, certificate, configuration] = objects(OPERATOR).try_into().unwrap();
-        Self { service, workload, certificate, configuration, more: Vec::new() }.and(change)
+        Self {
+            service,
+            workload,
+            certificate,
+            configuration,
+            more: Vec::new(),
+        }
+        .and(change)
     }
 
     pub fn and(mut self, change: impl FnOnce(&mut Self)) -> Self {
@@ -123,19 +212,28 @@ impl Operator {
     pub fn inline(&mut self, certificate: &str, bundle: &str) {
         self.without_issuer();
         self.certificate = object("v1", "Secret", "widget-webhook-tls");
-        self.certificate["data"] =
-            json!({"tls.crt": base64(certificate), "tls.key": base64("-----BEGIN PRIVATE KEY-----\nhush\n")});
+        self.certificate["data"] = json!({"tls.crt": base64(certificate), "tls.key": base64("-----BEGIN PRIVATE KEY-----\nhush\n")});
         self.webhook()["clientConfig"]["caBundle"] = base64(bundle).into();
     }
 
     pub fn intercept(&mut self, group: &str, resource: &str) {
-        self.webhook()["rules"] =
-            json!([{"apiGroups": [group], "apiVersions": ["*"], "operations": ["CREATE"], "resources": [resource]}]);
+        self.webhook()["rules"] = json!([{"apiGroups": [group], "apiVersions": ["*"], "operations": ["CREATE"], "resources": [resource]}]);
     }
 
     pub fn yaml(&self) -> String {
-        let all = [&self.service, &self.workload, &self.certificate, &self.configuration].into_iter().chain(&self.more);
-        stream(&all.filter(|object| !object.is_null()).cloned().collect::<Vec<_>>())
+        let all = [
+            &self.service,
+            &self.workload,
+            &self.certificate,
+            &self.configuration,
+        ]
+        .into_iter()
+        .chain(&self.more);
+        stream(
+            &all.filter(|object| !object.is_null())
+                .cloned()
+                .collect::<Vec<_>>(),
+        )
     }
 }
 
@@ -145,36 +243,15 @@ pub fn object(api_version: &str, kind: &str, name: &str) -> Value {
 
 pub fn job(name: &str, arguments: &[&str]) -> Value {
     let mut job = object("batch/v1", "Job", name);
-    job["spec"] = json!({"template": {"spec": {"containers": [{"name": "job", "args": arguments}]}}});
+    job["spec"] =
+        json!({"template": {"spec": {"containers": [{"name": "job", "args": arguments}]}}});
     job
 }
 
 pub fn hook(mut object: Value, event: &str, weight: i64) -> Value {
-    object["metadata"]["annotations"] = json!({"helm.sh/hook": event, "helm.sh/hook-weight": weight.to_string()});
+    object["metadata"]["annotations"] =
+        json!({"helm.sh/hook": event, "helm.sh/hook-weight": weight.to_string()});
     object
-}
-
-pub fn base64(text: &str) -> String {
-    base64::engine::general_purpose::STANDARD.encode(text)
-}
-
-pub type Authority = CertifiedIssuer<'static, KeyPair>;
-
-pub fn ca_params(name: &str) -> CertificateParams {
-    let mut params = CertificateParams::default();
-    params.distinguished_name.push(DnType::CommonName, name);
-    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    params
-}
-
-pub fn authority(name: &str) -> Authority {
-    CertifiedIssuer::self_signed(ca_params(name), KeyPair::generate().unwrap()).unwrap()
-}
-
-pub fn issue(authority: &Authority, host: &str, change: impl FnOnce(&mut CertificateParams)) -> String {
-    let mut params = CertificateParams::new([host.to_owned()]).unwrap();
-    change(&mut params);
-    params.signed_by(&KeyPair::generate().unwrap(), authority).unwrap().pem()
 }
 
 pub struct Folder(tempfile::TempDir);
@@ -206,7 +283,9 @@ impl Folder {
 
 /// The corpus of real charts, which is not part of the repository.
 pub fn corpus() -> PathBuf {
-    std::env::var_os("WEBHOOK_GATE_CORPUS").expect("WEBHOOK_GATE_CORPUS is set").into()
+    std::env::var_os("WEBHOOK_GATE_CORPUS")
+        .expect("WEBHOOK_GATE_CORPUS is set")
+        .into()
 }
 
 #[macro_export]

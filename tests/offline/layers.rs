@@ -2,28 +2,42 @@
 
 use std::path::PathBuf;
 
-/// Each folder imports only from those after it. The first ones may touch the world outside.
+/// Each folder imports only from those after it.
 const LAYERS: [&str; 15] = [
-    "compat", "cli", "relay", "fleet", "prober", "cluster", "system", "lint", "gates", "flux", "targets", "settings",
-    "k8s", "contract", "syntax",
+    "cli", "relay", "flux", "repo", "prober", "cluster", "system", "check", "report", "gates",
+    "targets", "settings", "k8s", "contract", "syntax",
 ];
+/// The layers before this one may touch the world outside, but for `PURE_IN_FLUX`.
 const FIRST_PURE: usize = 7;
+const PURE_IN_FLUX: [&str; 3] = ["src/flux/model", "src/flux/order", "src/flux/patch"];
 
 /// Each source file with its layer and its code, without comments and tests.
 fn sources() -> Vec<(PathBuf, usize, String)> {
-    let paths = walkdir::WalkDir::new("src").min_depth(2).into_iter().map(|entry| entry.unwrap().into_path());
+    let paths = walkdir::WalkDir::new("src")
+        .min_depth(2)
+        .into_iter()
+        .map(|entry| entry.unwrap().into_path());
     let read = |path: PathBuf| {
         let folder = path.iter().nth(1).unwrap();
-        let layer =
-            LAYERS.iter().position(|layer| folder == *layer).unwrap_or_else(|| panic!("{folder:?} is no layer"));
+        let layer = LAYERS
+            .iter()
+            .position(|layer| folder == *layer)
+            .unwrap_or_else(|| panic!("{folder:?} is no layer"));
         let text = std::fs::read_to_string(&path).unwrap();
-        let code =
-            text.lines().take_while(|line| *line != "mod tests {").filter(|line| !line.trim_start().starts_with("//"));
+        let code = text
+            .lines()
+            .take_while(|line| *line != "mod tests {")
+            .filter(|line| !line.trim_start().starts_with("//"));
         let code = code.collect::<Vec<_>>().join("\n");
         (path, layer, code)
     };
     let all: Vec<_> = paths
-        .filter(|path| path.is_file() && !path.iter().any(|part| part == "tests" || part == "tests.rs"))
+        .filter(|path| {
+            path.is_file()
+                && !path
+                    .iter()
+                    .any(|part| part == "tests" || part == "tests.rs")
+        })
         .map(read)
         .collect();
     assert!((0..LAYERS.len()).all(|layer| all.iter().any(|(_, own, _)| *own == layer)));
@@ -32,34 +46,91 @@ fn sources() -> Vec<(PathBuf, usize, String)> {
 
 #[test]
 fn no_import_points_up() {
-    for (path, layer, code) in sources().into_iter().filter(|(_, layer, _)| LAYERS[*layer] != "compat") {
-        assert!(!code.contains("super::super"), "{path:?} goes round this test");
+    for (path, layer, code) in sources() {
+        assert!(
+            !code.contains("super::super"),
+            "{path:?} goes round this test"
+        );
         for rest in code.split("crate::").skip(1) {
-            let imported = rest.split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap();
-            let is_below = LAYERS[layer..].contains(&imported) && (LAYERS[layer], imported) != ("lint", "gates");
+            let imported = rest
+                .split(|c: char| !c.is_alphanumeric() && c != '_')
+                .next()
+                .unwrap();
+            let is_below = LAYERS[layer..].contains(&imported)
+                && !matches!((LAYERS[layer], imported), ("check" | "report", "gates"));
             assert!(is_below, "{path:?} imports crate::{imported}");
         }
     }
 }
 
+/// The modules of `std` that `code` names, alone or in a group such as `std::{env, fs}`.
+fn std_modules(code: &str) -> Vec<&str> {
+    let mut modules = Vec::new();
+    for rest in code.split("std::").skip(1) {
+        let mut words = rest.split(|c: char| !c.is_alphanumeric() && c != '_');
+        if rest.starts_with('{') {
+            let group = rest.split(';').next().unwrap();
+            modules.extend(group.split(|c: char| !c.is_alphanumeric() && c != '_'));
+        } else {
+            modules.extend(words.next());
+        }
+    }
+    modules
+}
+
+fn way_outside(code: &str) -> Option<&'static str> {
+    let modules = std_modules(code);
+    let in_std = ["fs", "env", "process", "net"]
+        .into_iter()
+        .find(|module| modules.contains(module));
+    let others = [
+        "tokio",
+        "::now()",
+        "crate::repo::",
+        "crate::prober",
+        "crate::cluster",
+        "crate::system",
+        "flux::walk",
+        "flux::fix",
+    ];
+    in_std.or(others.into_iter().find(|name| code.contains(name)))
+}
+
 #[test]
-fn the_lower_layers_touch_nothing_outside() {
-    for (path, _, code) in sources().into_iter().filter(|(_, layer, _)| *layer >= FIRST_PURE) {
-        let found = ["std::fs", "std::env", "std::process", "std::net", "tokio", "::now()"]
-            .into_iter()
-            .find(|it| code.contains(it));
-        assert_eq!(found, None, "{path:?}");
+fn a_way_outside_is_seen_in_a_group_too() {
+    assert_eq!(way_outside("use std::fs::File;"), Some("fs"));
+    assert_eq!(way_outside("use std::{env, fmt};"), Some("env"));
+    assert_eq!(
+        way_outside("use std::{\n    io::{self, Read},\n    net,\n};"),
+        Some("net")
+    );
+    assert_eq!(way_outside("use std::{fmt, iter};\nlet env = 1;"), None);
+}
+
+#[test]
+fn the_pure_folders_touch_nothing_outside() {
+    for (path, layer, code) in sources() {
+        if layer >= FIRST_PURE || PURE_IN_FLUX.iter().any(|folder| path.starts_with(folder)) {
+            assert_eq!(way_outside(&code), None, "{path:?}");
+        }
     }
 }
 
 #[test]
 fn only_the_table_of_hosts_names_a_host() {
-    for (path, layer, code) in sources() {
-        let found = ["Host::", "\"helm3\"", "\"helm4", "\"argocd\"", "ARGOCD_", "host.name =="]
-            .into_iter()
-            .find(|it| code.contains(it));
+    for (path, _, code) in sources() {
+        let found = [
+            "Host::",
+            "\"helm3\"",
+            "\"helm4",
+            "\"argocd\"",
+            "ARGOCD_",
+            "host.name ==",
+        ]
+        .into_iter()
+        .find(|it| code.contains(it));
         assert!(
-            found.is_none() || LAYERS[layer] == "compat" || path.ends_with("settings/hosts.rs"),
+            found.is_none() || path.ends_with("settings/hosts.rs"),
             "{path:?} has {found:?}"
         );
     }

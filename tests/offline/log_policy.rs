@@ -15,7 +15,14 @@ fn from_chart(text: &str) -> String {
 
 fn flux(release: &str, flags: &[&str], render: &str) -> Run {
     let folder = Folder::new();
-    run(&[&["flux", "--release", &folder.write("release.yaml", release)], flags].concat(), render)
+    run(
+        &[
+            &["flux", "--release", &folder.write("release.yaml", release)],
+            flags,
+        ]
+        .concat(),
+        render,
+    )
 }
 
 #[test]
@@ -35,12 +42,27 @@ fn only_the_helm_program_is_asked_for_a_log_and_elsewhere_the_failed_job_stays()
             render(&["template", "--host=helm4"], &from_chart(OPERATOR)),
             flux(RELEASE, flags, OPERATOR).ok(),
             flux(RELEASE, &[flags, &["--host=helm4"]].concat(), OPERATOR).ok(),
-            flux(RELEASE, &[flags, &["--helm-controller=1.4"]].concat(), OPERATOR).ok(),
-            flux(RELEASE, &[flags, &["--standalone=gate", "--delivery=job"]].concat(), OPERATOR).ok(),
+            flux(
+                RELEASE,
+                &[flags, &["--helm-controller=1.4"]].concat(),
+                OPERATOR,
+            )
+            .ok(),
+            flux(
+                RELEASE,
+                &[flags, &["--standalone=gate", "--delivery=job"]].concat(),
+                OPERATOR,
+            )
+            .ok(),
         ];
         for output in outputs {
-            let (_, job) = output.rsplit_once("kind: Job").expect("the output has a gate");
-            assert!(!output.contains(LOG_POLICY) && !job.contains("hook-failed"), "{output}");
+            let (_, job) = output
+                .rsplit_once("kind: Job")
+                .expect("the output has a gate");
+            assert!(
+                !output.contains(LOG_POLICY) && !job.contains("hook-failed"),
+                "{output}"
+            );
         }
     }
 }
@@ -62,7 +84,10 @@ fn a_stored_patch_with_the_annotation_fails_both_checks_until_it_is_replaced() {
 fn a_rendered_gate_with_the_annotation_passes_only_where_it_was_made_for_helm() {
     let for_helm = run(&["--host=helm4"], OPERATOR).ok();
     run(&["check", "--require-gate"], &for_helm).ok();
-    for render in [from_chart(&for_helm), for_helm.replace("webhook-gate/host", "note")] {
+    for render in [
+        from_chart(&for_helm),
+        for_helm.replace("webhook-gate/host", "note"),
+    ] {
         let required = run(&["check", "--require-gate"], &render);
         assert_eq!(required.code, 1);
         assert_has!(required.stdout, "crashes", "webhook-gate template");

@@ -27,11 +27,21 @@ pub(crate) fn template(render: &Source, settings: &Settings) -> Result<Output, F
     parsed.retain(|object| object.gate().is_none() || !subcharts_of(object).is_empty());
     let manifest = Manifest::new(parsed, settings.targets.namespace.as_deref());
     let detection = detect(&manifest, settings)?;
-    if settings.delivery.mode.is_some_and(|delivery| delivery != Delivery::Hook) {
+    if settings
+        .delivery
+        .mode
+        .is_some_and(|delivery| delivery != Delivery::Hook)
+    {
         return Err(FormError::TemplateIsAlwaysHook);
     }
     let host = settings.delivery.host.for_template();
-    let planner = Planner { manifest: &manifest, settings, host, content: 0, job_lifetime_seconds: None };
+    let planner = Planner {
+        manifest: &manifest,
+        settings,
+        host,
+        content: 0,
+        job_lifetime_seconds: None,
+    };
     // Each subchart's values can move it to another namespace or other nodes, or turn it off.
     let plan = planner.plan_apart(&detection, |target| target.service.map(subcharts_of))?;
     if plan.gates.is_empty() {
@@ -46,19 +56,39 @@ pub(crate) fn template(render: &Source, settings: &Settings) -> Result<Output, F
     };
     let mut body = String::new();
     for gate in &plan.gates {
-        let is_gated = |target: &&Target| gate.fingerprints.contains_key(&existing::key(&target.address));
+        let is_gated = |target: &&Target| {
+            gate.fingerprints
+                .contains_key(&existing::key(&target.address))
+        };
         let targets: Vec<_> = detection.targets.iter().filter(is_gated).collect();
         body += &writer.gate(gate.clone(), &targets)?;
     }
     let files: Vec<_> = writer
         .files
         .iter()
-        .map(|file| format!("(list {})", file.iter().map(|it| literal(it)).collect::<Vec<_>>().join(" ")))
+        .map(|file| {
+            format!(
+                "(list {})",
+                file.iter()
+                    .map(|it| literal(it))
+                    .collect::<Vec<_>>()
+                    .join(" ")
+            )
+        })
         .collect();
-    let wanted: Vec<_> = writer.wanted.iter().map(|(locator, id)| format!("\n  {} {locator}", literal(id))).collect();
-    let prelude =
-        PRELUDE.replace('\r', "").replacen(" WANTED", &wanted.concat(), 1).replacen("FILES", &files.join(" "), 1);
-    Ok(Output { text: prelude + &body, notes: plan.notes })
+    let wanted: Vec<_> = writer
+        .wanted
+        .iter()
+        .map(|(locator, id)| format!("\n  {} {locator}", literal(id)))
+        .collect();
+    let prelude = PRELUDE
+        .replace('\r', "")
+        .replacen(" WANTED", &wanted.concat(), 1)
+        .replacen("FILES", &files.join(" "), 1);
+    Ok(Output {
+        text: prelude + &body,
+        notes: plan.notes,
+    })
 }
 
 /// Every JSON string is a Go string with the same value.
@@ -79,11 +109,18 @@ fn subcharts_of<'m>(object: &'m Object) -> Vec<&'m str> {
 /// The shortest ending of `name` that no other of `names` has. A release's own name comes first, so this stays.
 fn own_ending<'n, 'o>(name: &'n str, names: impl Iterator<Item = &'o str> + Clone) -> &'n str {
     let mut endings = name.rmatch_indices('-').map(|(at, _)| &name[at..]);
-    endings.find(|ending| names.clone().filter(|it| it.ends_with(ending)).count() == 1).unwrap_or(name)
+    endings
+        .find(|ending| names.clone().filter(|it| it.ends_with(ending)).count() == 1)
+        .unwrap_or(name)
 }
 
 fn resource_names<'r>(role: &'r Object) -> BTreeSet<&'r str> {
-    role.value["rules"].items().iter().flat_map(|rule| rule["resourceNames"].items()).map(View::text).collect()
+    role.value["rules"]
+        .items()
+        .iter()
+        .flat_map(|rule| rule["resourceNames"].items())
+        .map(View::text)
+        .collect()
 }
 
 struct Writer<'m> {
@@ -115,7 +152,10 @@ impl<'m> Writer<'m> {
         );
         let id = format!("{}{}", object.kind().to_lowercase(), self.wanted.len());
         self.files.insert(file);
-        Some(format!("$found.{}", self.wanted.entry(locator).or_insert(id)))
+        Some(format!(
+            "$found.{}",
+            self.wanted.entry(locator).or_insert(id)
+        ))
     }
 
     /// Declares a variable, and returns a marker for it that survives URL encoding.
@@ -135,16 +175,19 @@ impl<'m> Writer<'m> {
 
     fn mark_name(&mut self, hint: &str, object: &'m Object<'m>) -> String {
         match self.find(object) {
-            Some(found) => {
-                self.mark(hint, &format!("{found} | default dict | dig \"metadata\" \"name\" \"{TURNED_OFF}\""))
-            }
+            Some(found) => self.mark(
+                hint,
+                &format!("{found} | default dict | dig \"metadata\" \"name\" \"{TURNED_OFF}\""),
+            ),
             None => object.name().to_owned(),
         }
     }
 
     /// A configuration that is registered at run time has its name only in the operator's role.
     fn mark_granted_name(&mut self, name: &str) -> Option<String> {
-        let mut roles = self.manifest.of_kind("rbac.authorization.k8s.io", "ClusterRole");
+        let mut roles = self
+            .manifest
+            .of_kind("rbac.authorization.k8s.io", "ClusterRole");
         let role = roles.find(|it| resource_names(it).contains(name))?;
         let ending = literal(own_ending(name, resource_names(role).iter().copied()));
         let found = self.find(role)?;
@@ -160,7 +203,10 @@ impl<'m> Writer<'m> {
     /// The conditions of which one holds unless the values scale every workload to zero.
     fn is_running(&mut self, target: &Target<'m>) -> Option<String> {
         let each = target.workloads.iter().map(|it| {
-            Some(format!("(ne \"0\" ({} | default dict | dig \"spec\" \"replicas\" 1 | toString))", self.find(it)?))
+            Some(format!(
+                "(ne \"0\" ({} | default dict | dig \"spec\" \"replicas\" 1 | toString))",
+                self.find(it)?
+            ))
         });
         Some(each.collect::<Option<Vec<_>>>()?.join(" ")).filter(|it| !it.is_empty())
     }
@@ -170,79 +216,143 @@ impl<'m> Writer<'m> {
         let mut dialled_services = Vec::new();
         for (target, probed) in targets.iter().zip(&mut gate.brief.spec.targets) {
             let service = target.service.and_then(|service| self.find(service));
-            let service = service.ok_or_else(|| FormError::ServiceNotInChart(target.address.clone()))?;
-            let diallers: Option<BTreeSet<_>> = target.dials.iter().map(|(dial, _)| self.find(dial.object)).collect();
-            let is_dialled = diallers.filter(|it| !it.is_empty()).map(|it| Vec::from_iter(it).join(" "));
+            let service =
+                service.ok_or_else(|| FormError::ServiceNotInChart(target.address.clone()))?;
+            let diallers: Option<BTreeSet<_>> = target
+                .dials
+                .iter()
+                .map(|(dial, _)| self.find(dial.object))
+                .collect();
+            let is_dialled = diallers
+                .filter(|it| !it.is_empty())
+                .map(|it| Vec::from_iter(it).join(" "));
             // `and` gives its last argument, or the first that is empty.
             let conditions = [is_dialled, self.is_running(target)].into_iter().flatten();
             let dialled = conditions.fold(service, |rest, any| format!("(and (or {any}) {rest})"));
-            probed.service =
-                self.mark("service", &format!("{dialled} | default dict | dig \"metadata\" \"name\" \"{TURNED_OFF}\""));
+            probed.service = self.mark(
+                "service",
+                &format!("{dialled} | default dict | dig \"metadata\" \"name\" \"{TURNED_OFF}\""),
+            );
             dialled_services.push(dialled);
             self.mark_parts(target, probed);
         }
-        gate.namespace = self.mark("namespace", "$first.metadata.namespace | default $.Release.Namespace | toString");
-        gate.brief.spec.targets.iter_mut().for_each(|target| target.namespace = gate.namespace.clone());
-        gate.fingerprints =
-            gate.brief.spec.targets.iter().map(ToString::to_string).zip(gate.fingerprints.into_values()).collect();
-        let digest =
-            format!("print {} \"/\" $first.metadata.name | sha256sum | trunc 10", self.variables[&gate.namespace]);
-        let suffix = if gate.delivery == Delivery::Sentinel { " \"-s\"" } else { "" };
-        self.declare(&gate.name, "name", &format!("print \"webhook-gate-\" ({digest}){suffix}"));
+        gate.namespace = self.mark(
+            "namespace",
+            "$first.metadata.namespace | default $.Release.Namespace | toString",
+        );
+        gate.brief
+            .spec
+            .targets
+            .iter_mut()
+            .for_each(|target| target.namespace = gate.namespace.clone());
+        gate.fingerprints = gate
+            .brief
+            .spec
+            .targets
+            .iter()
+            .map(ToString::to_string)
+            .zip(gate.fingerprints.into_values())
+            .collect();
+        let digest = format!(
+            "print {} \"/\" $first.metadata.name | sha256sum | trunc 10",
+            self.variables[&gate.namespace]
+        );
+        let suffix = if gate.delivery == Delivery::Sentinel {
+            " \"-s\""
+        } else {
+            ""
+        };
+        self.declare(
+            &gate.name,
+            "name",
+            &format!("print \"webhook-gate-\" ({digest}){suffix}"),
+        );
         let mut objects = objects(&gate);
-        if let (Some(runner), Some(workload)) =
-            (objects.last_mut(), targets.iter().flat_map(|target| &target.workloads).next())
-        {
+        if let (Some(runner), Some(workload)) = (
+            objects.last_mut(),
+            targets.iter().flat_map(|target| &target.workloads).next(),
+        ) {
             self.follow_scheduling(&mut runner["spec"]["template"]["spec"], workload, &gate.pod);
         }
         let declarations = std::mem::take(&mut self.declarations);
         let body = self.as_template(objects);
-        Ok(format!("{{{{- with $first := or {} }}}}\n{declarations}{body}{{{{- end }}}}\n", dialled_services.join(" ")))
+        Ok(format!(
+            "{{{{- with $first := or {} }}}}\n{declarations}{body}{{{{- end }}}}\n",
+            dialled_services.join(" ")
+        ))
     }
 
     fn mark_parts(&mut self, target: &Target<'m>, probed: &mut crate::contract::spec::Target) {
         for workload in &mut probed.workloads {
-            if let Some(object) = target.workloads.iter().find(|it| it.name() == workload.name) {
+            if let Some(object) = target
+                .workloads
+                .iter()
+                .find(|it| it.name() == workload.name)
+            {
                 workload.name = self.mark_name("workload", object);
             }
         }
         for configuration in &mut probed.configurations {
-            if let Some((dial, _)) = target
-                .dials
-                .iter()
-                .find(|(dial, _)| dial.kind == configuration.kind && dial.object.name() == configuration.name)
-            {
+            if let Some((dial, _)) = target.dials.iter().find(|(dial, _)| {
+                dial.kind == configuration.kind && dial.object.name() == configuration.name
+            }) {
                 configuration.name = self.mark_name("configuration", dial.object);
-            } else if let Some(marker) =
-                target.is_inferred().then(|| self.mark_granted_name(&configuration.name)).flatten()
+            } else if let Some(marker) = target
+                .is_inferred()
+                .then(|| self.mark_granted_name(&configuration.name))
+                .flatten()
             {
                 configuration.name = marker;
             }
         }
         for path in &mut probed.paths {
-            let dial = target.dials.iter().find(|(dial, _)| dial.called_path() == Some(path));
+            let dial = target
+                .dials
+                .iter()
+                .find(|(dial, _)| dial.called_path() == Some(path));
             if let Some(file) = dial
                 .and_then(|(dial, _)| template_of(dial.object))
                 .filter(|_| crate::syntax::url::url_path(path) == *path)
             {
-                let is_on = format!("(contains {} (get $texts {}))", literal(path), literal(&file.join(" ")));
+                let is_on = format!(
+                    "(contains {} (get $texts {}))",
+                    literal(path),
+                    literal(&file.join(" "))
+                );
                 *path = format!(
                     "/{}",
-                    self.mark("path", &format!("ternary {} {} {is_on}", literal(&path[1..]), literal(TURNED_OFF)))
+                    self.mark(
+                        "path",
+                        &format!(
+                            "ternary {} {} {is_on}",
+                            literal(&path[1..]),
+                            literal(TURNED_OFF)
+                        )
+                    )
                 );
             }
         }
     }
 
-    fn follow_scheduling(&mut self, pod: &mut Value, workload: &'m Object<'m>, given: &PodSettings) {
-        let Some(found) = self.find(workload) else { return };
+    fn follow_scheduling(
+        &mut self,
+        pod: &mut Value,
+        workload: &'m Object<'m>,
+        given: &PodSettings,
+    ) {
+        let Some(found) = self.find(workload) else {
+            return;
+        };
         let inherited = [
             ("tolerations", given.tolerations.is_none()),
             ("nodeSelector", given.node_selector.is_none()),
             ("priorityClassName", given.priority_class_name.is_none()),
             ("imagePullSecrets", given.image_pull_secrets.is_empty()),
         ];
-        for (field, _) in inherited.into_iter().filter(|(_, is_inherited)| *is_inherited) {
+        for (field, _) in inherited
+            .into_iter()
+            .filter(|(_, is_inherited)| *is_inherited)
+        {
             pod[field] = self
                 .mark(field, &format!("{found} | default dict | dig \"spec\" \"template\" \"spec\" \"{field}\" nil"))
                 .into();
@@ -251,16 +361,24 @@ impl<'m> Writer<'m> {
 
     fn as_template(&self, mut objects: Vec<Value>) -> String {
         let mut actions = IndexMap::new();
-        objects.iter_mut().for_each(|object| self.extract_actions(object, &mut actions));
+        objects
+            .iter_mut()
+            .for_each(|object| self.extract_actions(object, &mut actions));
         let text = yaml_stream(&objects).replace("{{", "{{ \"{{\" }}");
-        actions.iter().fold(text, |text, (token, action)| text.replace(token, action))
+        actions
+            .iter()
+            .fold(text, |text, (token, action)| text.replace(token, action))
     }
 
     /// Swaps each string that holds a marker for a token, and notes the action that replaces it.
     fn extract_actions(&self, value: &mut Value, actions: &mut IndexMap<String, String>) {
         match value {
-            Value::Array(items) => items.iter_mut().for_each(|item| self.extract_actions(item, actions)),
-            Value::Object(map) => map.values_mut().for_each(|item| self.extract_actions(item, actions)),
+            Value::Array(items) => items
+                .iter_mut()
+                .for_each(|item| self.extract_actions(item, actions)),
+            Value::Object(map) => map
+                .values_mut()
+                .for_each(|item| self.extract_actions(item, actions)),
             Value::String(text) if self.variables.keys().any(|marker| text.contains(marker)) => {
                 let token = format!("action{:016x}", names::digest(text));
                 let expression = self
@@ -276,10 +394,17 @@ impl<'m> Writer<'m> {
     }
 
     fn pieces(&self, text: &str) -> Vec<String> {
-        match self.variables.iter().find_map(|(marker, expression)| Some((text.split_once(marker)?, expression))) {
-            Some(((before, after), expression)) => {
-                [self.pieces(before), vec![expression.clone()], self.pieces(after)].concat()
-            }
+        match self
+            .variables
+            .iter()
+            .find_map(|(marker, expression)| Some((text.split_once(marker)?, expression)))
+        {
+            Some(((before, after), expression)) => [
+                self.pieces(before),
+                vec![expression.clone()],
+                self.pieces(after),
+            ]
+            .concat(),
             None if text.is_empty() => Vec::new(),
             None => vec![literal(text)],
         }

@@ -5,7 +5,8 @@ use crate::k8s::manifest::Address;
 use crate::syntax::stream::InputError;
 use crate::targets::DetectError;
 
-const RENDER_AS_FLUX: &str = "render it as Flux will, with `helm template RELEASE CHART --namespace NAMESPACE`";
+const RENDER_AS_FLUX: &str =
+    "render it as Flux will, with `helm template RELEASE CHART --namespace NAMESPACE`";
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum FormError {
@@ -33,9 +34,13 @@ pub(crate) enum FormError {
     EmptyRender { file: String },
     #[error("{0} has Helm's placeholder for a release name: {RENDER_AS_FLUX}")]
     PlaceholderName(Address),
-    #[error("the chart dials {address}, but the HelmRelease installs into {namespace}: {RENDER_AS_FLUX}")]
+    #[error(
+        "the chart dials {address}, but the HelmRelease installs into {namespace}: {RENDER_AS_FLUX}"
+    )]
     WrongNamespace { address: Address, namespace: String },
-    #[error("the HelmRelease installs into {0}, which Flux fills in later: pass its value with --namespace")]
+    #[error(
+        "the HelmRelease installs into {0}, which Flux fills in later: pass its value with --namespace"
+    )]
     VariableNamespace(String),
     #[error("{host} runs no added hook: use --delivery job")]
     HookWouldNotRun { host: &'static str },

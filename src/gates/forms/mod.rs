@@ -1,8 +1,7 @@
-//! Writes a gate in the form that a host takes: a stream, a `ResourceList`, a Flux patch or a template.
+//! Writes a gate in the form that a host takes: a stream, a `ResourceList` or a template.
 
 pub(crate) mod chart;
 mod error;
-pub(crate) mod flux;
 pub(crate) mod krm;
 pub(crate) mod stream;
 
@@ -37,24 +36,39 @@ impl Output {
 
 /// Finds the targets. Under `--strict`, a webhook that is dialled by the wrong name, or whose namespace is unknown,
 /// is not let through ungated.
-pub(crate) fn detect<'m>(manifest: &'m Manifest<'m>, settings: &Settings) -> Result<Detection<'m>, FormError> {
+pub(crate) fn detect<'m>(
+    manifest: &'m Manifest<'m>,
+    settings: &Settings,
+) -> Result<Detection<'m>, FormError> {
     let detection = targets::detect(manifest, &settings.targets)?;
-    if let Some(service) = detection.homeless().next().filter(|_| settings.probe.strict) {
+    if let Some(service) = detection
+        .homeless()
+        .next()
+        .filter(|_| settings.probe.strict)
+    {
         return Err(DetectError::UnknownNamespace(service.to_owned()).into());
     }
     match detection.misnamed.first().filter(|_| settings.probe.strict) {
-        Some(it) => {
-            Err(it.dial.object.error(&it.dial.path_to(&["service"]), format!("--strict refuses this: {it}")).into())
-        }
+        Some(it) => Err(it
+            .dial
+            .object
+            .error(
+                &it.dial.path_to(&["service"]),
+                format!("--strict refuses this: {it}"),
+            )
+            .into()),
         None => Ok(detection),
     }
 }
 
-fn gate_objects(plan: &Plan) -> Vec<Value> {
+pub(crate) fn gate_objects(plan: &Plan) -> Vec<Value> {
     plan.gates.iter().flat_map(objects).collect()
 }
 
 /// Writes a YAML stream in which every document starts with `---`.
 fn yaml_stream(objects: &[Value]) -> String {
-    objects.iter().map(|object| format!("---\n{}", crate::syntax::yaml::to_string(object))).collect()
+    objects
+        .iter()
+        .map(|object| format!("---\n{}", crate::syntax::yaml::to_string(object)))
+        .collect()
 }

@@ -10,14 +10,14 @@ use crate::syntax::stream::Source;
 
 /// The output is the input with `gate` inserted at byte `at`, which is nearly always its end.
 #[derive(Debug)]
-pub struct Rendered {
+pub(crate) struct Rendered {
     pub at: usize,
     pub gate: String,
     pub notes: Vec<String>,
 }
 
 impl Rendered {
-    pub fn pieces<'a>(&'a self, source: &'a Source) -> [&'a str; 3] {
+    pub(crate) fn pieces<'a>(&'a self, source: &'a Source) -> [&'a str; 3] {
         [&source.text[..self.at], &self.gate, &source.text[self.at..]]
     }
 }
@@ -28,7 +28,12 @@ pub(crate) fn render(
     settings: &Settings,
     choose_host: impl FnOnce(&dyn Fn(&str) -> bool) -> Profile,
 ) -> Result<Rendered, FormError> {
-    render_parsed(source, &plan::read(source, settings)?, settings, choose_host)
+    render_parsed(
+        source,
+        &plan::read(source, settings)?,
+        settings,
+        choose_host,
+    )
 }
 
 /// `manifest` is what [`plan::read`] makes of `source`.
@@ -40,29 +45,54 @@ pub(crate) fn render_parsed(
 ) -> Result<Rendered, FormError> {
     let host = choose_host(&|key| has_annotation(source, manifest, key));
     let content = names::digest(&source.text);
-    let planner = Planner { manifest, settings, host, content, job_lifetime_seconds: None };
+    let planner = Planner {
+        manifest,
+        settings,
+        host,
+        content,
+        job_lifetime_seconds: None,
+    };
     let plan = planner.plan(&detect(manifest, settings)?)?;
     let objects = gate_objects(&plan);
     let mut at = source.text.len();
     let gate = if objects.is_empty() {
         String::new()
     } else if source.is_json_stream() {
-        objects.iter().map(|object| format!("\n{object}\n")).collect()
-    } else if let Some(early) = before_interceptor(&plan, manifest).filter(|_| host.creates_in_stream_order) {
+        objects
+            .iter()
+            .map(|object| format!("\n{object}\n"))
+            .collect()
+    } else if let Some(early) =
+        before_interceptor(&plan, manifest).filter(|_| host.creates_in_stream_order)
+    {
         at = early;
         yaml_stream(&objects)
     } else {
-        let line_end = if source.text.is_empty() || source.text.ends_with('\n') { "" } else { "\n" };
+        let line_end = if source.text.is_empty() || source.text.ends_with('\n') {
+            ""
+        } else {
+            "\n"
+        };
         format!("{line_end}{}", yaml_stream(&objects))
     };
-    Ok(Rendered { at, gate, notes: plan.notes })
+    Ok(Rendered {
+        at,
+        gate,
+        notes: plan.notes,
+    })
 }
 
 /// Some hosts create objects in stream order. Behind a webhook that intercepts them, the
 /// gate's objects would be refused exactly when they are needed.
 fn before_interceptor(plan: &Plan, manifest: &Manifest) -> Option<usize> {
-    let at = plan.gates.iter().filter_map(|gate| Some(gate.intercepted_by?.document.span.start)).min()?;
-    let namespaces_exist = manifest.of_kind("", "Namespace").all(|namespace| namespace.document.span.start < at);
+    let at = plan
+        .gates
+        .iter()
+        .filter_map(|gate| Some(gate.intercepted_by?.document.span.start))
+        .min()?;
+    let namespaces_exist = manifest
+        .of_kind("", "Namespace")
+        .all(|namespace| namespace.document.span.start < at);
     (at > 0 && namespaces_exist).then_some(at)
 }
 

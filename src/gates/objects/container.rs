@@ -1,7 +1,8 @@
 //! The gate's container: its program, its size, and the probes by which the kubelet watches it.
 
 use k8s_openapi::api::core::v1::{
-    Capabilities, Container, ExecAction, Probe, ResourceRequirements, SecurityContext, TCPSocketAction,
+    Capabilities, Container, ExecAction, Probe, ResourceRequirements, SecurityContext,
+    TCPSocketAction,
 };
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
@@ -32,14 +33,20 @@ pub(super) fn container(gate: &Gate) -> Container {
     Container {
         name: "gate".to_owned(),
         // The other two start only once this one has passed.
-        startup_probe: is_sentinel.then(|| Probe { failure_threshold: Some(i32::MAX), ..every(1) }),
+        startup_probe: is_sentinel.then(|| Probe {
+            failure_threshold: Some(i32::MAX),
+            ..every(1)
+        }),
         readiness_probe: Some(every(10)),
         liveness_probe: Some(every(300)),
         resources: Some(resources(gate)),
         security_context: Some(SecurityContext {
             allow_privilege_escalation: Some(false),
             read_only_root_filesystem: Some(true),
-            capabilities: Some(Capabilities { drop: Some(vec!["ALL".to_owned()]), add: None }),
+            capabilities: Some(Capabilities {
+                drop: Some(vec!["ALL".to_owned()]),
+                add: None,
+            }),
             ..Default::default()
         }),
         termination_message_policy: Some("FallbackToLogsOnError".to_owned()),
@@ -52,7 +59,12 @@ fn native(image: &str, brief: &Brief) -> Container {
     let parts = json.chunks(MAX_ARGUMENT_CHARS).map(String::from_iter);
     Container {
         image: Some(image.to_owned()),
-        args: Some(["probe".to_owned(), "--".to_owned()].into_iter().chain(parts).collect()),
+        args: Some(
+            ["probe".to_owned(), "--".to_owned()]
+                .into_iter()
+                .chain(parts)
+                .collect(),
+        ),
         ..Default::default()
     }
 }
@@ -60,16 +72,26 @@ fn native(image: &str, brief: &Brief) -> Container {
 /// How the kubelet asks a sentinel whether it has passed.
 fn has_passed(gate: &Gate) -> Probe {
     let exec = |words: [&str; 3]| Probe {
-        exec: Some(ExecAction { command: Some(words.map(str::to_owned).into()) }),
+        exec: Some(ExecAction {
+            command: Some(words.map(str::to_owned).into()),
+        }),
         ..Default::default()
     };
     match gate.prober {
         Prober::Script(_) => exec(["test", "-f", &format!("{SCRATCH_DIR}/{PASSED_FILE}")]),
         // The image may keep the binary anywhere, but it is always the container's first process.
-        Prober::Native(_) if gate.brief.host_network => exec(["/proc/1/exe", "probe", "--has-passed"]),
+        Prober::Native(_) if gate.brief.host_network => {
+            exec(["/proc/1/exe", "probe", "--has-passed"])
+        }
         Prober::Native(_) => {
-            let port = TCPSocketAction { port: IntOrString::Int(READY_PORT.into()), host: None };
-            Probe { tcp_socket: Some(port), ..Default::default() }
+            let port = TCPSocketAction {
+                port: IntOrString::Int(READY_PORT.into()),
+                host: None,
+            };
+            Probe {
+                tcp_socket: Some(port),
+                ..Default::default()
+            }
         }
     }
 }
@@ -79,19 +101,37 @@ fn has_passed(gate: &Gate) -> Probe {
 fn resources(gate: &Gate) -> ResourceRequirements {
     let mut given = gate.pod.resources.clone().unwrap_or_default();
     // A sentinel holds its request for good, so it asks for less where the workload shows that it may.
-    let cpu = if gate.brief.spec.sentinel && !workloads_ask_for_100m(gate) { "50m" } else { "100m" };
+    let cpu = if gate.brief.spec.sentinel && !workloads_ask_for_100m(gate) {
+        "50m"
+    } else {
+        "100m"
+    };
     for (resource, request, limit) in [("cpu", cpu, "200m"), ("memory", "64Mi", "128Mi")] {
-        if ![&given.requests, &given.limits].into_iter().flatten().any(|figures| figures.contains_key(resource)) {
-            given.requests.get_or_insert_default().insert(resource.to_owned(), Quantity(request.to_owned()));
-            given.limits.get_or_insert_default().insert(resource.to_owned(), Quantity(limit.to_owned()));
+        if ![&given.requests, &given.limits]
+            .into_iter()
+            .flatten()
+            .any(|figures| figures.contains_key(resource))
+        {
+            given
+                .requests
+                .get_or_insert_default()
+                .insert(resource.to_owned(), Quantity(request.to_owned()));
+            given
+                .limits
+                .get_or_insert_default()
+                .insert(resource.to_owned(), Quantity(limit.to_owned()));
         }
     }
     given
 }
 
 fn workloads_ask_for_100m(gate: &Gate) -> bool {
-    let containers = gate.workload_pods.iter().flat_map(|pod| pod["containers"].items());
-    let mut requests = containers.filter_map(|container| container["resources"]["requests"]["cpu"].scalar());
+    let containers = gate
+        .workload_pods
+        .iter()
+        .flat_map(|pod| pod["containers"].items());
+    let mut requests =
+        containers.filter_map(|container| container["resources"]["requests"]["cpu"].scalar());
     requests.any(|cpu| match cpu.strip_suffix('m') {
         Some(thousandths) => thousandths.parse().is_ok_and(|amount: f64| amount >= 100.0),
         None => cpu.parse().is_ok_and(|amount: f64| amount >= 0.1),

@@ -7,7 +7,9 @@ mod rbac;
 mod runner;
 mod script;
 
-use k8s_openapi::api::networking::v1::{NetworkPolicy, NetworkPolicyEgressRule, NetworkPolicyPort, NetworkPolicySpec};
+use k8s_openapi::api::networking::v1::{
+    NetworkPolicy, NetworkPolicyEgressRule, NetworkPolicyPort, NetworkPolicySpec,
+};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
 use serde_json::{Value, json};
 
@@ -23,8 +25,15 @@ pub(crate) fn objects(gate: &Gate) -> Vec<Value> {
     if !spec.proxy_only {
         let username = format!("system:serviceaccount:{}:{name}", gate.namespace);
         // No webhook sees a configuration, and an operator may manage those that have its own label.
-        let metadata = ObjectMeta { labels: Some(gate.labels.clone()), ..cluster_metadata(gate, &name) };
-        objects.push(json!(canary::configuration(metadata, &username, &spec.targets)));
+        let metadata = ObjectMeta {
+            labels: Some(gate.labels.clone()),
+            ..cluster_metadata(gate, &name)
+        };
+        objects.push(json!(canary::configuration(
+            metadata,
+            &username,
+            &spec.targets
+        )));
     }
     if gate.pod.network_policy {
         objects.push(json!(network_policy(gate)));
@@ -44,21 +53,36 @@ fn metadata(gate: &Gate, name: &str, part: Part) -> ObjectMeta {
 }
 
 fn cluster_metadata(gate: &Gate, name: &str) -> ObjectMeta {
-    ObjectMeta { namespace: None, ..metadata(gate, name, Part::Support) }
+    ObjectMeta {
+        namespace: None,
+        ..metadata(gate, name, Part::Support)
+    }
 }
 
 fn selector(gate: &Gate) -> LabelSelector {
-    LabelSelector { match_labels: Some([(GATE_LABEL.to_owned(), gate.name.clone())].into()), match_expressions: None }
+    LabelSelector {
+        match_labels: Some([(GATE_LABEL.to_owned(), gate.name.clone())].into()),
+        match_expressions: None,
+    }
 }
 
 /// The policy allows any TCP, because the apiserver's address and port are not known when rendering.
 fn network_policy(gate: &Gate) -> NetworkPolicy {
-    let tcp = NetworkPolicyPort { protocol: Some("TCP".to_owned()), ..Default::default() };
+    let tcp = NetworkPolicyPort {
+        protocol: Some("TCP".to_owned()),
+        ..Default::default()
+    };
     let spec = NetworkPolicySpec {
         pod_selector: Some(selector(gate)),
         policy_types: Some(vec!["Egress".to_owned()]),
-        egress: Some(vec![NetworkPolicyEgressRule { ports: Some(vec![tcp]), to: None }]),
+        egress: Some(vec![NetworkPolicyEgressRule {
+            ports: Some(vec![tcp]),
+            to: None,
+        }]),
         ingress: None,
     };
-    NetworkPolicy { metadata: metadata(gate, &gate.support_name(), Part::Support), spec: Some(spec) }
+    NetworkPolicy {
+        metadata: metadata(gate, &gate.support_name(), Part::Support),
+        spec: Some(spec),
+    }
 }

@@ -22,8 +22,11 @@ const ANNOTATIONS: [(&str, &str); 3] = [
 ];
 
 pub(super) fn template(gate: &Gate) -> PodTemplateSpec {
-    let own = ANNOTATIONS.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned()));
-    let revision = (gate.delivery != Delivery::Hook).then(|| (REVISION_ANNOTATION.to_owned(), gate.revision.clone()));
+    let own = ANNOTATIONS
+        .into_iter()
+        .map(|(key, value)| (key.to_owned(), value.to_owned()));
+    let revision = (gate.delivery != Delivery::Hook)
+        .then(|| (REVISION_ANNOTATION.to_owned(), gate.revision.clone()));
     let spec = PodSpec {
         service_account_name: Some(gate.support_name()),
         restart_policy: (!gate.brief.spec.sentinel).then(|| "Never".to_owned()),
@@ -36,10 +39,17 @@ pub(super) fn template(gate: &Gate) -> PodTemplateSpec {
     };
     let metadata = ObjectMeta {
         labels: Some(gate.pod_labels.clone()),
-        annotations: Some(own.chain(gate.pod.annotations.clone()).chain(revision).collect()),
+        annotations: Some(
+            own.chain(gate.pod.annotations.clone())
+                .chain(revision)
+                .collect(),
+        ),
         ..Default::default()
     };
-    PodTemplateSpec { metadata: Some(metadata), spec: Some(spec) }
+    PodTemplateSpec {
+        metadata: Some(metadata),
+        spec: Some(spec),
+    }
 }
 
 fn security_context(gate: &Gate) -> PodSecurityContext {
@@ -50,7 +60,10 @@ fn security_context(gate: &Gate) -> PodSecurityContext {
         run_as_non_root: is_verifiable.then_some(true),
         run_as_user: id,
         run_as_group: id,
-        seccomp_profile: Some(SeccompProfile { type_: "RuntimeDefault".to_owned(), localhost_profile: None }),
+        seccomp_profile: Some(SeccompProfile {
+            type_: "RuntimeDefault".to_owned(),
+            localhost_profile: None,
+        }),
         ..Default::default()
     }
 }
@@ -59,16 +72,30 @@ fn security_context(gate: &Gate) -> PodSecurityContext {
 fn scheduling(gate: &Gate) -> PodSpec {
     let (pods, given) = (&gate.workload_pods, &gate.pod);
     let listed = |field: &'static str| pods.iter().flat_map(move |pod| pod[field].items());
-    let tolerations = listed("tolerations").filter_map(|item| serde_json::from_value::<Toleration>(item.clone()).ok());
+    let tolerations = listed("tolerations")
+        .filter_map(|item| serde_json::from_value::<Toleration>(item.clone()).ok());
     let secrets = listed("imagePullSecrets").filter_map(|item| item["name"].nonempty());
     let secrets = secrets.chain(given.image_pull_secrets.iter().map(String::as_str));
     // Two workloads' selectors together might fit no node.
     let first = pods.first().copied().unwrap_or(&Value::Null);
-    let node_selector = given.node_selector.clone().unwrap_or_else(|| first["nodeSelector"].labels());
-    let priority_class = given.priority_class_name.clone().or_else(|| first["priorityClassName"].scalar());
+    let node_selector = given
+        .node_selector
+        .clone()
+        .unwrap_or_else(|| first["nodeSelector"].labels());
+    let priority_class = given
+        .priority_class_name
+        .clone()
+        .or_else(|| first["priorityClassName"].scalar());
     PodSpec {
-        tolerations: distinct(given.tolerations.clone().unwrap_or_else(|| tolerations.collect())),
-        image_pull_secrets: distinct(secrets.map(|name| LocalObjectReference { name: name.to_owned() })),
+        tolerations: distinct(
+            given
+                .tolerations
+                .clone()
+                .unwrap_or_else(|| tolerations.collect()),
+        ),
+        image_pull_secrets: distinct(secrets.map(|name| LocalObjectReference {
+            name: name.to_owned(),
+        })),
         node_selector: Some(node_selector).filter(|selector| !selector.is_empty()),
         priority_class_name: priority_class.filter(|name| !name.is_empty()),
         affinity: given.affinity.clone(),

@@ -6,7 +6,9 @@ use k8s_openapi::Resource;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{Endpoints, Service, ServiceAccount};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
-use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, PolicyRule, Role, RoleBinding, RoleRef, Subject};
+use k8s_openapi::api::rbac::v1::{
+    ClusterRole, ClusterRoleBinding, PolicyRule, Role, RoleBinding, RoleRef, Subject,
+};
 use serde_json::{Value, json};
 
 use super::annotations::Part;
@@ -19,7 +21,10 @@ struct Grants(BTreeMap<(&'static str, &'static str), BTreeSet<String>>);
 
 impl Grants {
     fn add(&mut self, group: &'static str, resource: &'static str, name: &str) {
-        self.0.entry((group, resource)).or_default().insert(name.to_owned());
+        self.0
+            .entry((group, resource))
+            .or_default()
+            .insert(name.to_owned());
     }
 
     fn rules(self) -> Vec<PolicyRule> {
@@ -53,19 +58,31 @@ fn rules(gate: &Gate) -> (Vec<PolicyRule>, Vec<PolicyRule>) {
         namespaced.add(Service::GROUP, Service::URL_PATH_SEGMENT, &target.service);
         if !is_native {
             // The script finds the replicas here, since this one object can be granted by name.
-            namespaced.add(Endpoints::GROUP, Endpoints::URL_PATH_SEGMENT, &target.service);
+            namespaced.add(
+                Endpoints::GROUP,
+                Endpoints::URL_PATH_SEGMENT,
+                &target.service,
+            );
         }
         for workload in &target.workloads {
             namespaced.add(Deployment::GROUP, workload.kind.plural(), &workload.name);
         }
         for configuration in &target.configurations {
-            cluster_wide.add(configuration.kind.group(), configuration.kind.plural(), &configuration.name);
+            cluster_wide.add(
+                configuration.kind.group(),
+                configuration.kind.plural(),
+                &configuration.name,
+            );
         }
     }
     let mut rules = namespaced.rules();
     if is_native && !spec.proxy_only {
         // EndpointSlices have generated names, so they cannot be granted by name.
-        rules.push(rule("list", EndpointSlice::GROUP, EndpointSlice::URL_PATH_SEGMENT));
+        rules.push(rule(
+            "list",
+            EndpointSlice::GROUP,
+            EndpointSlice::URL_PATH_SEGMENT,
+        ));
     }
     (rules, cluster_wide.rules())
 }
@@ -81,7 +98,11 @@ pub(super) fn objects(gate: &Gate) -> Vec<Value> {
     }]);
     let in_namespace = |name| metadata(gate, name, Part::Support);
     let cluster_role = |name, rules| {
-        json!(ClusterRole { metadata: cluster_metadata(gate, name), rules: Some(rules), aggregation_rule: None })
+        json!(ClusterRole {
+            metadata: cluster_metadata(gate, name),
+            rules: Some(rules),
+            aggregation_rule: None
+        })
     };
     let reference = |kind: &str, name: &str| RoleRef {
         api_group: Role::GROUP.to_owned(),
@@ -91,22 +112,42 @@ pub(super) fn objects(gate: &Gate) -> Vec<Value> {
     // A binding cannot change its role, so the one for a Role has a name of its own.
     let local = format!("{}-local", gate.name);
     let (role, role_ref) = match gate.has_local_role {
-        true => {
-            (json!(Role { metadata: in_namespace(&local), rules: Some(namespaced) }), reference(Role::KIND, &local))
-        }
-        false => (cluster_role(&name, namespaced), reference(ClusterRole::KIND, &name)),
+        true => (
+            json!(Role {
+                metadata: in_namespace(&local),
+                rules: Some(namespaced)
+            }),
+            reference(Role::KIND, &local),
+        ),
+        false => (
+            cluster_role(&name, namespaced),
+            reference(ClusterRole::KIND, &name),
+        ),
     };
-    let binding =
-        RoleBinding { metadata: metadata(gate, &role_ref.name, Part::Support), role_ref, subjects: subjects.clone() };
-    let mut objects =
-        vec![json!(ServiceAccount { metadata: in_namespace(&name), ..Default::default() }), role, json!(binding)];
+    let binding = RoleBinding {
+        metadata: metadata(gate, &role_ref.name, Part::Support),
+        role_ref,
+        subjects: subjects.clone(),
+    };
+    let mut objects = vec![
+        json!(ServiceAccount {
+            metadata: in_namespace(&name),
+            ..Default::default()
+        }),
+        role,
+        json!(binding),
+    ];
     // This is a second role because a RoleBinding grants nothing cluster-scoped, and a
     // ClusterRoleBinding of the first would grant the proxy in every namespace.
     let trust = format!("{name}-trust");
     if !cluster_wide.is_empty() {
         let role_ref = reference(ClusterRole::KIND, &trust);
         objects.push(cluster_role(&trust, cluster_wide));
-        objects.push(json!(ClusterRoleBinding { metadata: cluster_metadata(gate, &trust), role_ref, subjects }));
+        objects.push(json!(ClusterRoleBinding {
+            metadata: cluster_metadata(gate, &trust),
+            role_ref,
+            subjects
+        }));
     }
     objects
 }

@@ -1,11 +1,12 @@
 //! The object that runs the probe: a Job, or a sentinel that turns Ready when the probe passes.
 
 use k8s_openapi::api::apps::v1::{
-    Deployment, DeploymentSpec, DeploymentStrategy, ReplicaSet, ReplicaSetSpec, StatefulSet, StatefulSetSpec,
+    Deployment, DeploymentSpec, DeploymentStrategy, ReplicaSet, ReplicaSetSpec, StatefulSet,
+    StatefulSetSpec,
 };
 use k8s_openapi::api::batch::v1::{
-    Job, JobSpec, PodFailurePolicy, PodFailurePolicyOnExitCodesRequirement, PodFailurePolicyOnPodConditionsPattern,
-    PodFailurePolicyRule,
+    Job, JobSpec, PodFailurePolicy, PodFailurePolicyOnExitCodesRequirement,
+    PodFailurePolicyOnPodConditionsPattern, PodFailurePolicyRule,
 };
 use serde_json::{Value, json};
 
@@ -36,7 +37,9 @@ pub(super) fn object(gate: &Gate) -> Value {
 }
 
 pub(super) fn deadline_seconds(gate: &Gate) -> i32 {
-    (gate.brief.total_seconds() + START_ALLOWANCE_SECONDS).try_into().unwrap_or(i32::MAX)
+    (gate.brief.total_seconds() + START_ALLOWANCE_SECONDS)
+        .try_into()
+        .unwrap_or(i32::MAX)
 }
 
 /// A short digest of `spec`, for the name of an object that cannot be changed in place.
@@ -58,17 +61,26 @@ fn job(gate: &Gate) -> Job {
         Delivery::Job => format!("{}-{}", gate.position.name, version_of(json!(spec))),
         _ => gate.position.name.clone(),
     };
-    Job { metadata: metadata(gate, &name, Part::Runner), spec: Some(spec), status: None }
+    Job {
+        metadata: metadata(gate, &name, Part::Runner),
+        spec: Some(spec),
+        status: None,
+    }
 }
 
 /// A pod that is evicted, preempted or deleted is replaced. The first rule that matches decides.
 fn only_a_verdict_counts() -> PodFailurePolicy {
     let ignore_condition = |name: &str, statuses: &[&str]| {
         let pattern = |status: &&str| json!({"type": name, "status": status});
-        let patterns = statuses.iter().map(pattern).flat_map(serde_json::from_value);
+        let patterns = statuses
+            .iter()
+            .map(pattern)
+            .flat_map(serde_json::from_value);
         PodFailurePolicyRule {
             action: "Ignore".to_owned(),
-            on_pod_conditions: Some(patterns.collect::<Vec<PodFailurePolicyOnPodConditionsPattern>>()),
+            on_pod_conditions: Some(
+                patterns.collect::<Vec<PodFailurePolicyOnPodConditionsPattern>>(),
+            ),
             on_exit_codes: None,
         }
     };
@@ -96,12 +108,19 @@ fn deployment(gate: &Gate) -> Deployment {
         revision_history_limit: Some(0),
         progress_deadline_seconds: Some(deadline_seconds(gate)),
         // A rolling update keeps the old pod, whose old pass a rollback would take for a new one.
-        strategy: Some(DeploymentStrategy { type_: Some("Recreate".to_owned()), rolling_update: None }),
+        strategy: Some(DeploymentStrategy {
+            type_: Some("Recreate".to_owned()),
+            rolling_update: None,
+        }),
         selector: selector(gate),
         template: pod::template(gate),
         ..Default::default()
     };
-    Deployment { metadata: metadata(gate, &gate.name, Part::Runner), spec: Some(spec), status: None }
+    Deployment {
+        metadata: metadata(gate, &gate.name, Part::Runner),
+        spec: Some(spec),
+        status: None,
+    }
 }
 
 fn stateful_set(gate: &Gate) -> StatefulSet {
@@ -115,17 +134,35 @@ fn stateful_set(gate: &Gate) -> StatefulSet {
         template: pod::template(gate),
         ..Default::default()
     };
-    StatefulSet { metadata: metadata(gate, &gate.name, Part::Runner), spec: Some(spec), status: None }
+    StatefulSet {
+        metadata: metadata(gate, &gate.name, Part::Runner),
+        spec: Some(spec),
+        status: None,
+    }
 }
 
 /// A ReplicaSet never replaces its pod, so each version has its own name and selects only its own pod.
 fn replica_set(gate: &Gate) -> ReplicaSet {
     let (mut template, mut selector) = (pod::template(gate), selector(gate));
     let version = version_of(json!(template));
-    for labels in [&mut template.metadata.get_or_insert_default().labels, &mut selector.match_labels] {
-        labels.get_or_insert_default().insert(REVISION_ANNOTATION.to_owned(), version.clone());
+    for labels in [
+        &mut template.metadata.get_or_insert_default().labels,
+        &mut selector.match_labels,
+    ] {
+        labels
+            .get_or_insert_default()
+            .insert(REVISION_ANNOTATION.to_owned(), version.clone());
     }
-    let spec = ReplicaSetSpec { replicas: Some(1), selector, template: Some(template), min_ready_seconds: None };
+    let spec = ReplicaSetSpec {
+        replicas: Some(1),
+        selector,
+        template: Some(template),
+        min_ready_seconds: None,
+    };
     let name = format!("{}-{version}", gate.name);
-    ReplicaSet { metadata: metadata(gate, &name, Part::Runner), spec: Some(spec), status: None }
+    ReplicaSet {
+        metadata: metadata(gate, &name, Part::Runner),
+        spec: Some(spec),
+        status: None,
+    }
 }

@@ -4,7 +4,10 @@ use super::Gate;
 use crate::k8s::admission::selector_matches;
 use crate::k8s::manifest::{Manifest, Needs, Object, View};
 
-pub(super) const NEEDS: Needs = Needs { kinds: &["NetworkPolicy"], ..Needs::NOTHING };
+pub(super) const NEEDS: Needs = Needs {
+    kinds: &["NetworkPolicy"],
+    ..Needs::NOTHING
+};
 
 /// The policies that restrict egress.
 pub(super) struct EgressPolicies<'m>(&'m Manifest<'m>, Vec<&'m Object<'m>>);
@@ -15,7 +18,13 @@ impl<'m> EgressPolicies<'m> {
             [] => !policy.spec()["egress"].items().is_empty(),
             _ => policy.spec()["policyTypes"].has_item("Egress"),
         };
-        Self(manifest, manifest.of_kind("networking.k8s.io", "NetworkPolicy").filter(restricts_egress).collect())
+        Self(
+            manifest,
+            manifest
+                .of_kind("networking.k8s.io", "NetworkPolicy")
+                .filter(restricts_egress)
+                .collect(),
+        )
     }
 
     /// The apiserver's address is not known here, so only a rule that allows everything surely lets it through.
@@ -26,7 +35,10 @@ impl<'m> EgressPolicies<'m> {
                 && selector_matches(&policy.spec()["podSelector"], &gate.pod_labels)
         };
         let applying: Vec<_> = policies.iter().filter(applies).collect();
-        let mut rules = applying.iter().flat_map(|policy| policy.spec()["egress"].items());
-        !applying.is_empty() && !rules.any(|rule| rule["to"].items().is_empty() && rule["ports"].items().is_empty())
+        let mut rules = applying
+            .iter()
+            .flat_map(|policy| policy.spec()["egress"].items());
+        !applying.is_empty()
+            && !rules.any(|rule| rule["to"].items().is_empty() && rule["ports"].items().is_empty())
     }
 }

@@ -74,15 +74,29 @@ impl Gate<'_> {
         let Settings { probe, pod, .. } = settings;
         let is_sentinel = delivery == Delivery::Sentinel;
         let has_waves = host.hook_dialect == HookDialect::Waves;
-        let script = || Prober::Script(probe.curl_image.clone().unwrap_or(DEFAULT_CURL_IMAGE.to_owned()));
+        let script = || {
+            Prober::Script(
+                probe
+                    .curl_image
+                    .clone()
+                    .unwrap_or(DEFAULT_CURL_IMAGE.to_owned()),
+            )
+        };
         Self {
             namespace,
             host,
             delivery,
-            runner: if is_sentinel { Runner::Deployment } else { Runner::Job },
+            runner: if is_sentinel {
+                Runner::Deployment
+            } else {
+                Runner::Job
+            },
             prober: probe.image.clone().map_or_else(script, Prober::Native),
             brief: Brief {
-                spec: Spec { sentinel: is_sentinel, ..spec },
+                spec: Spec {
+                    sentinel: is_sentinel,
+                    ..spec
+                },
                 rollout_seconds: Some(probe.rollout_seconds()),
                 host_network: pod.host_network,
                 inferred: Default::default(),
@@ -96,7 +110,12 @@ impl Gate<'_> {
             revision: String::new(),
             fingerprints: IndexMap::new(),
             job_lifetime_seconds: None,
-            labels: pod.labels.clone().into_iter().chain([(GATE_LABEL.to_owned(), name.clone())]).collect(),
+            labels: pod
+                .labels
+                .clone()
+                .into_iter()
+                .chain([(GATE_LABEL.to_owned(), name.clone())])
+                .collect(),
             exemption: Labels::new(),
             pod_labels: pod_labels(&name, pod),
             pod: pod.clone(),
@@ -108,7 +127,11 @@ impl Gate<'_> {
 
     /// The labels of each object that a webhook could intercept.
     pub(crate) fn exempt_labels(&self) -> Labels {
-        self.exemption.clone().into_iter().chain(self.labels.clone()).collect()
+        self.exemption
+            .clone()
+            .into_iter()
+            .chain(self.labels.clone())
+            .collect()
     }
 
     /// Whether the gate takes its turn among the chart's post hooks, rather than before them all.
@@ -136,5 +159,8 @@ pub(super) fn pod_labels(name: &str, pod: &PodSettings) -> Labels {
         ("istio.io/dataplane-mode", "none"),
         ("kuma.io/sidecar-injection", "disabled"),
     ];
-    own.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).chain(pod.labels.clone()).collect()
+    own.into_iter()
+        .map(|(key, value)| (key.to_owned(), value.to_owned()))
+        .chain(pod.labels.clone())
+        .collect()
 }

@@ -17,7 +17,10 @@ use crate::k8s::manifest::{Address, Dial, Labels, Manifest, Needs, Object, View}
 use crate::syntax::json::selects;
 
 /// [`Guards`] compares our bindings with the chart's, and our pod's labels with its Services.
-pub(super) const NEEDS: Needs = Needs { kinds: &["ClusterRoleBinding", "Service"], ..Needs::NOTHING };
+pub(super) const NEEDS: Needs = Needs {
+    kinds: &["ClusterRoleBinding", "Service"],
+    ..Needs::NOTHING
+};
 
 /// An `apiVersion` and a `kind`.
 type Kind = (&'static str, &'static str);
@@ -60,24 +63,41 @@ pub(super) struct Guards<'a, 'm> {
 
 impl<'a, 'm> Guards<'a, 'm> {
     pub(super) fn new(manifest: &'m Manifest<'m>, catalog: &'a Catalog<'m>) -> Self {
-        let dials = manifest.objects().filter(|object| object.is_installed()).flat_map(Object::dials);
+        let dials = manifest
+            .objects()
+            .filter(|object| object.is_installed())
+            .flat_map(Object::dials);
         let blocking = dials.filter(Dial::blocks_when_broken);
-        Self { manifest, catalog, webhooks: RuleIndex::new(blocking.map(|dial| (dial.entry, dial))) }
+        Self {
+            manifest,
+            catalog,
+            webhooks: RuleIndex::new(blocking.map(|dial| (dial.entry, dial))),
+        }
     }
 
     /// Gives `gate` the kinds of object that the webhooks pass over. Returns notes on what is left.
     pub(super) fn evade(&self, gate: &mut Gate<'m>) -> Vec<String> {
         let labels = gate.exempt_labels();
         let namespace = gate.namespace.clone();
-        let guards = |kind: Kind, operations: &[&str]| self.guards(kind, operations, &namespace, &labels);
+        let guards =
+            |kind: Kind, operations: &[&str]| self.guards(kind, operations, &namespace, &labels);
         let is_free = |kind: Kind| guards(kind, &WRITES).is_empty();
         if gate.runner != Runner::Job {
-            gate.runner = sentinel_kinds(gate).find(|it| is_free(it.kind())).unwrap_or(Runner::Deployment);
+            gate.runner = sentinel_kinds(gate)
+                .find(|it| is_free(it.kind()))
+                .unwrap_or(Runner::Deployment);
         }
         gate.has_local_role = !is_free(kind::<ClusterRole>()) && is_free(kind::<Role>());
         let mut notes = Vec::new();
-        if gate.has_local_role && !gate.brief.spec.strict && !self.guards_the_charts_bindings(&namespace) {
-            gate.brief.spec.targets.iter_mut().for_each(|target| target.configurations.clear());
+        if gate.has_local_role
+            && !gate.brief.spec.strict
+            && !self.guards_the_charts_bindings(&namespace)
+        {
+            gate.brief
+                .spec
+                .targets
+                .iter_mut()
+                .for_each(|target| target.configurations.clear());
             notes.push(format!(
                 "a webhook guards ClusterRoles, so the gate in {namespace} has none and leaves trust unproved: \
                  --strict brings it back"
@@ -86,9 +106,17 @@ impl<'a, 'm> Guards<'a, 'm> {
         // A hook is made and removed only once the release's own objects are in place.
         let runner = (!gate.runs_as_hook()).then_some(gate.runner.kind());
         let kinds: Vec<_> = runner.into_iter().chain(support_kinds(gate)).collect();
-        let surely_creating = kinds.iter().flat_map(|&kind| guards(kind, &WRITES[..1])).filter(|it| it.1 == Match::Yes);
-        gate.intercepted_by = surely_creating.map(|(dial, _)| dial.object).min_by_key(|it| it.document.span.start);
-        if let Some((kind, dial)) = kinds.iter().find_map(|&it| Some((it.1, guards(it, &WRITES[1..]).first()?.0))) {
+        let surely_creating = kinds
+            .iter()
+            .flat_map(|&kind| guards(kind, &WRITES[..1]))
+            .filter(|it| it.1 == Match::Yes);
+        gate.intercepted_by = surely_creating
+            .map(|(dial, _)| dial.object)
+            .min_by_key(|it| it.document.span.start);
+        if let Some((kind, dial)) = kinds
+            .iter()
+            .find_map(|&it| Some((it.1, guards(it, &WRITES[1..]).first()?.0)))
+        {
             notes.push(format!(
                 "while the {dial} is broken, it may refuse changes to the gate's {kind}: \
                  exempt objects with the label webhook-gate/gate from it"
@@ -100,23 +128,44 @@ impl<'a, 'm> Guards<'a, 'm> {
     /// The Services of the webhooks that surely intercept the creation of one of the gate's hooks.
     pub(super) fn in_the_way_of_hooks(&self, gate: &Gate) -> Vec<Address> {
         let labels = gate.exempt_labels();
-        let support = support_kinds(gate).into_iter().filter(|_| gate.support_is_hook);
-        let guards =
-            support.chain([kind::<Job>()]).flat_map(|kind| self.guards(kind, &WRITES[..1], &gate.namespace, &labels));
-        guards.filter(|(_, answer)| *answer == Match::Yes).filter_map(|(dial, _)| dial.address()).collect()
+        let support = support_kinds(gate)
+            .into_iter()
+            .filter(|_| gate.support_is_hook);
+        let guards = support
+            .chain([kind::<Job>()])
+            .flat_map(|kind| self.guards(kind, &WRITES[..1], &gate.namespace, &labels));
+        guards
+            .filter(|(_, answer)| *answer == Match::Yes)
+            .filter_map(|(dial, _)| dial.address())
+            .collect()
     }
 
     /// The webhooks that may intercept one of `operations` on such an object.
-    fn guards(&self, kind: Kind, operations: &[&str], namespace: &str, labels: &Labels) -> Vec<(&Dial<'m>, Match)> {
+    fn guards(
+        &self,
+        kind: Kind,
+        operations: &[&str],
+        namespace: &str,
+        labels: &Labels,
+    ) -> Vec<(&Dial<'m>, Match)> {
         let object = json!({"apiVersion": kind.0, "kind": kind.1, "metadata": {"labels": labels}});
         let mut creation = self.catalog.creation(&object, Some(namespace));
         // A namespace that the stream does not show most likely has no labels of its own.
         creation.namespace_labels.get_or_insert_default();
         let answer = |dial: &Dial| {
-            let requests = operations.iter().map(|&operation| Request { operation, ..creation.clone() });
-            requests.map(|request| admission::intercepts(dial.entry, &request)).max().unwrap_or(Match::No)
+            let requests = operations.iter().map(|&operation| Request {
+                operation,
+                ..creation.clone()
+            });
+            requests
+                .map(|request| admission::intercepts(dial.entry, &request))
+                .max()
+                .unwrap_or(Match::No)
         };
-        let answers = self.webhooks.candidates(&creation).map(|dial| (dial, answer(dial)));
+        let answers = self
+            .webhooks
+            .candidates(&creation)
+            .map(|dial| (dial, answer(dial)));
         answers.filter(|(_, answer)| *answer != Match::No).collect()
     }
 
@@ -124,7 +173,9 @@ impl<'a, 'm> Guards<'a, 'm> {
     pub(super) fn exempt(&self, gate: &mut Gate) {
         for kind in OWN_KINDS {
             for (dial, _) in self.guards(kind, &WRITES, &gate.namespace, &gate.exempt_labels()) {
-                let requirements = dial.entry["objectSelector"]["matchExpressions"].items().iter();
+                let requirements = dial.entry["objectSelector"]["matchExpressions"]
+                    .items()
+                    .iter();
                 let mut ways_out = requirements.filter_map(|requirement| {
                     let value = match requirement["operator"].text() {
                         "DoesNotExist" => "true".to_owned(),
@@ -133,15 +184,26 @@ impl<'a, 'm> Guards<'a, 'm> {
                     };
                     Some((requirement["key"].nonempty()?.to_owned(), value))
                 });
-                gate.exemption.extend(ways_out.find(|(key, _)| !gate.labels.contains_key(key)));
+                gate.exemption
+                    .extend(ways_out.find(|(key, _)| !gate.labels.contains_key(key)));
             }
         }
         // The label may be the operator's own, and a pod that has it would pass for one of the operator's.
-        let pod_labels: Labels = gate.exemption.clone().into_iter().chain(gate.pod_labels.clone()).collect();
+        let pod_labels: Labels = gate
+            .exemption
+            .clone()
+            .into_iter()
+            .chain(gate.pod_labels.clone())
+            .collect();
         let claims_pod = |object: &Object| {
             let selector = &object.spec()["selector"];
-            let selector = if object.pod().is_some() { &selector["matchLabels"] } else { selector };
-            (object.pod().is_some() || object.is("", "Service")) && selects(&selector.labels(), &pod_labels)
+            let selector = if object.pod().is_some() {
+                &selector["matchLabels"]
+            } else {
+                selector
+            };
+            (object.pod().is_some() || object.is("", "Service"))
+                && selects(&selector.labels(), &pod_labels)
         };
         if !gate.exemption.is_empty() && !self.manifest.objects().any(claims_pod) {
             gate.pod_labels = pod_labels;
@@ -152,21 +214,38 @@ impl<'a, 'm> Guards<'a, 'm> {
     fn guards_the_charts_bindings(&self, namespace: &str) -> bool {
         let kind = kind::<ClusterRoleBinding>();
         let mut bindings = self.manifest.of_kind(ClusterRoleBinding::GROUP, kind.1);
-        bindings.any(|binding| !self.guards(kind, &WRITES, namespace, &binding.labels()).is_empty())
+        bindings.any(|binding| {
+            !self
+                .guards(kind, &WRITES, namespace, &binding.labels())
+                .is_empty()
+        })
     }
 }
 
 /// The kinds of the gate's objects, without its runner and its canary.
 fn support_kinds(gate: &Gate) -> Vec<Kind> {
-    let reads_configurations = gate.brief.spec.targets.iter().any(|target| !target.configurations.is_empty());
+    let reads_configurations = gate
+        .brief
+        .spec
+        .targets
+        .iter()
+        .any(|target| !target.configurations.is_empty());
     let optional = [
         (gate.has_local_role, kind::<Role>()),
-        (!gate.has_local_role || reads_configurations, kind::<ClusterRole>()),
+        (
+            !gate.has_local_role || reads_configurations,
+            kind::<ClusterRole>(),
+        ),
         (reads_configurations, kind::<ClusterRoleBinding>()),
         (gate.pod.network_policy, kind::<NetworkPolicy>()),
     ];
-    let present = optional.into_iter().filter_map(|(is_present, kind)| is_present.then_some(kind));
-    [kind::<ServiceAccount>(), kind::<RoleBinding>()].into_iter().chain(present).collect()
+    let present = optional
+        .into_iter()
+        .filter_map(|(is_present, kind)| is_present.then_some(kind));
+    [kind::<ServiceAccount>(), kind::<RoleBinding>()]
+        .into_iter()
+        .chain(present)
+        .collect()
 }
 
 /// The kinds that can be a sentinel, the best first.
@@ -176,5 +255,8 @@ fn sentinel_kinds(gate: &Gate) -> impl Iterator<Item = Runner> + use<> {
     // Some hosts pass a ReplicaSet whose pod is refused, which is right with `--warn-only` alone.
     let is_lenient = gate.host.passes_empty_replica_set;
     let first = replica_set.filter(|_| is_lenient && gate.brief.spec.warn_only);
-    first.into_iter().chain([Runner::Deployment, Runner::StatefulSet]).chain(replica_set.filter(|_| !is_lenient))
+    first
+        .into_iter()
+        .chain([Runner::Deployment, Runner::StatefulSet])
+        .chain(replica_set.filter(|_| !is_lenient))
 }

@@ -17,13 +17,23 @@ impl Owner {
             return None;
         }
         if let Some(own) = targets.iter().find(|target| target.service.is_some()) {
-            return Some(Self { identity: own.address.service.clone(), is_unique: true });
+            return Some(Self {
+                identity: own.address.service.clone(),
+                is_unique: true,
+            });
         }
         let rank = |object: &Object| {
             let namespace = manifest.namespace_of(object);
-            (object.is_any_hook(), namespace.is_none(), format!("{}/{object}", namespace.unwrap_or_default()))
+            (
+                object.is_any_hook(),
+                namespace.is_none(),
+                format!("{}/{object}", namespace.unwrap_or_default()),
+            )
         };
         let (_, lacks_namespace, identity) = manifest.objects().map(rank).min().unwrap_or_default();
-        Some(Self { identity, is_unique: !lacks_namespace })
+        Some(Self {
+            identity,
+            is_unique: !lacks_namespace,
+        })
     }
 }

@@ -12,7 +12,7 @@ use crate::targets::{CaSource, Target, may_write_ca};
 const LAST_WEIGHT: i64 = 1000;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Position {
+pub(crate) struct Position {
     pub weight: i64,
     /// The Job's name, before any revision is added.
     pub name: String,
@@ -20,7 +20,10 @@ pub struct Position {
 
 impl Position {
     pub(super) fn last(name: &str) -> Self {
-        Self { weight: LAST_WEIGHT, name: name.to_owned() }
+        Self {
+            weight: LAST_WEIGHT,
+            name: name.to_owned(),
+        }
     }
 }
 
@@ -31,42 +34,72 @@ pub(super) struct PostHooks<'a, 'm> {
 }
 
 impl<'a, 'm> PostHooks<'a, 'm> {
-    pub(super) fn new(manifest: &'m Manifest<'m>, catalog: &'a Catalog<'m>, dialect: HookDialect) -> Self {
+    pub(super) fn new(
+        manifest: &'m Manifest<'m>,
+        catalog: &'a Catalog<'m>,
+        dialect: HookDialect,
+    ) -> Self {
         let place = |hook: &'m Object<'m>| {
             Some((
-                Position { weight: hook.post_weight(dialect == HookDialect::Waves)?, name: hook.name().to_owned() },
+                Position {
+                    weight: hook.post_weight(dialect == HookDialect::Waves)?,
+                    name: hook.name().to_owned(),
+                },
                 hook,
             ))
         };
         let mut hooks: Vec<_> = manifest.objects().filter_map(place).collect();
         hooks.sort_by(|a, b| a.0.cmp(&b.0));
-        Self { hooks, manifest, catalog }
+        Self {
+            hooks,
+            manifest,
+            catalog,
+        }
     }
 
     /// A gate that is no hook under this host gets the last place, in case a later tool runs it as one.
     pub(super) fn position(&self, name: &str, targets: &[&Target], is_hook: bool) -> Position {
         let dials = || targets.iter().flat_map(|target| &target.dials);
-        let ca_is_open =
-            dials().any(|(_, source)| matches!(source, CaSource::Hook | CaSource::Operator | CaSource::Unknown));
-        let last_needed = self.hooks.iter().rposition(|(_, hook)| is_needed(hook, targets));
-        let last_job = self.hooks.iter().rposition(|(_, hook)| ca_is_open && matches!(hook.kind(), "Job" | "Pod"));
+        let ca_is_open = dials().any(|(_, source)| {
+            matches!(
+                source,
+                CaSource::Hook | CaSource::Operator | CaSource::Unknown
+            )
+        });
+        let last_needed = self
+            .hooks
+            .iter()
+            .rposition(|(_, hook)| is_needed(hook, targets));
+        let last_job = self
+            .hooks
+            .iter()
+            .rposition(|(_, hook)| ca_is_open && matches!(hook.kind(), "Job" | "Pod"));
         // The webhook refuses such a hook until the caBundle is written. So any Job that writes it runs
         // earlier, and the gate can go here. A hook that is only perhaps refused shows nothing of the
         // kind, so it does not pull the gate ahead of any Job.
-        let first_intercepted = (0..self.hooks.len()).filter(|&index| Some(index) > last_needed).find(|&index| {
-            dials().any(|(dial, _)| match self.intercepts(dial.entry, self.hooks[index].1) {
-                Match::No => false,
-                Match::Yes if dial.fails_closed() => true,
-                _ => Some(index) > last_job,
-            })
-        });
+        let first_intercepted = (0..self.hooks.len())
+            .filter(|&index| Some(index) > last_needed)
+            .find(|&index| {
+                dials().any(
+                    |(dial, _)| match self.intercepts(dial.entry, self.hooks[index].1) {
+                        Match::No => false,
+                        Match::Yes if dial.fails_closed() => true,
+                        _ => Some(index) > last_job,
+                    },
+                )
+            });
         match first_intercepted.filter(|_| is_hook) {
-            Some(index) => {
-                between(index.checked_sub(1).map(|before| &self.hooks[before].0), &self.hooks[index].0, name)
-            }
+            Some(index) => between(
+                index.checked_sub(1).map(|before| &self.hooks[before].0),
+                &self.hooks[index].0,
+                name,
+            ),
             None => {
                 let heaviest = self.hooks.last().map_or(0, |(position, _)| position.weight);
-                Position { weight: LAST_WEIGHT.max(heaviest.saturating_add(1)), name: name.to_owned() }
+                Position {
+                    weight: LAST_WEIGHT.max(heaviest.saturating_add(1)),
+                    name: name.to_owned(),
+                }
             }
         }
     }
@@ -82,9 +115,15 @@ impl<'a, 'm> PostHooks<'a, 'm> {
         let requests = [self.catalog.creation(&hook.value, namespace)]
             .into_iter()
             .chain(self.catalog.pod_creation(hook, namespace));
-        match requests.map(|request| admission::intercepts(entry, &request)).max().unwrap_or(Match::No) {
+        match requests
+            .map(|request| admission::intercepts(entry, &request))
+            .max()
+            .unwrap_or(Match::No)
+        {
             // An operator's own kinds are seldom exempt from its webhook, and no Job needs one to write a CA.
-            Match::May if hook.group().contains('.') && !hook.group().ends_with(".k8s.io") => Match::Yes,
+            Match::May if hook.group().contains('.') && !hook.group().ends_with(".k8s.io") => {
+                Match::Yes
+            }
             answer => answer,
         }
     }
@@ -94,11 +133,15 @@ impl<'a, 'm> PostHooks<'a, 'm> {
 fn is_needed(hook: &Object, targets: &[&Target]) -> bool {
     let is_hook = |object: &Object| std::ptr::addr_eq(object, hook);
     let is_mounted = |workload: &Object| {
-        matches!(hook.kind(), "Secret" | "ConfigMap") && workload.spec().any_text(&|text| text == hook.name())
+        matches!(hook.kind(), "Secret" | "ConfigMap")
+            && workload.spec().any_text(&|text| text == hook.name())
     };
     let is_part_of = |target: &&Target| {
         target.service.is_some_and(is_hook)
-            || target.workloads.iter().any(|workload| is_hook(workload) || is_mounted(workload))
+            || target
+                .workloads
+                .iter()
+                .any(|workload| is_hook(workload) || is_mounted(workload))
             || target.dials.iter().any(|(dial, source)| {
                 is_hook(dial.object)
                     || *source == CaSource::CertManager
@@ -111,18 +154,30 @@ fn is_needed(hook: &Object, targets: &[&Target]) -> bool {
 
 /// cert-manager's own webhook does not need the Issuers that it admits.
 fn intercepts_group(webhook: &serde_json::Value, group: &str) -> bool {
-    webhook["rules"].items().iter().any(|rule| rule["apiGroups"].has_item(group))
+    webhook["rules"]
+        .items()
+        .iter()
+        .any(|rule| rule["apiGroups"].has_item(group))
 }
 
 /// Where no weight is free, a name sorts the gate into the gap.
 fn between(before: Option<&Position>, after: &Position, name: &str) -> Position {
     let at = |weight, name: String| Position { weight, name };
     let just_before = at(after.weight.saturating_sub(1), name.to_owned());
-    let mut choices = vec![just_before, at(after.weight, name.to_owned()), at(after.weight, format!("0-{name}"))];
+    let mut choices = vec![
+        just_before,
+        at(after.weight, name.to_owned()),
+        at(after.weight, format!("0-{name}")),
+    ];
     let suffix = &name[name.len() - 8..];
     choices.extend(
-        before.map(|before| at(before.weight, format!("{}-{suffix}", before.name))).filter(|it| it.name.len() <= 54),
+        before
+            .map(|before| at(before.weight, format!("{}-{suffix}", before.name)))
+            .filter(|it| it.name.len() <= 54),
     );
     let fits = |choice: &Position| before.is_none_or(|before| before < choice) && choice < after;
-    choices.into_iter().find(fits).unwrap_or_else(|| at(after.weight.saturating_add(1), name.to_owned()))
+    choices
+        .into_iter()
+        .find(fits)
+        .unwrap_or_else(|| at(after.weight.saturating_add(1), name.to_owned()))
 }

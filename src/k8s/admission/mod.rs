@@ -7,9 +7,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelecto
 use kube_core::{Selector, SelectorExt};
 use serde_json::Value;
 
-pub use index::RuleIndex;
+pub(crate) use index::RuleIndex;
 pub(crate) use resources::CATALOG;
-pub use resources::{Catalog, Resource};
+pub(crate) use resources::{Catalog, Resource};
 
 use crate::k8s::manifest::{Labels, View};
 
@@ -19,7 +19,7 @@ const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
 const EXEMPT_GROUP: &str = "admissionregistration.k8s.io";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Match {
+pub(crate) enum Match {
     No,
     /// It depends on something that the stream does not show.
     May,
@@ -33,7 +33,7 @@ impl From<bool> for Match {
 }
 
 #[derive(Clone, Debug)]
-pub struct Request<'a> {
+pub(crate) struct Request<'a> {
     pub operation: &'a str,
     pub resource: Resource,
     pub subresource: &'a str,
@@ -45,20 +45,29 @@ pub struct Request<'a> {
 }
 
 /// `webhook` is one entry of a configuration's `webhooks`.
-pub fn intercepts(webhook: &Value, request: &Request) -> Match {
+pub(crate) fn intercepts(webhook: &Value, request: &Request) -> Match {
     if request.resource.group == EXEMPT_GROUP {
         return Match::No;
     }
     let exact = webhook["matchPolicy"] == "Exact";
-    let rules = webhook["rules"].items().iter().map(|rule| rule_matches(rule, request, exact));
+    let rules = webhook["rules"]
+        .items()
+        .iter()
+        .map(|rule| rule_matches(rule, request, exact));
     let by_rules = rules.max().unwrap_or(Match::No);
     if by_rules == Match::No {
         return Match::No;
     }
-    let by_conditions = if webhook["matchConditions"].items().is_empty() { Match::Yes } else { Match::May };
+    let by_conditions = if webhook["matchConditions"].items().is_empty() {
+        Match::Yes
+    } else {
+        Match::May
+    };
     by_rules
         .min(namespace_matches(&webhook["namespaceSelector"], request))
-        .min(selects(&webhook["objectSelector"], &request.labels, |_| true))
+        .min(selects(&webhook["objectSelector"], &request.labels, |_| {
+            true
+        }))
         .min(by_conditions)
 }
 
@@ -71,7 +80,10 @@ fn rule_matches(rule: &Value, request: &Request, exact: bool) -> Match {
     let by_version = match &resource.versions {
         _ if lists("apiVersions", &resource.version) => Match::Yes,
         _ if exact => Match::No,
-        Some(served) => served.iter().any(|version| lists("apiVersions", version)).into(),
+        Some(served) => served
+            .iter()
+            .any(|version| lists("apiVersions", version))
+            .into(),
         None => Match::May,
     };
     let by_scope = match (rule["scope"].text(), resource.namespaced) {
@@ -80,14 +92,19 @@ fn rule_matches(rule: &Value, request: &Request, exact: bool) -> Match {
         (scope, Some(namespaced)) => (namespaced == (scope == "Namespaced")).into(),
     };
     let by_resource = rule["resources"].items().iter().map(|pattern| {
-        let (name, subresource) = pattern.text().split_once('/').unwrap_or((pattern.text(), ""));
+        let (name, subresource) = pattern
+            .text()
+            .split_once('/')
+            .unwrap_or((pattern.text(), ""));
         match name {
             _ if subresource != "*" && subresource != request.subresource => Match::No,
             "*" => Match::Yes,
             _ => (name == resource.plural).into(),
         }
     });
-    by_version.min(by_scope).min(by_resource.max().unwrap_or(Match::No))
+    by_version
+        .min(by_scope)
+        .min(by_resource.max().unwrap_or(Match::No))
 }
 
 fn namespace_matches(selector: &Value, request: &Request) -> Match {
@@ -99,7 +116,11 @@ fn namespace_matches(selector: &Value, request: &Request) -> Match {
         return Match::Yes;
     }
     let mut labels = request.namespace_labels.clone().unwrap_or_default();
-    labels.extend(request.namespace.map(|name| (NAMESPACE_NAME.to_owned(), name.to_owned())));
+    labels.extend(
+        request
+            .namespace
+            .map(|name| (NAMESPACE_NAME.to_owned(), name.to_owned())),
+    );
     let is_known = |key: &str| request.namespace_labels.is_some() || labels.contains_key(key);
     match selects(selector, &labels, is_known) {
         // A cluster-scoped object would pass every namespace selector.
@@ -115,19 +136,35 @@ pub(crate) fn selector_matches(selector: &Value, labels: &Labels) -> bool {
 
 /// Takes the selector one requirement at a time, since only some keys may be known.
 fn selects(selector: &Value, labels: &Labels, is_known: impl Fn(&str) -> bool) -> Match {
-    let equalities = selector["matchLabels"].labels().into_iter().map(|(key, value)| LabelSelectorRequirement {
-        key,
-        operator: "In".to_owned(),
-        values: Some(vec![value]),
-    });
-    let expressions = selector["matchExpressions"].items().iter().map(|item| LabelSelectorRequirement {
-        key: item["key"].text().to_owned(),
-        operator: item["operator"].text().to_owned(),
-        values: Some(item["values"].items().iter().filter_map(View::scalar).collect()),
-    });
+    let equalities = selector["matchLabels"]
+        .labels()
+        .into_iter()
+        .map(|(key, value)| LabelSelectorRequirement {
+            key,
+            operator: "In".to_owned(),
+            values: Some(vec![value]),
+        });
+    let expressions =
+        selector["matchExpressions"]
+            .items()
+            .iter()
+            .map(|item| LabelSelectorRequirement {
+                key: item["key"].text().to_owned(),
+                operator: item["operator"].text().to_owned(),
+                values: Some(
+                    item["values"]
+                        .items()
+                        .iter()
+                        .filter_map(View::scalar)
+                        .collect(),
+                ),
+            });
     let answers = equalities.chain(expressions).map(|requirement| {
         let known = is_known(&requirement.key);
-        match Selector::try_from(LabelSelector { match_expressions: Some(vec![requirement]), match_labels: None }) {
+        match Selector::try_from(LabelSelector {
+            match_expressions: Some(vec![requirement]),
+            match_labels: None,
+        }) {
             Ok(selector) if known => selector.matches(labels).into(),
             _ => Match::May,
         }

@@ -8,10 +8,14 @@ use super::{NAMESPACE_NAME, Request};
 use crate::k8s::manifest::{Labels, Needs, Object, View};
 
 /// What a [`Catalog`] reads in order to judge the creation of hooks and of built-in kinds.
-pub(crate) const CATALOG: Needs = Needs { kinds: &["Namespace"], definitions_of_hooks: true, ..Needs::NOTHING };
+pub(crate) const CATALOG: Needs = Needs {
+    kinds: &["Namespace"],
+    definitions_of_hooks: true,
+    ..Needs::NOTHING
+};
 
 #[derive(Clone, Debug)]
-pub struct Resource {
+pub(crate) struct Resource {
     pub group: String,
     pub version: String,
     pub plural: String,
@@ -34,13 +38,13 @@ const BUILT_IN_CLUSTER_KINDS: &str = "Namespace Node PersistentVolume ClusterRol
 
 /// The CRDs and Namespaces at hand.
 #[derive(Default)]
-pub struct Catalog<'m> {
+pub(crate) struct Catalog<'m> {
     definitions: HashMap<(&'m str, &'m str), &'m Value>,
     namespaces: HashMap<&'m str, Labels>,
 }
 
 impl<'m> Catalog<'m> {
-    pub fn new(objects: impl IntoIterator<Item = &'m Object<'m>>) -> Self {
+    pub(crate) fn new(objects: impl IntoIterator<Item = &'m Object<'m>>) -> Self {
         let mut catalog = Self::default();
         for object in objects {
             if let Some(key) = object.defined_kind() {
@@ -53,28 +57,45 @@ impl<'m> Catalog<'m> {
     }
 
     /// The request that creates `object`. Without a namespace of its own it goes to `namespace`.
-    pub fn creation<'a>(&self, object: &'a Value, namespace: Option<&'a str>) -> Request<'a> {
+    pub(crate) fn creation<'a>(
+        &self,
+        object: &'a Value,
+        namespace: Option<&'a str>,
+    ) -> Request<'a> {
         let metadata = &object["metadata"];
         let namespace = metadata["namespace"].nonempty().or(namespace);
         let mut labels = metadata["labels"].labels();
         if object["kind"] == "Namespace" {
-            labels.insert(NAMESPACE_NAME.to_owned(), metadata["name"].text().to_owned());
+            labels.insert(
+                NAMESPACE_NAME.to_owned(),
+                metadata["name"].text().to_owned(),
+            );
         }
         Request {
             operation: "CREATE",
             resource: self.resource(object["apiVersion"].text(), object["kind"].text()),
             subresource: "",
             namespace,
-            namespace_labels: namespace.and_then(|name| self.namespaces.get(name)).cloned(),
+            namespace_labels: namespace
+                .and_then(|name| self.namespaces.get(name))
+                .cloned(),
             labels,
         }
     }
 
     /// The request by which a controller creates one of `workload`'s pods.
-    pub fn pod_creation<'a>(&self, workload: &'a Object, namespace: Option<&'a str>) -> Option<Request<'a>> {
+    pub(crate) fn pod_creation<'a>(
+        &self,
+        workload: &'a Object,
+        namespace: Option<&'a str>,
+    ) -> Option<Request<'a>> {
         workload.pod()?;
         let resource = self.resource("v1", "Pod");
-        Some(Request { resource, labels: workload.pod_labels(), ..self.creation(&workload.value, namespace) })
+        Some(Request {
+            resource,
+            labels: workload.pod_labels(),
+            ..self.creation(&workload.value, namespace)
+        })
     }
 
     fn resource(&self, api_version: &str, kind: &str) -> Resource {
@@ -89,11 +110,21 @@ impl<'m> Catalog<'m> {
         if let Some(spec) = self.definitions.get(&(group, kind)) {
             resource.plural = spec["names"]["plural"].text().to_owned();
             resource.namespaced = Some(spec["scope"] != "Cluster");
-            resource.versions =
-                Some(spec["versions"].items().iter().map(|item| item["name"].text().to_owned()).collect());
+            resource.versions = Some(
+                spec["versions"]
+                    .items()
+                    .iter()
+                    .map(|item| item["name"].text().to_owned())
+                    .collect(),
+            );
         } else if is_built_in(group) {
-            resource.namespaced = Some(!BUILT_IN_CLUSTER_KINDS.split(' ').any(|known| known == kind));
-            let versions = if group == "autoscaling" { vec!["v1", "v2"] } else { vec![version] };
+            resource.namespaced =
+                Some(!BUILT_IN_CLUSTER_KINDS.split(' ').any(|known| known == kind));
+            let versions = if group == "autoscaling" {
+                vec!["v1", "v2"]
+            } else {
+                vec![version]
+            };
             resource.versions = Some(versions.into_iter().map(str::to_owned).collect());
         }
         resource
@@ -114,7 +145,7 @@ impl Object<'_> {
     }
 
     /// The group and kind that this object defines, if it is a CRD.
-    pub fn defined_kind(&self) -> Option<(&str, &str)> {
+    pub(crate) fn defined_kind(&self) -> Option<(&str, &str)> {
         let spec = self.spec();
         self.is("apiextensions.k8s.io", "CustomResourceDefinition")
             .then(|| (spec["group"].text(), spec["names"]["kind"].text()))

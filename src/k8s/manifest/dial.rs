@@ -9,14 +9,18 @@ use crate::syntax::yaml::path;
 
 /// What [`Object::dials`] reads.
 pub(crate) const DIALS: Needs = Needs {
-    kinds: &["ValidatingWebhookConfiguration", "MutatingWebhookConfiguration", "APIService"],
+    kinds: &[
+        "ValidatingWebhookConfiguration",
+        "MutatingWebhookConfiguration",
+        "APIService",
+    ],
     kinds_with_word: &[(DEFINITION, "clientConfig")],
     ..Needs::NOTHING
 };
 
 /// One webhook entry, CRD conversion or APIService.
 #[derive(Clone, Debug)]
-pub struct Dial<'m> {
+pub(crate) struct Dial<'m> {
     pub object: &'m Object<'m>,
     pub kind: ConfigurationKind,
     /// The webhook entry, or else the object's `spec`.
@@ -27,14 +31,14 @@ pub struct Dial<'m> {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Address {
+pub(crate) struct Address {
     pub namespace: String,
     pub service: String,
     pub port: u16,
 }
 
 impl Address {
-    pub fn dns_name(&self) -> String {
+    pub(crate) fn dns_name(&self) -> String {
         format!("{}.{}.svc", self.service, self.namespace)
     }
 }
@@ -46,33 +50,58 @@ impl std::fmt::Display for Address {
 }
 
 impl Object<'_> {
-    pub fn dials(&self) -> Vec<Dial<'_>> {
-        let Some(kind) = ConfigurationKind::from_kind(self.kind()).filter(|kind| kind.group() == self.group()) else {
+    pub(crate) fn dials(&self) -> Vec<Dial<'_>> {
+        let Some(kind) =
+            ConfigurationKind::from_kind(self.kind()).filter(|kind| kind.group() == self.group())
+        else {
             return Vec::new();
         };
-        let dial = |(entry, client, client_path)| Dial { object: self, kind, entry, client, client_path };
+        let dial = |(entry, client, client_path)| Dial {
+            object: self,
+            kind,
+            entry,
+            client,
+            client_path,
+        };
         entries(&self.value, kind).into_iter().map(dial).collect()
     }
 }
 
 /// The `entry`, `client` and `client_path` of each [`Dial`] of a configuration, rendered or live.
-pub(crate) fn entries(configuration: &Value, kind: ConfigurationKind) -> Vec<(&Value, &Value, Vec<Step<'static>>)> {
+pub(crate) fn entries(
+    configuration: &Value,
+    kind: ConfigurationKind,
+) -> Vec<(&Value, &Value, Vec<Step<'static>>)> {
     let spec = &configuration["spec"];
     let mut entries = match kind {
         ConfigurationKind::APIService => vec![(spec, spec, path!["spec"])],
-        ConfigurationKind::CustomResourceDefinition if spec["conversion"]["strategy"] == "Webhook" => {
+        ConfigurationKind::CustomResourceDefinition
+            if spec["conversion"]["strategy"] == "Webhook" =>
+        {
             let client = &spec["conversion"]["webhook"]["clientConfig"];
-            vec![(spec, client, path!["spec", "conversion", "webhook", "clientConfig"])]
+            vec![(
+                spec,
+                client,
+                path!["spec", "conversion", "webhook", "clientConfig"],
+            )]
         }
         ConfigurationKind::CustomResourceDefinition => Vec::new(),
         _ => {
             let webhooks = configuration["webhooks"].items().iter().enumerate();
             webhooks
-                .map(|(index, entry)| (entry, &entry["clientConfig"], path!["webhooks", index, "clientConfig"]))
+                .map(|(index, entry)| {
+                    (
+                        entry,
+                        &entry["clientConfig"],
+                        path!["webhooks", index, "clientConfig"],
+                    )
+                })
                 .collect()
         }
     };
-    entries.retain(|(_, client, _)| !client["service"].is_null() || client["url"].nonempty().is_some());
+    entries.retain(|(_, client, _)| {
+        !client["service"].is_null() || client["url"].nonempty().is_some()
+    });
     entries
 }
 
@@ -82,47 +111,54 @@ pub(crate) fn address_in(client: &Value) -> Option<Address> {
     Some(Address {
         namespace: service["namespace"].nonempty()?.to_owned(),
         service: service["name"].nonempty()?.to_owned(),
-        port: if service["port"].is_null() { 443 } else { service["port"].port()? },
+        port: if service["port"].is_null() {
+            443
+        } else {
+            service["port"].port()?
+        },
     })
 }
 
 impl<'m> Dial<'m> {
-    pub fn url(&self) -> Option<&'m str> {
+    pub(crate) fn url(&self) -> Option<&'m str> {
         self.client["url"].nonempty()
     }
 
     /// A URL has no address, and neither has a Service reference that the apiserver would refuse.
-    pub fn address(&self) -> Option<Address> {
+    pub(crate) fn address(&self) -> Option<Address> {
         address_in(self.client)
     }
 
     /// Whether this is the conversion of a CRD that has one version, and so is never called.
     /// Scaffolding leaves these behind, often with no caBundle.
-    pub fn is_dormant(&self) -> bool {
-        self.kind == ConfigurationKind::CustomResourceDefinition && self.entry["versions"].items().len() == 1
+    pub(crate) fn is_dormant(&self) -> bool {
+        self.kind == ConfigurationKind::CustomResourceDefinition
+            && self.entry["versions"].items().len() == 1
     }
 
     /// The path that must have a handler. One that the apiserver never calls need not have any.
-    pub fn called_path(&self) -> Option<&'m str> {
+    pub(crate) fn called_path(&self) -> Option<&'m str> {
         let is_called = match self.kind {
             ConfigurationKind::APIService => false,
             ConfigurationKind::CustomResourceDefinition => !self.is_dormant(),
             _ => !self.entry["rules"].items().is_empty(),
         };
-        self.client["service"]["path"].nonempty().filter(|_| is_called)
+        self.client["service"]["path"]
+            .nonempty()
+            .filter(|_| is_called)
     }
 
     /// The caBundle as PEM. Placeholders such as `Cg==` count as none.
-    pub fn ca_bundle(&self) -> Option<Vec<u8>> {
+    pub(crate) fn ca_bundle(&self) -> Option<Vec<u8>> {
         let pem = crate::syntax::json::decode_base64(self.client["caBundle"].text());
         memchr::memmem::find(&pem, b"-----BEGIN CERTIFICATE").map(|_| pem)
     }
 
-    pub fn skips_verification(&self) -> bool {
+    pub(crate) fn skips_verification(&self) -> bool {
         self.kind == ConfigurationKind::APIService && self.entry["insecureSkipTLSVerify"].is_true()
     }
 
-    pub fn fails_closed(&self) -> bool {
+    pub(crate) fn fails_closed(&self) -> bool {
         self.entry["failurePolicy"] != "Ignore"
     }
 
@@ -132,8 +168,12 @@ impl<'m> Dial<'m> {
     }
 
     /// The way from the object to `keys` below the client configuration.
-    pub fn path_to<'k>(&self, keys: &[&'k str]) -> Vec<Step<'k>> {
-        self.client_path.iter().copied().chain(keys.iter().map(|key| Step::Key(key))).collect()
+    pub(crate) fn path_to<'k>(&self, keys: &[&'k str]) -> Vec<Step<'k>> {
+        self.client_path
+            .iter()
+            .copied()
+            .chain(keys.iter().map(|key| Step::Key(key)))
+            .collect()
     }
 }
 

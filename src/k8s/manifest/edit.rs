@@ -8,13 +8,13 @@ use crate::syntax::yaml::Step;
 use crate::syntax::yaml::edit::{self, EditError};
 
 #[derive(Clone, Debug)]
-pub enum Change {
+pub(crate) enum Change {
     Set(Vec<Step<'static>>, Value),
     Append(Vec<Step<'static>>, Vec<Value>),
 }
 
 /// The text of `source` after `changes` to objects that were read from it.
-pub fn edited(source: &Source, changes: &[(&Object, Change)]) -> Result<String, InputError> {
+pub(crate) fn edited(source: &Source, changes: &[(&Object, Change)]) -> Result<String, InputError> {
     let mut changes: Vec<_> = changes.iter().collect();
     changes.sort_by_key(|(object, _)| object.document.span.start);
     let mut text = String::new();
@@ -32,17 +32,31 @@ pub fn edited(source: &Source, changes: &[(&Object, Change)]) -> Result<String, 
     }
     text += &source.text[done..];
     // Nothing is given out that cannot be read again.
-    Manifest::load([&Source { name: source.name.clone(), text: text.clone() }], Reading::Objects, None)?;
+    Manifest::load(
+        [&Source {
+            name: source.name.clone(),
+            text: text.clone(),
+        }],
+        Reading::Objects,
+        None,
+    )?;
     Ok(text)
 }
 
 /// SOPS signs all the documents of a file together, so any change makes every one of them unreadable.
 pub(crate) fn refuse_sealed(source: &Source) -> Result<(), InputError> {
-    for document in source.documents().iter().filter(|document| document.body().contains("sops")) {
+    for document in source
+        .documents()
+        .iter()
+        .filter(|document| document.body().contains("sops"))
+    {
         if parse_document(document)?["sops"].get("mac").is_some() {
             let cause = "the file is encrypted with SOPS, and a change would break its MAC. It is left alone: \
                          decrypt it, run this again, and encrypt it";
-            return Err(document.error(crate::syntax::yaml::line_of(document.body(), &[Step::Key("sops")]), cause));
+            return Err(document.error(
+                crate::syntax::yaml::line_of(document.body(), &[Step::Key("sops")]),
+                cause,
+            ));
         }
     }
     Ok(())

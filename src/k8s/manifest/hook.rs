@@ -3,65 +3,80 @@
 use super::{DEFINITION, Needs, Object};
 
 /// The events on which a gate runs.
-pub const POST_EVENTS: [&str; 3] = ["post-install", "post-upgrade", "post-rollback"];
+pub(crate) const POST_EVENTS: [&str; 3] = ["post-install", "post-upgrade", "post-rollback"];
 
-pub const ARGO_HOOK: &str = "argocd.argoproj.io/hook";
-pub const ARGO_WAVE: &str = "argocd.argoproj.io/sync-wave";
+pub(crate) const ARGO_HOOK: &str = "argocd.argoproj.io/hook";
+pub(crate) const ARGO_WAVE: &str = "argocd.argoproj.io/sync-wave";
 
 /// Every object that is a hook. Both annotations end in this word, so one search finds either.
-pub(crate) const HOOKS: Needs =
-    Needs { words: &["/hook"], kinds_with_word: &[(DEFINITION, "/hook")], ..Needs::NOTHING };
+pub(crate) const HOOKS: Needs = Needs {
+    words: &["/hook"],
+    kinds_with_word: &[(DEFINITION, "/hook")],
+    ..Needs::NOTHING
+};
 
 #[derive(Clone, Debug)]
-pub struct Hook {
+pub(crate) struct Hook {
     pub events: Vec<String>,
     pub weight: i64,
 }
 
 impl Hook {
-    pub fn runs_on(&self, event: &str) -> bool {
+    pub(crate) fn runs_on(&self, event: &str) -> bool {
         self.events.iter().any(|own| own == event)
     }
 
     /// Whether it runs on an event on which a gate runs too.
-    pub fn is_post(&self) -> bool {
+    pub(crate) fn is_post(&self) -> bool {
         POST_EVENTS.iter().any(|event| self.runs_on(event))
     }
 }
 
 impl Object<'_> {
-    pub fn hook(&self) -> Option<Hook> {
+    pub(crate) fn hook(&self) -> Option<Hook> {
         let events = self.annotation("helm.sh/hook")?;
         // Helm reads a weight that is no integer as 0.
-        let weight = self.annotation("helm.sh/hook-weight").and_then(|weight| weight.parse().ok());
+        let weight = self
+            .annotation("helm.sh/hook-weight")
+            .and_then(|weight| weight.parse().ok());
         Some(Hook {
-            events: events.split(',').map(|event| event.trim().to_lowercase()).collect(),
+            events: events
+                .split(',')
+                .map(|event| event.trim().to_lowercase())
+                .collect(),
             weight: weight.unwrap_or(0),
         })
     }
 
-    pub fn is_any_hook(&self) -> bool {
+    pub(crate) fn is_any_hook(&self) -> bool {
         self.hook().is_some() || self.annotation(ARGO_HOOK).is_some()
     }
 
     /// Its place among the hooks that run after the release's objects, if it is one of them.
-    pub fn post_weight(&self, under_argo: bool) -> Option<i64> {
+    pub(crate) fn post_weight(&self, under_argo: bool) -> Option<i64> {
         let helm_weight = self.hook().filter(Hook::is_post).map(|hook| hook.weight);
         if !under_argo {
             return helm_weight;
         }
-        let wave = self.annotation(ARGO_WAVE).and_then(|wave| wave.parse().ok());
-        let is_post = self.annotation(ARGO_HOOK).map_or(helm_weight.is_some(), |phases| phases.contains("PostSync"));
+        let wave = self
+            .annotation(ARGO_WAVE)
+            .and_then(|wave| wave.parse().ok());
+        let is_post = self
+            .annotation(ARGO_HOOK)
+            .map_or(helm_weight.is_some(), |phases| phases.contains("PostSync"));
         is_post.then(|| wave.or(helm_weight).unwrap_or(0))
     }
 
     /// Whether it exists once the release is installed, unlike a test or a deletion hook.
-    pub fn is_installed(&self) -> bool {
-        self.hook().is_none_or(|hook| hook.is_post() || hook.runs_on("pre-install") || hook.runs_on("pre-upgrade"))
+    pub(crate) fn is_installed(&self) -> bool {
+        self.hook().is_none_or(|hook| {
+            hook.is_post() || hook.runs_on("pre-install") || hook.runs_on("pre-upgrade")
+        })
     }
 
     /// Whether it is first created after the release's ordinary objects.
-    pub fn comes_late(&self) -> bool {
-        self.hook().is_some_and(|hook| hook.is_post() && !hook.runs_on("pre-install"))
+    pub(crate) fn comes_late(&self) -> bool {
+        self.hook()
+            .is_some_and(|hook| hook.is_post() && !hook.runs_on("pre-install"))
     }
 }

@@ -16,7 +16,12 @@ pub(crate) struct Needs {
 }
 
 impl Needs {
-    pub(crate) const NOTHING: Self = Self { kinds: &[], kinds_with_word: &[], words: &[], definitions_of_hooks: false };
+    pub(crate) const NOTHING: Self = Self {
+        kinds: &[],
+        kinds_with_word: &[],
+        words: &[],
+        definitions_of_hooks: false,
+    };
 
     /// The scanners give up on escapes that could hide a word, so a search of the text is enough.
     pub(super) fn covers(&self, kind: &str, text: &str) -> bool {

@@ -8,24 +8,24 @@ use super::{Labels, Manifest, Object, View};
 use crate::syntax::json::selects;
 
 #[derive(Clone, Copy, Debug)]
-pub struct ServicePort<'m>(&'m Value);
+pub(crate) struct ServicePort<'m>(&'m Value);
 
 impl<'m> ServicePort<'m> {
-    pub fn number(self) -> Option<u16> {
+    pub(crate) fn number(self) -> Option<u16> {
         self.0["port"].port()
     }
 
-    pub fn name(self) -> Option<&'m str> {
+    pub(crate) fn name(self) -> Option<&'m str> {
         self.0["name"].nonempty()
     }
 
     /// The `targetPort`, where it is a name.
-    pub fn target_name(self) -> Option<&'m str> {
+    pub(crate) fn target_name(self) -> Option<&'m str> {
         self.0["targetPort"].nonempty()
     }
 
     /// The pod port that it leads to. `None` if no container has its named `targetPort`.
-    pub fn target_in(self, workload: &Object) -> Option<u16> {
+    pub(crate) fn target_in(self, workload: &Object) -> Option<u16> {
         match self.target_name() {
             Some(name) => workload.container_port(name),
             None => self.0["targetPort"].port().or(self.number()),
@@ -35,35 +35,50 @@ impl<'m> ServicePort<'m> {
 
 impl Object<'_> {
     /// A Service's TCP ports.
-    pub fn ports(&self) -> impl Iterator<Item = ServicePort<'_>> {
+    pub(crate) fn ports(&self) -> impl Iterator<Item = ServicePort<'_>> {
         let ports = self.spec()["ports"].items().iter();
-        ports.filter(|port| matches!(port["protocol"].text(), "" | "TCP")).map(ServicePort)
+        ports
+            .filter(|port| matches!(port["protocol"].text(), "" | "TCP"))
+            .map(ServicePort)
     }
 
-    pub fn port(&self, number: u16) -> Option<ServicePort<'_>> {
+    pub(crate) fn port(&self, number: u16) -> Option<ServicePort<'_>> {
         self.ports().find(|port| port.number() == Some(number))
     }
 
     /// The number of a workload's named port.
-    pub fn container_port(&self, name: &str) -> Option<u16> {
-        let mut ports = self.containers().flat_map(|container| container["ports"].items());
+    pub(crate) fn container_port(&self, name: &str) -> Option<u16> {
+        let mut ports = self
+            .containers()
+            .flat_map(|container| container["ports"].items());
         ports.find(|port| port["name"] == name)?["containerPort"].port()
     }
 
     /// The Secrets that a workload's pods mount, and cannot start without.
     pub(crate) fn required_secrets(&self) -> impl Iterator<Item = &str> {
-        let references = self.pod().into_iter().flat_map(|pod| pod["spec"]["volumes"].items()).flat_map(|volume| {
-            let projected = volume["projected"]["sources"].items().iter().map(|source| (&source["secret"], "name"));
-            projected.chain([(&volume["secret"], "secretName")])
-        });
-        references.filter(|(it, _)| !it["optional"].is_true()).filter_map(|(it, key)| it[key].nonempty())
+        let references = self
+            .pod()
+            .into_iter()
+            .flat_map(|pod| pod["spec"]["volumes"].items())
+            .flat_map(|volume| {
+                let projected = volume["projected"]["sources"]
+                    .items()
+                    .iter()
+                    .map(|source| (&source["secret"], "name"));
+                projected.chain([(&volume["secret"], "secretName")])
+            });
+        references
+            .filter(|(it, _)| !it["optional"].is_true())
+            .filter_map(|(it, key)| it[key].nonempty())
     }
 
-    pub fn pod_labels(&self) -> Labels {
-        self.pod().map(|pod| pod["metadata"]["labels"].labels()).unwrap_or_default()
+    pub(crate) fn pod_labels(&self) -> Labels {
+        self.pod()
+            .map(|pod| pod["metadata"]["labels"].labels())
+            .unwrap_or_default()
     }
 
-    pub fn is_scaled_to_zero(&self) -> bool {
+    pub(crate) fn is_scaled_to_zero(&self) -> bool {
         self.spec()["replicas"].as_f64() == Some(0.0)
     }
 }
@@ -72,20 +87,32 @@ impl Object<'_> {
 type LabelIn = (Option<String>, (String, String));
 
 /// The long-running workloads by namespace and pod label, so that many Services resolve in linear time.
-pub struct WorkloadIndex<'m> {
+pub(crate) struct WorkloadIndex<'m> {
     workloads: Vec<(&'m Object<'m>, Labels)>,
     /// The values are places in `workloads`.
     by_label: HashMap<LabelIn, Vec<usize>>,
 }
 
 impl<'m> WorkloadIndex<'m> {
-    pub fn new(manifest: &'m Manifest<'m>) -> Self {
-        let mut index = Self { workloads: Vec::new(), by_label: HashMap::new() };
-        for workload in manifest.objects().filter(|it| it.pod().is_some() && it.group() != "batch" && it.is_installed())
+    pub(crate) fn new(manifest: &'m Manifest<'m>) -> Self {
+        let mut index = Self {
+            workloads: Vec::new(),
+            by_label: HashMap::new(),
+        };
+        for workload in manifest
+            .objects()
+            .filter(|it| it.pod().is_some() && it.group() != "batch" && it.is_installed())
         {
-            let (namespace, labels) = (manifest.namespace_of(workload).map(str::to_owned), workload.pod_labels());
+            let (namespace, labels) = (
+                manifest.namespace_of(workload).map(str::to_owned),
+                workload.pod_labels(),
+            );
             for label in labels.clone() {
-                index.by_label.entry((namespace.clone(), label)).or_default().push(index.workloads.len());
+                index
+                    .by_label
+                    .entry((namespace.clone(), label))
+                    .or_default()
+                    .push(index.workloads.len());
             }
             index.workloads.push((workload, labels));
         }
@@ -93,14 +120,28 @@ impl<'m> WorkloadIndex<'m> {
     }
 
     /// The workloads in `namespace` whose pods have all of `selector`. An empty selector matches none.
-    pub fn matching(&self, selector: &Labels, namespace: &str) -> Vec<&'m Object<'m>> {
+    pub(crate) fn matching(&self, selector: &Labels, namespace: &str) -> Vec<&'m Object<'m>> {
         let with_rarest_label = |namespace: Option<String>| {
-            let with_label = |label| self.by_label.get(&(namespace.clone(), label)).map_or(&[][..], Vec::as_slice);
-            selector.clone().into_iter().map(with_label).min_by_key(|list| list.len()).unwrap_or_default()
+            let with_label = |label| {
+                self.by_label
+                    .get(&(namespace.clone(), label))
+                    .map_or(&[][..], Vec::as_slice)
+            };
+            selector
+                .clone()
+                .into_iter()
+                .map(with_label)
+                .min_by_key(|list| list.len())
+                .unwrap_or_default()
         };
-        let mut places = [Some(namespace.to_owned()), None].map(with_rarest_label).concat();
+        let mut places = [Some(namespace.to_owned()), None]
+            .map(with_rarest_label)
+            .concat();
         places.sort_unstable();
         let candidates = places.into_iter().map(|place| &self.workloads[place]);
-        candidates.filter(|(_, labels)| selects(selector, labels)).map(|(workload, _)| *workload).collect()
+        candidates
+            .filter(|(_, labels)| selects(selector, labels))
+            .map(|(workload, _)| *workload)
+            .collect()
     }
 }

@@ -5,8 +5,11 @@
 use crate::cluster::api::Reply;
 use crate::prober::cause::Cause;
 
-const WANTS_CLIENT_CERTIFICATE: [&str; 3] =
-    ["tls: certificate required", "tls: bad certificate", "tls: unknown certificate"];
+const WANTS_CLIENT_CERTIFICATE: [&str; 3] = [
+    "tls: certificate required",
+    "tls: bad certificate",
+    "tls: unknown certificate",
+];
 
 fn has_any(message: &str, patterns: &[&str]) -> bool {
     patterns.iter().any(|pattern| message.contains(pattern))
@@ -26,9 +29,15 @@ pub(crate) fn reach(reply: &Reply, needs_handler: bool) -> Cause {
         _ if has(&["denied the request", "denied request"]) => Cause::Denied,
         _ if has(&WANTS_CLIENT_CERTIFICATE) => Cause::WantsClientCertificate,
         _ if has(&["tls: handshake failure"]) => Cause::HandshakeFailure,
-        _ if has(&["trying to reach"]) && has(&["EOF", "connection reset", "stream error"]) => Cause::Dropped,
-        _ if has(&["trying to reach", "no endpoints", "no service port"]) => connection(&message, Cause::NotListening),
-        404 if message.starts_with("services") || message.starts_with("endpoints") => Cause::NotListening,
+        _ if has(&["trying to reach"]) && has(&["EOF", "connection reset", "stream error"]) => {
+            Cause::Dropped
+        }
+        _ if has(&["trying to reach", "no endpoints", "no service port"]) => {
+            connection(&message, Cause::NotListening)
+        }
+        404 if message.starts_with("services") || message.starts_with("endpoints") => {
+            Cause::NotListening
+        }
         403 if has(&["services/proxy"]) => Cause::ShutOut,
         401 | 429 | 500.. if !message.is_empty() => Cause::ShutOut,
         // The apiserver's flow control answers in plain text.
@@ -40,7 +49,10 @@ pub(crate) fn reach(reply: &Reply, needs_handler: bool) -> Cause {
 /// Classifies a backend's own answer.
 pub(super) fn backend(reply: &Reply, needs_handler: bool) -> Cause {
     match reply {
-        Reply::Http { code: 429 | 502..=504, .. } => Cause::BackendBusy,
+        Reply::Http {
+            code: 429 | 502..=504,
+            ..
+        } => Cause::BackendBusy,
         Reply::Http { code: 500, .. } => Cause::BackendError,
         Reply::Http { code: 404, body } if needs_handler => not_found(body),
         _ => Cause::Proved,
@@ -67,7 +79,11 @@ pub(crate) fn admission(reply: &Reply, canary: &str, takes_any_certificate: bool
     match () {
         () if !message.contains(&format!("\"{canary}\"")) => Cause::CanaryNotCalled,
         // Go checks the dates and the name before the chain.
-        () if has(&["signed by unknown authority"]) || takes_any_certificate && has(&[" x509: "]) => Cause::Proved,
+        () if has(&["signed by unknown authority"])
+            || takes_any_certificate && has(&[" x509: "]) =>
+        {
+            Cause::Proved
+        }
         () if has(&["has expired"]) => Cause::Expired,
         () if has(&["is valid for", "not valid for any", "Common Name"]) => Cause::WrongName,
         () if has(&[" x509: "]) => Cause::BadCertificate,
@@ -82,14 +98,29 @@ pub(crate) fn admission(reply: &Reply, canary: &str, takes_any_certificate: bool
 /// Classifies a connection that failed. `otherwise` is the cause where it was refused or had no route.
 fn connection(message: &str, otherwise: Cause) -> Cause {
     // Go gives only the status text of a proxy that refuses to connect.
-    let proxy_refusals = [": Forbidden", ": Service Unavailable", ": Bad Gateway", "Proxy Authentication Required"];
+    let proxy_refusals = [
+        ": Forbidden",
+        ": Service Unavailable",
+        ": Bad Gateway",
+        "Proxy Authentication Required",
+    ];
     let has = |patterns: &[&str]| has_any(message, patterns);
     match () {
-        () if has(&["proxyconnect tcp"]) || proxy_refusals.iter().any(|text| message.ends_with(text)) => {
+        () if has(&["proxyconnect tcp"])
+            || proxy_refusals.iter().any(|text| message.ends_with(text)) =>
+        {
             Cause::HttpProxy
         }
         () if has(&["No agent available", "Address is not allowed"]) => Cause::NoWayToPods,
-        () if has(&[" timeout", "timed out", "deadline exceeded", "Timeout exceeded"]) => Cause::Firewall,
+        () if has(&[
+            " timeout",
+            "timed out",
+            "deadline exceeded",
+            "Timeout exceeded",
+        ]) =>
+        {
+            Cause::Firewall
+        }
         () if has(&[" x509: "]) => Cause::BadCertificate,
         () if has(&["HTTP response", "TLS handshake", " tls: "]) => Cause::NotTls,
         () if has(&["no endpoints", "no service port"]) => Cause::NotListening,

@@ -20,7 +20,12 @@ pub(crate) fn rollout(workload: &Workload, reply: &Reply, vantage: Vantage) -> V
     let (wanted, total, updated, ready) = match workload.kind {
         WorkloadKind::DaemonSet => {
             let wanted = count("desiredNumberScheduled");
-            (wanted, wanted, count("updatedNumberScheduled"), count("numberReady"))
+            (
+                wanted,
+                wanted,
+                count("updatedNumberScheduled"),
+                count("numberReady"),
+            )
         }
         _ => (
             spec["replicas"].as_i64().unwrap_or(1),
@@ -29,11 +34,16 @@ pub(crate) fn rollout(workload: &Workload, reply: &Reply, vantage: Vantage) -> V
             count("readyReplicas"),
         ),
     };
-    let held_back = spec["updateStrategy"]["rollingUpdate"]["partition"].as_i64().unwrap_or(0);
-    let counts = format!("{name} has {updated} new pods of {total}, and {ready} ready of {wanted} wanted");
+    let held_back = spec["updateStrategy"]["rollingUpdate"]["partition"]
+        .as_i64()
+        .unwrap_or(0);
+    let counts =
+        format!("{name} has {updated} new pods of {total}, and {ready} ready of {wanted} wanted");
     if count("observedGeneration") < object["metadata"]["generation"].as_i64().unwrap_or(0) {
         Cause::Rolling.seen(format!("the controller has not seen the change to {name}"))
-    } else if updated < total && (spec["paused"] == true || spec["updateStrategy"]["type"] == "OnDelete") {
+    } else if updated < total
+        && (spec["paused"] == true || spec["updateStrategy"]["type"] == "OnDelete")
+    {
         Cause::Paused.seen(format!("{name} does not replace its pods by itself"))
     } else if updated + held_back < total || ready == 0 && wanted > 0 {
         Cause::Rolling.seen(counts)

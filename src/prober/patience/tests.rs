@@ -14,11 +14,19 @@ fn play_as(
     confirmed_at: Option<u64>,
     look: impl Fn(Stage, u64) -> Cause,
 ) -> (u64, bool) {
-    let limits =
-        Limits { fault: Duration::from_secs(120), rollout: Some(Duration::from_secs(160)), strict, is_inferred };
+    let limits = Limits {
+        fault: Duration::from_secs(120),
+        rollout: Some(Duration::from_secs(160)),
+        strict,
+        is_inferred,
+    };
     let mut progress = Progress::new(limits);
     for second in 0..1000 {
-        let verdicts = progress.due().into_iter().map(|stage| (stage, look(stage, second).seen(""))).collect();
+        let verdicts = progress
+            .due()
+            .into_iter()
+            .map(|stage| (stage, look(stage, second).seen("")))
+            .collect();
         if confirmed_at == Some(second) {
             progress.confirm();
         }
@@ -33,7 +41,10 @@ fn play_as(
 /// A stage that shows each cause until its second, and is proved after the last. The others are proved throughout.
 fn only(stage: Stage, phases: &[(Cause, u64)]) -> impl Fn(Stage, u64) -> Cause {
     move |asked, second| {
-        phases.iter().find(|(_, until)| asked == stage && second < *until).map_or(Cause::Proved, |it| it.0)
+        phases
+            .iter()
+            .find(|(_, until)| asked == stage && second < *until)
+            .map_or(Cause::Proved, |it| it.0)
     }
 }
 
@@ -50,13 +61,23 @@ fn a_slow_rollout_does_not_use_up_the_time_for_a_fault() {
     };
     assert_eq!(mended_at(260), (261, true));
     assert_eq!(mended_at(FOREVER), (270, false));
-    assert_eq!(play(false, only(Stage::Rollout, &[(Cause::Rolling, FOREVER)])), (161, false));
+    assert_eq!(
+        play(false, only(Stage::Rollout, &[(Cause::Rolling, FOREVER)])),
+        (161, false)
+    );
 }
 
 #[test]
 fn patience_counts_from_the_start_of_a_symptom() {
-    let late_symptom =
-        |until| play(false, only(Stage::Reach, &[(Cause::NotListening, 100), (Cause::BackendBusy, until)]));
+    let late_symptom = |until| {
+        play(
+            false,
+            only(
+                Stage::Reach,
+                &[(Cause::NotListening, 100), (Cause::BackendBusy, until)],
+            ),
+        )
+    };
     assert_eq!(late_symptom(150), (151, true));
     assert_eq!(late_symptom(FOREVER), (160, true));
 }
@@ -67,20 +88,41 @@ fn a_fault_ends_only_with_a_look_that_gets_further() {
     assert!(!passes(Stage::Trust, Cause::WrongCa, Cause::PodsBlocked));
     assert!(!passes(Stage::Trust, Cause::WrongCa, Cause::NoEndpoint));
     assert!(!passes(Stage::Reach, Cause::NoHandler, Cause::BackendBusy));
-    assert!(!passes(Stage::Admission, Cause::Expired, Cause::CanaryNotCalled));
+    assert!(!passes(
+        Stage::Admission,
+        Cause::Expired,
+        Cause::CanaryNotCalled
+    ));
     assert!(passes(Stage::Trust, Cause::EmptyBundle, Cause::PodsBlocked));
     assert!(passes(Stage::Reach, Cause::NotListening, Cause::PostOnly));
 }
 
 #[test]
 fn pods_count_as_blocked_only_after_a_second_round() {
-    assert_eq!(play(false, only(Stage::Trust, &[(Cause::PodsBlocked, FOREVER)])), (1, true));
-    assert!(!play(false, only(Stage::Trust, &[(Cause::PodsBlocked, 1), (Cause::WrongCa, FOREVER)])).1);
+    assert_eq!(
+        play(false, only(Stage::Trust, &[(Cause::PodsBlocked, FOREVER)])),
+        (1, true)
+    );
+    assert!(
+        !play(
+            false,
+            only(
+                Stage::Trust,
+                &[(Cause::PodsBlocked, 1), (Cause::WrongCa, FOREVER)]
+            )
+        )
+        .1
+    );
 }
 
 #[test]
 fn strict_fails_what_would_be_unproved() {
-    let outcome = |strict| play(strict, only(Stage::Reach, &[(Cause::BackendError, FOREVER)]));
+    let outcome = |strict| {
+        play(
+            strict,
+            only(Stage::Reach, &[(Cause::BackendError, FOREVER)]),
+        )
+    };
     assert_eq!([outcome(false), outcome(true)], [(0, true), (121, false)]);
 }
 
@@ -102,8 +144,20 @@ fn an_inferred_target_is_awaited_in_full_and_fails_only_once_it_is_dialled_or_un
         (second / 10 * 10, passed)
     };
     assert_eq!(
-        [ending(false, None), ending(true, None), ending(false, Some(101))],
+        [
+            ending(false, None),
+            ending(true, None),
+            ending(false, Some(101))
+        ],
         [(120, true), (120, false), (220, false)]
     );
-    assert_eq!(play_as(true, true, None, only(Stage::Trust, &[(Cause::NoConfiguration, FOREVER)])), (0, true));
+    assert_eq!(
+        play_as(
+            true,
+            true,
+            None,
+            only(Stage::Trust, &[(Cause::NoConfiguration, FOREVER)])
+        ),
+        (0, true)
+    );
 }

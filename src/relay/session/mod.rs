@@ -80,8 +80,20 @@ impl Session {
     ) -> Self {
         let release = RefCell::new([name, settings.targets.namespace.clone()]);
         let (revisions, created, has_given_up, is_rolling_back) = Default::default();
-        let shared = Rc::new(Shared { api, settings, tell });
-        Self { shared, release, revisions, created, has_given_up, is_rolling_back, cancel }
+        let shared = Rc::new(Shared {
+            api,
+            settings,
+            tell,
+        });
+        Self {
+            shared,
+            release,
+            revisions,
+            created,
+            has_given_up,
+            is_rolling_back,
+            cancel,
+        }
     }
 
     fn revision(&self) -> Option<Rc<Revision>> {
@@ -90,7 +102,10 @@ impl Session {
 
     /// Learns the release's name and namespace from Helm's first question about it.
     pub(super) fn overhear(&self, route: &Route, query: Option<&str>) {
-        if let Some(name) = query.filter(|_| self.revision().is_none()).and_then(record::release_in_query) {
+        if let Some(name) = query
+            .filter(|_| self.revision().is_none())
+            .and_then(record::release_in_query)
+        {
             self.release.replace([Some(name), route.namespace.clone()]);
         }
     }
@@ -100,9 +115,15 @@ impl Session {
         let source = Source::new("the render", bytes)?;
         let [name, namespace] = self.release.borrow().clone().map(Option::unwrap_or_default);
         let (reordered, needed) = {
-            let manifest = Manifest::load([&source], Reading::WithHeaders(&plan::needs()), Some(&namespace))?;
+            let manifest = Manifest::load(
+                [&source],
+                Reading::WithHeaders(&plan::needs()),
+                Some(&namespace),
+            )?;
             let detection = forms::detect(&manifest, &self.settings)?;
-            detection.omissions().for_each(|it| (self.tell)(Event::Note(&it)));
+            detection
+                .omissions()
+                .for_each(|it| (self.tell)(Event::Note(&it)));
             let has_annotation = &|key: &str| has_annotation(&source, &manifest, key);
             let host = HostChoice::default().for_stream(&Clues {
                 variable: &|_| None,
@@ -111,7 +132,9 @@ impl Session {
             });
             // This serves until Helm's record replaces it, and throughout where Helm keeps its records elsewhere.
             let holds = Holds::new(&manifest, &detection, &self.settings.probe);
-            self.revisions.borrow_mut().push(Revision::new(self.shared.clone(), holds, false));
+            self.revisions
+                .borrow_mut()
+                .push(Revision::new(self.shared.clone(), holds, false));
             (
                 order::reordered(&source, &manifest, &detection, host.creates_in_stream_order),
                 definitions::needed(&manifest)?,
@@ -120,10 +143,14 @@ impl Session {
         let mut provided = Vec::new();
         for mut definition in needed {
             let written = definition.provide(&self.api, [&name, &namespace]).await;
-            let Some(written) = written.with_context(|| format!("cannot apply the CRD {}", definition.name()))? else {
+            let Some(written) =
+                written.with_context(|| format!("cannot apply the CRD {}", definition.name()))?
+            else {
                 continue;
             };
-            self.created.borrow_mut().extend((written == Written::Created).then(|| definition.name().to_owned()));
+            self.created
+                .borrow_mut()
+                .extend((written == Written::Created).then(|| definition.name().to_owned()));
             (self.tell)(Event::Note(&format!(
                 "applied the CRD {} first, since the release uses it",
                 definition.name()
@@ -131,18 +158,25 @@ impl Session {
             provided.push(definition);
         }
         for definition in provided {
-            definition.await_discovery(&self.api).await.with_context(|| format!("the CRD {}", definition.name()))?;
+            definition
+                .await_discovery(&self.api)
+                .await
+                .with_context(|| format!("the CRD {}", definition.name()))?;
         }
         Ok(reordered.unwrap_or(source.text))
     }
 
     /// Returns when the request may be forwarded. An error is the answer that Helm gets instead.
     pub(super) async fn before(&self, route: &Route, body: &[u8]) -> Result<()> {
-        let Some(revision) = self.revision().filter(|_| !route.operations.is_empty()) else { return Ok(()) };
+        let Some(revision) = self.revision().filter(|_| !route.operations.is_empty()) else {
+            return Ok(());
+        };
         match Step::of(route, body) {
             None => revision.hold(route).await,
             Some(Step::Concludes) if revision.is_recorded_change() => {
-                let Err(fault) = revision.confirm_all().await else { return Ok(()) };
+                let Err(fault) = revision.confirm_all().await else {
+                    return Ok(());
+                };
                 // Helm only remarks on a record that it cannot write. When it is cancelled, it fails the
                 // release, and rolls back if it was asked to.
                 if !self.has_given_up.replace(true) {
@@ -162,31 +196,60 @@ impl Session {
 
     /// The apiserver has answered. Helm gets the answer when this returns.
     pub(super) async fn after(&self, route: &Route, body: &[u8], is_accepted: bool) {
-        (self.tell)(Event::Over { subject: &route.to_string() });
-        let Some(Step::Begins { record, is_rollback }) = Step::of(route, body).filter(|_| is_accepted) else { return };
-        let holds = record::manifests(&self.api, route, &record).await.and_then(|source| {
-            let manifest = Manifest::load([&source], Reading::WithHeaders(&plan::needs()), route.namespace.as_deref())?;
-            Ok(Holds::new(&manifest, &crate::targets::detect(&manifest, &self.settings.targets)?, &self.settings.probe))
+        (self.tell)(Event::Over {
+            subject: &route.to_string(),
         });
+        let Some(Step::Begins {
+            record,
+            is_rollback,
+        }) = Step::of(route, body).filter(|_| is_accepted)
+        else {
+            return;
+        };
+        let holds = record::manifests(&self.api, route, &record)
+            .await
+            .and_then(|source| {
+                let manifest = Manifest::load(
+                    [&source],
+                    Reading::WithHeaders(&plan::needs()),
+                    route.namespace.as_deref(),
+                )?;
+                Ok(Holds::new(
+                    &manifest,
+                    &crate::targets::detect(&manifest, &self.settings.targets)?,
+                    &self.settings.probe,
+                ))
+            });
         match holds {
             Ok(holds) => {
                 self.has_given_up.set(false);
                 self.is_rolling_back.set(is_rollback);
-                self.revisions.borrow_mut().push(Revision::new(self.shared.clone(), holds, !is_rollback));
+                self.revisions.borrow_mut().push(Revision::new(
+                    self.shared.clone(),
+                    holds,
+                    !is_rollback,
+                ));
                 self.revision().inspect(Revision::prepare);
             }
-            Err(error) => (self.tell)(Event::Note(&format!("cannot read Helm's record {record}: {error:#}"))),
+            Err(error) => (self.tell)(Event::Note(&format!(
+                "cannot read Helm's record {record}: {error:#}"
+            ))),
         }
     }
 
     /// Whether a request that the apiserver has refused with `message` stored nothing, and may yet succeed.
     pub(super) fn tries_again(&self, route: &Route, message: &str, started: Instant) -> bool {
-        let is_unanswered = message.contains("failed calling webhook") || message.contains("conversion webhook for");
-        let is_passing = is_unanswered && !message.contains("denied the request") && !self.has_given_up.get();
+        let is_unanswered = message.contains("failed calling webhook")
+            || message.contains("conversion webhook for");
+        let is_passing =
+            is_unanswered && !message.contains("denied the request") && !self.has_given_up.get();
         let is_in_time = started.elapsed().as_secs() < self.settings.probe.timeout.seconds;
         let subject = &route.to_string();
         if is_passing && is_in_time {
-            (self.tell)(Event::Waiting { subject, state: &format!("refused, trying again: {message}") });
+            (self.tell)(Event::Waiting {
+                subject,
+                state: &format!("refused, trying again: {message}"),
+            });
         } else {
             self.has_given_up.set(self.has_given_up.get() || is_passing);
             (self.tell)(Event::Over { subject });
@@ -198,7 +261,10 @@ impl Session {
     pub(super) async fn interrupt(&self) {
         self.has_given_up.set(true);
         // A rollback dies of the signal, and would stay pending. Refused first, it records its failure.
-        if let Some(revision) = self.revision().filter(|it| it.interrupt() && !it.is_recorded_change()) {
+        if let Some(revision) = self
+            .revision()
+            .filter(|it| it.interrupt() && !it.is_recorded_change())
+        {
             revision.await_helms_failure(GRACE).await;
             sleep(Duration::from_millis(200)).await;
         }
@@ -211,7 +277,9 @@ impl Session {
             _ if !has_succeeded && !self.is_rolling_back.get() => false,
             Some(revision) => revision.confirm_all().await.is_ok(),
             None => {
-                (self.tell)(Event::Note("Helm has shown no manifest, so no webhook was awaited"));
+                (self.tell)(Event::Note(
+                    "Helm has shown no manifest, so no webhook was awaited",
+                ));
                 true
             }
         }
@@ -230,8 +298,9 @@ impl Session {
                 .object()
                 .is_some_and(|it| it["metadata"]["deletionTimestamp"].is_null())
             {
-                let note =
-                    format!("the CRD {name} stays, and a rerun takes it over. To remove it: kubectl delete crd {name}");
+                let note = format!(
+                    "the CRD {name} stays, and a rerun takes it over. To remove it: kubectl delete crd {name}"
+                );
                 (self.tell)(Event::Note(&note));
             }
         }

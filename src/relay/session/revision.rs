@@ -47,10 +47,26 @@ pub(super) struct Revision {
 
 impl Revision {
     pub(super) fn new(shared: Rc<Shared>, holds: Holds, is_recorded_change: bool) -> Rc<Self> {
-        let passed = holds.found.targets.iter().map(|_| Mutex::new(false)).collect();
+        let passed = holds
+            .found
+            .targets
+            .iter()
+            .map(|_| Mutex::new(false))
+            .collect();
         let held = RefCell::new(vec![BTreeSet::new(); holds.found.targets.len()]);
-        let ((probed, keeper, closing), state) = (Default::default(), watch::Sender::new(State::Open));
-        Rc::new(Self { shared, holds, is_recorded_change, passed, held, probed, keeper, closing, state })
+        let ((probed, keeper, closing), state) =
+            (Default::default(), watch::Sender::new(State::Open));
+        Rc::new(Self {
+            shared,
+            holds,
+            is_recorded_change,
+            passed,
+            held,
+            probed,
+            keeper,
+            closing,
+            state,
+        })
     }
 
     /// Whether this is an install or an upgrade whose record Helm keeps in the cluster. Only such a one can be cancelled.
@@ -70,8 +86,11 @@ impl Revision {
             return &self.holds.found.targets;
         }
         let prepare = async || {
-            let (shared, closing, (sender, receiver)) =
-                (self.shared.clone(), self.closing.clone(), tokio::sync::oneshot::channel());
+            let (shared, closing, (sender, receiver)) = (
+                self.shared.clone(),
+                self.closing.clone(),
+                tokio::sync::oneshot::channel(),
+            );
             let keep = async move {
                 let canary = OwnCanary::prepare(&shared.api, &mut targets, Instant::now()).await;
                 let _ = sender.send(targets);
@@ -88,7 +107,9 @@ impl Revision {
                 kept.unwrap_or_else(|problem| (shared.tell)(Event::Note(&problem)));
             };
             self.keeper.set(Some(tokio::task::spawn_local(keep)));
-            receiver.await.unwrap_or_else(|_| self.holds.found.targets.clone())
+            receiver
+                .await
+                .unwrap_or_else(|_| self.holds.found.targets.clone())
         };
         self.probed.get_or_init(prepare).await
     }
@@ -99,12 +120,23 @@ impl Revision {
             return Ok(());
         }
         let (awaited, name) = (self.holds.awaited_by(route), route.to_string());
-        awaited.iter().for_each(|&target| _ = self.held.borrow_mut()[target].insert(name.clone()));
-        let outcome = if awaited.is_empty() { Ok(()) } else { self.confirm(&awaited).await };
-        awaited.iter().for_each(|&target| _ = self.held.borrow_mut()[target].remove(&name));
+        awaited
+            .iter()
+            .for_each(|&target| _ = self.held.borrow_mut()[target].insert(name.clone()));
+        let outcome = if awaited.is_empty() {
+            Ok(())
+        } else {
+            self.confirm(&awaited).await
+        };
+        awaited
+            .iter()
+            .for_each(|&target| _ = self.held.borrow_mut()[target].remove(&name));
         // A pass does not outlive a change to what it was about.
         for &target in self.holds.disturbed_by(route) {
-            self.passed[target].try_lock().into_iter().for_each(|mut passed| *passed = false);
+            self.passed[target]
+                .try_lock()
+                .into_iter()
+                .for_each(|mut passed| *passed = false);
         }
         outcome
     }
@@ -133,27 +165,52 @@ impl Revision {
 
     /// Returns `true`, or the fault as an error.
     async fn probe(&self, place: usize) -> Result<bool> {
-        let Shared { api, settings, tell } = &*self.shared;
+        let Shared {
+            api,
+            settings,
+            tell,
+        } = &*self.shared;
         let target = self.targets().await[place].clone();
         let (subject, canary) = (&target.to_string(), target.canary.clone());
         let is_inferred = self.holds.found.inferred.contains(&place);
-        let mut found =
-            Found { targets: vec![target], inferred: BTreeSet::from_iter(is_inferred.then_some(0)), notes: Vec::new() };
+        let mut found = Found {
+            targets: vec![target],
+            inferred: BTreeSet::from_iter(is_inferred.then_some(0)),
+            notes: Vec::new(),
+        };
         let show = |state: &str| {
             let held = &self.held.borrow()[place];
-            let more = if held.len() > 1 { format!(" and {} more", held.len() - 1) } else { String::new() };
-            let holding = held.first().map(|first| format!("holding {first}{more}: ")).unwrap_or_default();
-            tell(Event::Waiting { subject, state: &(holding + state) });
+            let more = if held.len() > 1 {
+                format!(" and {} more", held.len() - 1)
+            } else {
+                String::new()
+            };
+            let holding = held
+                .first()
+                .map(|first| format!("holding {first}{more}: "))
+                .unwrap_or_default();
+            tell(Event::Waiting {
+                subject,
+                state: &(holding + state),
+            });
         };
-        let (limit, started) = (Duration::from_secs(settings.probe.timeout.seconds), Instant::now());
+        let (limit, started) = (
+            Duration::from_secs(settings.probe.timeout.seconds),
+            Instant::now(),
+        );
         if is_inferred {
             show("waiting for a configuration that dials it");
-            let search = Search { targets: &settings.targets, probe: &settings.probe, namespace: "" };
+            let search = Search {
+                targets: &settings.targets,
+                probe: &settings.probe,
+                namespace: "",
+            };
             search.confirm(api, &mut found, started + limit).await?;
             found.targets[0].canary = canary;
         }
         let mut brief = Brief::from(crate::targets::spec(&settings.probe, found.targets));
-        (brief.rollout_seconds, brief.inferred) = (Some(settings.probe.rollout_seconds()), found.inferred);
+        (brief.rollout_seconds, brief.inferred) =
+            (Some(settings.probe.rollout_seconds()), found.inferred);
         // A target that nothing has come to dial has had its time.
         if !brief.inferred.is_empty() {
             brief.spec.timeout_seconds = limit.saturating_sub(started.elapsed()).as_secs();
@@ -167,7 +224,11 @@ impl Revision {
         diagnose::complete(api, &brief.spec.targets, &mut summary).await;
         tell(Event::Over { subject });
         tell(Event::Probed(&summary));
-        if summary.ready || settings.probe.warn_only { Ok(true) } else { Err(anyhow!(fault(&summary))) }
+        if summary.ready || settings.probe.warn_only {
+            Ok(true)
+        } else {
+            Err(anyhow!(fault(&summary)))
+        }
     }
 
     fn fail(&self, words: String) -> bool {
@@ -181,7 +242,8 @@ impl Revision {
 
     /// Ends every wait, and says whether a write was held.
     pub(super) fn interrupt(&self) -> bool {
-        self.fail("webhook-gate was interrupted".to_owned()) && self.held.borrow().iter().any(|it| !it.is_empty())
+        self.fail("webhook-gate was interrupted".to_owned())
+            && self.held.borrow().iter().any(|it| !it.is_empty())
     }
 
     pub(super) fn note_helms_failure(&self) {
@@ -189,7 +251,13 @@ impl Revision {
     }
 
     pub(super) async fn await_helms_failure(&self, limit: Duration) {
-        let _ = timeout(limit, self.state.subscribe().wait_for(|it| *it == State::FailedInHelm)).await;
+        let _ = timeout(
+            limit,
+            self.state
+                .subscribe()
+                .wait_for(|it| *it == State::FailedInHelm),
+        )
+        .await;
     }
 
     pub(super) async fn close(&self) {
@@ -202,6 +270,9 @@ impl Revision {
 
 /// One line for Helm to quote. The whole diagnosis has been shown already.
 fn fault(summary: &Summary) -> String {
-    let causes = summary.targets.iter().map(|it| format!("the webhook {} does not work: {}", it.name(), it.status()));
+    let causes = summary
+        .targets
+        .iter()
+        .map(|it| format!("the webhook {} does not work: {}", it.name(), it.status()));
     format!("webhook-gate: {}", causes.collect::<String>())
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::scanner::{Scanner, is_text};
 
 #[derive(Debug, PartialEq)]
-pub struct Outline<'a> {
+pub(crate) struct Outline<'a> {
     pub kind: &'a str,
     /// The whole lines below each `openAPIV3Schema:`.
     schemas: Vec<Range<usize>>,
@@ -14,11 +14,11 @@ pub struct Outline<'a> {
 }
 
 impl Outline<'_> {
-    pub fn without_schemas(&self, text: &str) -> String {
+    pub(crate) fn without_schemas(&self, text: &str) -> String {
         without(text, &self.schemas)
     }
 
-    pub fn header(&self, text: &str) -> String {
+    pub(crate) fn header(&self, text: &str) -> String {
         without(text, &self.bodies)
     }
 }
@@ -33,7 +33,7 @@ fn without(text: &str, cuts: &[Range<usize>]) -> String {
     kept + &text[from..]
 }
 
-pub fn scan(text: &str) -> Option<Outline<'_>> {
+pub(crate) fn scan(text: &str) -> Option<Outline<'_>> {
     let mut scanner = Scanner::new(text)?;
     let (mut kind, mut schemas, mut bodies) = (None, Vec::new(), Vec::new());
     let mut schema: Option<(usize, usize)> = None;
@@ -60,9 +60,15 @@ pub fn scan(text: &str) -> Option<Outline<'_>> {
     }
     schemas.extend(schema.map(|(_, start)| start..text.len()));
     bodies.extend(body.map(|start| start..text.len()));
-    Some(Outline { kind: kind?, schemas, bodies })
+    Some(Outline {
+        kind: kind?,
+        schemas,
+        bodies,
+    })
 }
 
 fn word(value: &[u8]) -> Option<&str> {
-    std::str::from_utf8(value).ok().filter(|_| is_text(value) && value.iter().all(u8::is_ascii_alphanumeric))
+    std::str::from_utf8(value)
+        .ok()
+        .filter(|_| is_text(value) && value.iter().all(u8::is_ascii_alphanumeric))
 }

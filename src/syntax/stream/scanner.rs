@@ -121,12 +121,14 @@ impl<'a> Scanner<'a> {
         match *value {
             [] | [b'#', ..] => self.awaits_value = true,
             [b'|' | b'>'] | [b'|' | b'>', b'-' | b'+'] => self.skip_block(parent, None)?,
-            [b'|' | b'>', digit @ b'1'..=b'9'] | [b'|' | b'>', digit @ b'1'..=b'9', b'-' | b'+'] => {
+            [b'|' | b'>', digit @ b'1'..=b'9']
+            | [b'|' | b'>', digit @ b'1'..=b'9', b'-' | b'+'] => {
                 self.skip_block(parent, Some(parent + usize::from(digit - b'0')))?
             }
-            [quote @ (b'"' | b'\''), ..] => {
-                self.skip_quoted(quote, line.start + line.indent + line.content.len() - value.len())?
-            }
+            [quote @ (b'"' | b'\''), ..] => self.skip_quoted(
+                quote,
+                line.start + line.indent + line.content.len() - value.len(),
+            )?,
             [b'{', b'}'] | [b'[', b']'] => {}
             [b'[', ref inside @ .., b']'] if is_simple_list(inside) => {}
             [first, ..] if starts_plain(first, value) => self.skip_plain(value, parent)?,
@@ -158,7 +160,10 @@ impl<'a> Scanner<'a> {
         let mut ended_by_comment = ends_in_comment(first)?;
         let mut at = self.at;
         // Most scalars have one line, which the next line's indentation alone shows.
-        while self.bytes.get(at + parent).is_none_or(|byte| byte.is_ascii_whitespace())
+        while self
+            .bytes
+            .get(at + parent)
+            .is_none_or(|byte| byte.is_ascii_whitespace())
             || leading_spaces(&self.bytes[at..]) != parent
         {
             let Some(line) = self.line_at(at) else { break };
@@ -183,7 +188,9 @@ impl<'a> Scanner<'a> {
         loop {
             at += memchr2(quote, escape, self.bytes.get(at..)?)?;
             match self.bytes[at..] {
-                [b'\'', b'\'', ..] | [b'\\', b'"' | b'\\' | b'n' | b't' | b'r' | b' ', ..] => at += 2,
+                [b'\'', b'\'', ..] | [b'\\', b'"' | b'\\' | b'n' | b't' | b'r' | b' ', ..] => {
+                    at += 2
+                }
                 [b'\\', ..] => return None,
                 _ => break,
             }
@@ -211,14 +218,19 @@ fn leading_spaces(bytes: &[u8]) -> usize {
         }
         count += 8;
     }
-    count + bytes[count..].iter().take_while(|&&byte| byte == b' ').count()
+    count
+        + bytes[count..]
+            .iter()
+            .take_while(|&&byte| byte == b' ')
+            .count()
 }
 
 const KEY_BYTES: [bool; 256] = {
     let mut table = [false; 256];
     let mut byte = 0_u8;
     while byte < 128 {
-        table[byte as usize] = byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_' | b'.' | b'/' | b'$');
+        table[byte as usize] =
+            byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_' | b'.' | b'/' | b'$');
         byte += 1;
     }
     table
@@ -227,10 +239,17 @@ const KEY_BYTES: [bool; 256] = {
 /// Splits `key: value`. Without a simple key, the key is empty and all of `content` is the value.
 #[inline]
 fn split_key(content: &[u8]) -> (&[u8], &[u8]) {
-    let (quote, rest) = content.split_at(usize::from(matches!(content.first(), Some(b'"' | b'\''))));
-    let (key, rest) = rest.split_at(rest.iter().take_while(|&&byte| KEY_BYTES[usize::from(byte)]).count());
+    let (quote, rest) =
+        content.split_at(usize::from(matches!(content.first(), Some(b'"' | b'\''))));
+    let (key, rest) = rest.split_at(
+        rest.iter()
+            .take_while(|&&byte| KEY_BYTES[usize::from(byte)])
+            .count(),
+    );
     match rest.strip_prefix(quote) {
-        Some([b':', rest @ ..]) if (1..256).contains(&key.len()) && matches!(rest.first(), None | Some(b' ')) => {
+        Some([b':', rest @ ..])
+            if (1..256).contains(&key.len()) && matches!(rest.first(), None | Some(b' ')) =>
+        {
             (key, &rest[leading_spaces(rest)..])
         }
         _ => (&[], content),
@@ -239,10 +258,14 @@ fn split_key(content: &[u8]) -> (&[u8], &[u8]) {
 
 /// Whether the inside of `[...]` is only words and quoted strings without escapes.
 fn is_simple_list(inside: &[u8]) -> bool {
-    inside.split(|&byte| byte == b',').all(|item| match item.trim_ascii() {
-        [open @ (b'"' | b'\''), text @ .., close] => open == close && !text.contains(open) && !text.contains(&b'\\'),
-        word => !word.is_empty() && word.iter().all(|&byte| KEY_BYTES[usize::from(byte)]),
-    })
+    inside
+        .split(|&byte| byte == b',')
+        .all(|item| match item.trim_ascii() {
+            [open @ (b'"' | b'\''), text @ .., close] => {
+                open == close && !text.contains(open) && !text.contains(&b'\\')
+            }
+            word => !word.is_empty() && word.iter().all(|&byte| KEY_BYTES[usize::from(byte)]),
+        })
 }
 
 fn starts_plain(first: u8, value: &[u8]) -> bool {
@@ -267,6 +290,9 @@ fn ends_in_comment(line: &[u8]) -> Option<bool> {
 
 /// Whether this plain scalar can only be a string, and no number, boolean or null.
 pub(super) fn is_text(plain: &[u8]) -> bool {
-    let is_keyword = [&b"true"[..], b"false", b"null"].iter().any(|keyword| plain.eq_ignore_ascii_case(keyword));
-    matches!(plain, [b'a'..=b'z' | b'A'..=b'Z' | b'/', ..] | [b'-', b'-', b'a'..=b'z', ..]) && !is_keyword
+    let is_keyword = [&b"true"[..], b"false", b"null"]
+        .iter()
+        .any(|keyword| plain.eq_ignore_ascii_case(keyword));
+    matches!(plain, [b'a'..=b'z' | b'A'..=b'Z' | b'/', ..] | [b'-', b'-', b'a'..=b'z', ..])
+        && !is_keyword
 }

@@ -16,9 +16,12 @@ enum Token<'a> {
 }
 
 /// What [`yaml::parse`] would return, or `None` where only it can tell.
-pub fn read(text: &str) -> Option<Value> {
+pub(crate) fn read(text: &str) -> Option<Value> {
     // The parser has rules for tabs and other characters, even in a comment.
-    if !text.bytes().fold(true, |all, byte| all & matches!(byte, b' '..=b'~' | b'\n')) {
+    if !text
+        .bytes()
+        .fold(true, |all, byte| all & matches!(byte, b' '..=b'~' | b'\n'))
+    {
         return None;
     }
     Some(node(&mut tokens(text)?.into_iter().peekable(), None))
@@ -28,17 +31,26 @@ fn tokens(text: &str) -> Option<Vec<Token<'_>>> {
     let mut scanner = Scanner::new(text)?;
     let mut tokens = Vec::new();
     while let Some(line) = scanner.next_line() {
-        let entry = scanner.entry(&line).filter(|_| scanner.depth() < yaml::MAX_DEPTH / 2)?;
+        let entry = scanner
+            .entry(&line)
+            .filter(|_| scanner.depth() < yaml::MAX_DEPTH / 2)?;
         let before = tokens.len();
-        let dashes = (line.indent..entry.column).filter(|column| line.content[column - line.indent] == b'-');
+        let dashes =
+            (line.indent..entry.column).filter(|column| line.content[column - line.indent] == b'-');
         tokens.extend(dashes.map(|column| Token::Dash(level(column, true))));
         if !entry.key.is_empty() {
-            let key = std::str::from_utf8(entry.key).ok().filter(|_| is_text(entry.key))?;
+            let key = std::str::from_utf8(entry.key)
+                .ok()
+                .filter(|_| is_text(entry.key))?;
             tokens.push(Token::Key(level(entry.column, false), key));
         }
         if !scanner.awaits_value {
-            let simple = std::str::from_utf8(entry.value).ok().filter(|_| scanner.at == line.end).and_then(simple);
-            let value = simple.or_else(|| parsed(&text[line.start..scanner.at], &tokens[before..]))?;
+            let simple = std::str::from_utf8(entry.value)
+                .ok()
+                .filter(|_| scanner.at == line.end)
+                .and_then(simple);
+            let value =
+                simple.or_else(|| parsed(&text[line.start..scanner.at], &tokens[before..]))?;
             tokens.push(Token::Scalar(value));
         }
     }
@@ -51,8 +63,13 @@ fn simple(written: &str) -> Option<Value> {
         return (!written.contains('#') && !written.ends_with(' ')).then(|| written.into());
     }
     match written.strip_prefix('\'') {
-        Some(rest) => rest.strip_suffix('\'').filter(|text| !text.contains('\'')).map(Value::from),
-        None => serde_json::from_str(written).ok().filter(|json: &Value| !json.is_f64() && !json.is_array()),
+        Some(rest) => rest
+            .strip_suffix('\'')
+            .filter(|text| !text.contains('\''))
+            .map(Value::from),
+        None => serde_json::from_str(written)
+            .ok()
+            .filter(|json: &Value| !json.is_f64() && !json.is_array()),
     }
 }
 
@@ -60,18 +77,25 @@ fn simple(written: &str) -> Option<Value> {
 fn parsed(lines: &str, way: &[Token]) -> Option<Value> {
     // A scalar with a line to itself depends on the indentation of the line above.
     way.first()?;
-    way.iter().try_fold(yaml::parse(lines).ok()?, |mut value, token| match token {
-        Token::Key(_, key) => value.get_mut(key).map(Value::take),
-        _ => value.get_mut(0).map(Value::take),
-    })
+    way.iter()
+        .try_fold(yaml::parse(lines).ok()?, |mut value, token| match token {
+            Token::Key(_, key) => value.get_mut(key).map(Value::take),
+            _ => value.get_mut(0).map(Value::take),
+        })
 }
 
 /// The scanner has checked that each token fits the collections that are open.
-fn node<'a>(tokens: &mut Peekable<impl Iterator<Item = Token<'a>>>, parent: Option<usize>) -> Value {
+fn node<'a>(
+    tokens: &mut Peekable<impl Iterator<Item = Token<'a>>>,
+    parent: Option<usize>,
+) -> Value {
     match tokens.peek_mut() {
         Some(&mut Token::Dash(own)) if Some(own) > parent => {
             let mut items = Vec::new();
-            while tokens.next_if(|token| matches!(token, Token::Dash(level) if *level == own)).is_some() {
+            while tokens
+                .next_if(|token| matches!(token, Token::Dash(level) if *level == own))
+                .is_some()
+            {
                 items.push(node(tokens, Some(own)));
             }
             items.into()

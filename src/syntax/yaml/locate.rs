@@ -6,7 +6,7 @@ use std::fmt;
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Step<'a> {
+pub(crate) enum Step<'a> {
     Key(&'a str),
     Index(usize),
 }
@@ -34,7 +34,14 @@ impl fmt::Display for Step<'_> {
 
 /// The path as a JSON patch writes it.
 pub(crate) fn pointer(path: &[Step]) -> String {
-    path.iter().map(|step| format!("/{}", step.to_string().replace('~', "~0").replace('/', "~1"))).collect()
+    path.iter()
+        .map(|step| {
+            format!(
+                "/{}",
+                step.to_string().replace('~', "~0").replace('/', "~1")
+            )
+        })
+        .collect()
 }
 
 /// Builds a `Vec<Step>` from keys and indexes.
@@ -44,7 +51,7 @@ macro_rules! steps {
 pub(crate) use steps as path;
 
 /// The line, from 1, of the key or item that `path` ends in, or of its nearest ancestor.
-pub fn line_of(text: &str, path: &[Step]) -> usize {
+pub(crate) fn line_of(text: &str, path: &[Step]) -> usize {
     (0..=path.len())
         .rev()
         .find_map(|length| {
@@ -88,7 +95,10 @@ impl<'de> Visitor<'de> for Walk<'_> {
         let [Step::Key(wanted), rest @ ..] = self.0 else {
             return Err(serde::de::Error::custom("here"));
         };
-        while let Some(found) = entries.next_key_seed(Key { wanted, is_last: rest.is_empty() })? {
+        while let Some(found) = entries.next_key_seed(Key {
+            wanted,
+            is_last: rest.is_empty(),
+        })? {
             if found {
                 entries.next_value_seed(Walk(rest))?;
             } else {

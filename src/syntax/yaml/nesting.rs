@@ -23,22 +23,44 @@ enum State {
 }
 use State::*;
 
-const STATES: [State; 7] = [BeforeToken, Plain, Property, Comment, SingleQuoted, DoubleQuoted, Escaped];
+const STATES: [State; 7] = [
+    BeforeToken,
+    Plain,
+    Property,
+    Comment,
+    SingleQuoted,
+    DoubleQuoted,
+    Escaped,
+];
 
 /// Returns byte offsets, in no particular order.
 pub(super) fn suspects(bytes: &[u8]) -> impl Iterator<Item = usize> {
-    let bytes = if bytes.len() > HARMLESS_BYTES { bytes } else { &[] };
-    let may_be_deep = memchr::memchr2_iter(b'[', b'{', bytes).nth(SUSPECT_DEPTH).is_some();
+    let bytes = if bytes.len() > HARMLESS_BYTES {
+        bytes
+    } else {
+        &[]
+    };
+    let may_be_deep = memchr::memchr2_iter(b'[', b'{', bytes)
+        .nth(SUSPECT_DEPTH)
+        .is_some();
     deep_brackets(if may_be_deep { bytes } else { &[] }).chain(long_indicator_runs(bytes))
 }
 
 /// Each `-`, `?` or `:` at the start of a line opens a level.
 fn long_indicator_runs(bytes: &[u8]) -> impl Iterator<Item = usize> {
-    let starts = std::iter::once(0).chain(memchr::memchr2_iter(b'\n', b'\r', bytes).map(|at| at + 1));
+    let starts =
+        std::iter::once(0).chain(memchr::memchr2_iter(b'\n', b'\r', bytes).map(|at| at + 1));
     starts.filter_map(|start| {
-        let run = bytes[start..].iter().enumerate().take_while(|(_, byte)| b" \t-?:".contains(byte));
-        let mut indicators =
-            run.filter(|&(at, &byte)| byte != b' ' && bytes.get(start + at + 1).is_some_and(u8::is_ascii_whitespace));
+        let run = bytes[start..]
+            .iter()
+            .enumerate()
+            .take_while(|(_, byte)| b" \t-?:".contains(byte));
+        let mut indicators = run.filter(|&(at, &byte)| {
+            byte != b' '
+                && bytes
+                    .get(start + at + 1)
+                    .is_some_and(u8::is_ascii_whitespace)
+        });
         Some(start + indicators.nth(SUSPECT_DEPTH)?.0)
     })
 }
@@ -49,13 +71,21 @@ fn deep_brackets(bytes: &[u8]) -> impl Iterator<Item = usize> {
         let after_space = at > 0 && bytes[at - 1].is_ascii_whitespace();
         let before_space = bytes.get(at + 1).is_some_and(u8::is_ascii_whitespace);
         let mut next = [0; STATES.len()];
-        for state in STATES.into_iter().filter(|&state| depths[state as usize] > 0 || state == BeforeToken) {
+        for state in STATES
+            .into_iter()
+            .filter(|&state| depths[state as usize] > 0 || state == BeforeToken)
+        {
             let (to, change) = step(state, bytes[at], after_space, before_space);
-            next[to as usize] = next[to as usize].max(depths[state as usize].saturating_add_signed(change));
+            next[to as usize] =
+                next[to as usize].max(depths[state as usize].saturating_add_signed(change));
         }
         let is_suspect = next[BeforeToken as usize] > SUSPECT_DEPTH;
         // A caller that goes on has found this place to be within the limit.
-        depths = if is_suspect { next.map(|depth| depth.min(MAX_DEPTH)) } else { next };
+        depths = if is_suspect {
+            next.map(|depth| depth.min(MAX_DEPTH))
+        } else {
+            next
+        };
         is_suspect
     })
 }

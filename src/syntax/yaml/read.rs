@@ -4,13 +4,15 @@
 use std::cell::Cell;
 use std::fmt;
 
-use serde::de::{self, DeserializeSeed, Deserializer, EnumAccess, MapAccess, SeqAccess, VariantAccess, Visitor};
+use serde::de::{
+    self, DeserializeSeed, Deserializer, EnumAccess, MapAccess, SeqAccess, VariantAccess, Visitor,
+};
 use serde_json::{Map, Value};
 
 use crate::syntax::json::View;
 
 /// The parser's own limit on nesting.
-pub const MAX_DEPTH: usize = 128;
+pub(crate) const MAX_DEPTH: usize = 128;
 
 /// What aliases may add to a document, in estimated bytes of memory.
 const MAX_ALIAS_BYTES: usize = 64 << 20;
@@ -27,7 +29,7 @@ const LOOKAHEAD_BYTES: usize = 4096;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
-pub struct YamlError {
+pub(crate) struct YamlError {
     pub message: String,
     /// It is counted from 1 in the text that was parsed.
     pub line: usize,
@@ -45,7 +47,7 @@ impl From<serde_yaml::Error> for YamlError {
     }
 }
 
-pub fn parse(text: &str) -> Result<Value, YamlError> {
+pub(crate) fn parse(text: &str) -> Result<Value, YamlError> {
     // The parser counts a BOM as indentation, and would end the mapping at its second key.
     let text = text.trim_start_matches('\u{feff}');
     // JSON allows tabs and escapes that YAML does not.
@@ -61,19 +63,30 @@ pub fn parse(text: &str) -> Result<Value, YamlError> {
     }
     check_nesting(text)?;
     check_node_count(text)?;
-    parse_yaml(text).or_else(|error| match error.message.contains("invalid value") && text.contains("!!") {
-        // The parser knows only YAML 1.2's spellings for a standard tag. Made local, the tags are ours to read.
-        true => parse_yaml(&format!("%TAG !! !\n---\n{text}")).map_err(|_| error),
-        false => Err(error),
+    parse_yaml(text).or_else(|error| {
+        match error.message.contains("invalid value") && text.contains("!!") {
+            // The parser knows only YAML 1.2's spellings for a standard tag. Made local, the tags are ours to read.
+            true => parse_yaml(&format!("%TAG !! !\n---\n{text}")).map_err(|_| error),
+            false => Err(error),
+        }
     })
 }
 
 /// Refuses a text with too many nodes. Each follows a punctuation mark, so the marks are counted.
 pub(crate) fn check_node_count(text: &str) -> Result<(), YamlError> {
-    let bytes = if text.len() > MAX_NODES { text.as_bytes() } else { &[] };
-    let is_mark = |pair: &[u8]| b"[{,:?".contains(&pair[0]) || pair[0] == b'-' && pair[1].is_ascii_whitespace();
+    let bytes = if text.len() > MAX_NODES {
+        text.as_bytes()
+    } else {
+        &[]
+    };
+    let is_mark = |pair: &[u8]| {
+        b"[{,:?".contains(&pair[0]) || pair[0] == b'-' && pair[1].is_ascii_whitespace()
+    };
     match bytes.windows(2).filter(|pair| is_mark(pair)).nth(MAX_NODES) {
-        Some(_) => Err(YamlError { message: format!("more nodes than the limit of {MAX_NODES}"), line: 1 }),
+        Some(_) => Err(YamlError {
+            message: format!("more nodes than the limit of {MAX_NODES}"),
+            line: 1,
+        }),
         None => Ok(()),
     }
 }
@@ -88,8 +101,12 @@ fn check_nesting(text: &str) -> Result<(), YamlError> {
         (cleared, trials) = (at..at + TRIAL_BYTES, trials + 1);
         let start = &text[..text.floor_char_boundary(cleared.end + LOOKAHEAD_BYTES)];
         check_node_count(start)?;
-        if trials > MAX_TRIALS || parse_yaml(start).is_err_and(|error| error.message == too_deep()) {
-            return Err(YamlError { message: too_deep(), line: 1 + text[..at].matches('\n').count() });
+        if trials > MAX_TRIALS || parse_yaml(start).is_err_and(|error| error.message == too_deep())
+        {
+            return Err(YamlError {
+                message: too_deep(),
+                line: 1 + text[..at].matches('\n').count(),
+            });
         }
     }
     Ok(())
@@ -110,7 +127,10 @@ fn too_deep() -> String {
 }
 
 fn too_many_aliases() -> String {
-    format!("aliases expand past the limit of {} MiB", MAX_ALIAS_BYTES >> 20)
+    format!(
+        "aliases expand past the limit of {} MiB",
+        MAX_ALIAS_BYTES >> 20
+    )
 }
 
 /// The parser counts lines from the document's start, which would mislead in a stream.
@@ -129,7 +149,8 @@ struct Node<'a> {
 impl Node<'_> {
     fn spend<E: de::Error>(self, bytes: usize) -> Result<(), E> {
         let left = self.budget.get().checked_sub(bytes);
-        self.budget.set(left.ok_or_else(|| E::custom("repetition limit"))?);
+        self.budget
+            .set(left.ok_or_else(|| E::custom("repetition limit"))?);
         Ok(())
     }
 }

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::syntax::json::View;
 
-pub fn to_string(value: &Value) -> String {
+pub(crate) fn to_string(value: &Value) -> String {
     // Folding is off so that a script or a patch reads in the output as it does in its source.
     let options = serde_saphyr::ser_options! {
         folded_wrap_chars: usize::MAX,

@@ -1,7 +1,3 @@
 #![no_main]
 
-#[allow(dead_code)]
-#[path = "../../offline/invariants.rs"]
-mod invariants;
-
-libfuzzer_sys::fuzz_target!(|text: &str| invariants::splitter(text));
+libfuzzer_sys::fuzz_target!(|text: &str| webhook_gate::invariants::splitter(text));

@@ -14,16 +14,27 @@ use crate::syntax::stream::{InputError, Source};
 use crate::syntax::yaml::path;
 
 /// The list itself, if `source` is one.
-pub fn resource_list(source: &Source) -> Result<Option<Object<'_>>, InputError> {
+pub(crate) fn resource_list(source: &Source) -> Result<Option<Object<'_>>, InputError> {
     // A release's third separator comes early, which spares it a search of all its bytes.
     let occurrences = |needle| memchr::memmem::find_iter(source.text.as_bytes(), needle);
     if occurrences("\n---").nth(2).is_some() || occurrences("ResourceList").next().is_none() {
         return Ok(None);
     }
-    let mut documents = source.documents().into_iter().filter(|document| !document.is_empty());
-    let (Some(document), None) = (documents.next(), documents.next()) else { return Ok(None) };
-    let list = Object { value: parse_document(&document)?, document, path: Vec::new() };
-    Ok(list.is("config.kubernetes.io", "ResourceList").then_some(list))
+    let mut documents = source
+        .documents()
+        .into_iter()
+        .filter(|document| !document.is_empty());
+    let (Some(document), None) = (documents.next(), documents.next()) else {
+        return Ok(None);
+    };
+    let list = Object {
+        value: parse_document(&document)?,
+        document,
+        path: Vec::new(),
+    };
+    Ok(list
+        .is("config.kubernetes.io", "ResourceList")
+        .then_some(list))
 }
 
 /// Reads the options in `functionConfig`.
@@ -35,14 +46,30 @@ pub(crate) fn function_settings(list: &Object) -> Result<Settings, InputError> {
 }
 
 /// Adds the gate to the list's items.
-pub(crate) fn transform(list: &Object, settings: &Settings, host: Profile) -> Result<Output, FormError> {
+pub(crate) fn transform(
+    list: &Object,
+    settings: &Settings,
+    host: Profile,
+) -> Result<Output, FormError> {
     let source = list.document.source;
     let mut objects = Manifest::load([source], Reading::Objects, None)?.into_objects();
     renames::follow(&mut objects)?;
     let manifest = &Manifest::new(objects, settings.targets.namespace.as_deref());
     let content = names::digest(&list.value["items"].to_string());
-    let planner = Planner { manifest, settings, host, content, job_lifetime_seconds: None };
+    let planner = Planner {
+        manifest,
+        settings,
+        host,
+        content,
+        job_lifetime_seconds: None,
+    };
     let plan = planner.plan(&detect(manifest, settings)?)?;
-    let text = edited(source, &[(list, Change::Append(path!["items"], gate_objects(&plan)))])?;
-    Ok(Output { text, notes: plan.notes })
+    let text = edited(
+        source,
+        &[(list, Change::Append(path!["items"], gate_objects(&plan)))],
+    )?;
+    Ok(Output {
+        text,
+        notes: plan.notes,
+    })
 }

@@ -13,7 +13,8 @@ pub(super) fn splice(text: &str, open: usize, path: &[Step], wanted: &Value) -> 
     let members = members(text, open)?;
     let found = match step {
         Step::Key(key) => members.iter().rev().find_map(|member| {
-            let value_start = skip_trivia(text, member.start + key_length(&text[member.clone()], key)?);
+            let value_start =
+                skip_trivia(text, member.start + key_length(&text[member.clone()], key)?);
             Some(value_start.min(member.end)..member.end)
         }),
         Step::Index(index) => members.get(index).cloned(),
@@ -22,11 +23,19 @@ pub(super) fn splice(text: &str, open: usize, path: &[Step], wanted: &Value) -> 
         Some(old) if !rest.is_empty() && text[old.clone()].starts_with(['{', '[']) => {
             splice(text, old.start, rest, child(wanted, step))
         }
-        Some(old) => Some(Splice { range: old, text: child(wanted, step).to_string() }),
+        Some(old) => Some(Splice {
+            range: old,
+            text: child(wanted, step).to_string(),
+        }),
         None => {
             let json = addition(wanted, step).to_string();
-            let (at, comma) = members.last().map_or((open + 1, ""), |last| (last.end, ", "));
-            Some(Splice { range: at..at, text: format!("{comma}{}", &json[1..json.len() - 1]) })
+            let (at, comma) = members
+                .last()
+                .map_or((open + 1, ""), |last| (last.end, ", "));
+            Some(Splice {
+                range: at..at,
+                text: format!("{comma}{}", &json[1..json.len() - 1]),
+            })
         }
     }
 }
@@ -50,7 +59,11 @@ fn members(text: &str, open: usize) -> Option<Vec<Range<usize>>> {
             b',' | b']' | b'}' if depth == 0 => {
                 members.extend(current.take());
                 may_quote = true;
-                if byte == b',' { continue } else { return Some(members) }
+                if byte == b',' {
+                    continue;
+                } else {
+                    return Some(members);
+                }
             }
             b'[' | b'{' => depth += 1,
             b']' | b'}' => depth -= 1,
@@ -66,7 +79,11 @@ fn members(text: &str, open: usize) -> Option<Vec<Range<usize>>> {
 fn past_quote(bytes: &[u8], opening: usize) -> Option<usize> {
     let mut at = opening + 1;
     while *bytes.get(at)? != bytes[opening] {
-        at += if bytes[at] == b'\\' && bytes[opening] == b'"' { 2 } else { 1 };
+        at += if bytes[at] == b'\\' && bytes[opening] == b'"' {
+            2
+        } else {
+            1
+        };
     }
     Some(at + 1)
 }
@@ -80,7 +97,8 @@ pub(super) fn key_length(entry: &str, key: &str) -> Option<usize> {
             .strip_prefix(quote)?
             .trim_start_matches(' ')
             .strip_prefix(':')?;
-        (!quote.is_empty() || rest.chars().next().is_none_or(char::is_whitespace)).then(|| entry.len() - rest.len())
+        (!quote.is_empty() || rest.chars().next().is_none_or(char::is_whitespace))
+            .then(|| entry.len() - rest.len())
     })
 }
 

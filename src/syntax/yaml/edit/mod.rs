@@ -13,24 +13,26 @@ use serde_json::Value;
 use super::{Step, YamlError, parse};
 
 #[derive(Debug, thiserror::Error)]
-pub enum EditError {
+pub(crate) enum EditError {
     #[error("not valid YAML: {0}")]
     Parse(#[from] YamlError),
     #[error("a value on the way is not the mapping or list that it should be")]
     Shape,
-    #[error("it cannot be changed without changing something else, as with an anchor that is used elsewhere")]
+    #[error(
+        "it cannot be changed without changing something else, as with an anchor that is used elsewhere"
+    )]
     Unsafe,
 }
 
 /// Sets the value at `path`, and creates the mappings that lead to it.
-pub fn set(text: &str, path: &[Step], value: Value) -> Result<String, EditError> {
+pub(crate) fn set(text: &str, path: &[Step], value: Value) -> Result<String, EditError> {
     let mut wanted = parse(text)?;
     *slot(&mut wanted, path)? = value;
     rewrite(text, path, &wanted)
 }
 
 /// Adds `items` to the end of the list at `path`, which need not exist.
-pub fn append(text: &str, path: &[Step], items: Vec<Value>) -> Result<String, EditError> {
+pub(crate) fn append(text: &str, path: &[Step], items: Vec<Value>) -> Result<String, EditError> {
     if items.is_empty() {
         return Ok(text.to_owned());
     }
@@ -46,7 +48,7 @@ pub fn append(text: &str, path: &[Step], items: Vec<Value>) -> Result<String, Ed
 }
 
 /// The value at `path`, which is made null where a mapping lacks it.
-pub fn slot<'v>(root: &'v mut Value, path: &[Step]) -> Result<&'v mut Value, EditError> {
+pub(crate) fn slot<'v>(root: &'v mut Value, path: &[Step]) -> Result<&'v mut Value, EditError> {
     path.iter().try_fold(root, |value, step| match *step {
         Step::Key(key) if value.is_object() || value.is_null() => Ok(&mut value[key]),
         Step::Index(index) => value.get_mut(index).ok_or(EditError::Shape),
@@ -62,11 +64,18 @@ struct Splice {
 
 fn rewrite(text: &str, path: &[Step], wanted: &Value) -> Result<String, EditError> {
     let apply = |Splice { range, text: new }| {
-        let new = if text.contains("\r\n") { new.replace('\n', "\r\n") } else { new };
+        let new = if text.contains("\r\n") {
+            new.replace('\n', "\r\n")
+        } else {
+            new
+        };
         let edited = [text.get(..range.start)?, &new, text.get(range.end..)?].concat();
         (parse(&edited).ok()? == *wanted).then_some(edited)
     };
-    block::splices(text, path, wanted).into_iter().find_map(apply).ok_or(EditError::Unsafe)
+    block::splices(text, path, wanted)
+        .into_iter()
+        .find_map(apply)
+        .ok_or(EditError::Unsafe)
 }
 
 fn child<'v>(value: &'v Value, step: Step) -> &'v Value {
@@ -80,6 +89,13 @@ fn child<'v>(value: &'v Value, step: Step) -> &'v Value {
 fn addition(parent: &Value, step: Step) -> Value {
     match step {
         Step::Key(key) => serde_json::json!({key: parent[key]}),
-        Step::Index(index) => parent.as_array().and_then(|items| items.get(index..)).unwrap_or_default().into(),
+        Step::Index(index) => parent
+            .as_array()
+            .and_then(|items| items.get(index..))
+            .unwrap_or_default()
+            .into(),
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,10 @@
+//! Flux's objects, and the graph of which waits for which.
+
+pub(crate) mod fleet;
+pub(crate) mod graph;
+pub(crate) mod helm_release;
+pub(crate) mod kustomization;
+mod lineage;
+pub(crate) mod rendered;
+pub(crate) mod substitute;
+pub(crate) mod waits;

@@ -1,0 +1,88 @@
+//! The gate as a Flux Kustomization of its own, made of documented features alone.
+
+use serde_json::{Value, json};
+
+use super::{detect_as_released, read_render, stable_digest, substitution_proof};
+use crate::flux::model::helm_release::HelmRelease;
+use crate::gates::forms::{FormError, gate_objects};
+use crate::gates::plan::Planner;
+use crate::settings::{NamespacedName, Settings, hosts};
+use crate::syntax::stream::Source;
+
+pub(crate) const STANDALONE_HEADER: &str =
+    "# Written by `webhook-gate flux --standalone`, which replaces it on each run.\n";
+
+/// Where Flux finds the files.
+pub(crate) struct Placement<'a> {
+    /// The path is given from the repository's root, with `/` between folders.
+    pub folder: &'a str,
+    pub source_kind: &'a str,
+    pub source: &'a NamespacedName,
+}
+
+pub(crate) struct Folder {
+    /// Each file's path below the folder, and its text.
+    pub files: Vec<(&'static str, String)>,
+    pub notes: Vec<String>,
+}
+
+pub(crate) fn standalone(
+    render: &Source,
+    release: HelmRelease,
+    settings: &Settings,
+    placement: &Placement,
+) -> Result<Folder, FormError> {
+    let manifest = &read_render(render, release, &settings.targets)?;
+    let detection = detect_as_released(manifest, settings)?;
+    let (host, content) = (hosts::for_standalone(), stable_digest(&detection));
+    let plan = Planner {
+        manifest,
+        settings,
+        host,
+        content,
+        job_lifetime_seconds: None,
+    }
+    .plan(&detection)?;
+    let limit = plan
+        .gates
+        .first()
+        .ok_or(FormError::NothingToGate)?
+        .brief
+        .total_seconds();
+    let sync = json!({
+        "apiVersion": "kustomize.toolkit.fluxcd.io/v1",
+        "kind": "Kustomization",
+        "metadata": {
+            "name": format!("{}-gate", release.0.name()),
+            "namespace": placement.source.namespace.as_deref().unwrap_or("flux-system"),
+        },
+        "spec": {
+            "sourceRef": {"kind": placement.source_kind, "name": placement.source.name},
+            "path": format!("./{}/gate", placement.folder),
+            "interval": "10m",
+            "retryInterval": "15s",
+            "timeout": format!("{}s", limit + 60),
+            "wait": true,
+            "prune": true,
+            "force": true,
+        },
+    });
+    // This keeps a parent Kustomization from applying the gate's objects itself.
+    let index = json!({"apiVersion": "kustomize.config.k8s.io/v1beta1", "kind": "Kustomization", "resources": ["sync.yaml"]});
+    let stream = |objects: &[Value]| {
+        objects
+            .iter()
+            .fold(STANDALONE_HEADER.to_owned(), |text, object| {
+                text + "---\n" + &substitution_proof(object)
+            })
+    };
+    let files = vec![
+        ("kustomization.yaml", stream(&[index])),
+        ("sync.yaml", stream(&[sync])),
+        ("gate/gate.yaml", stream(&gate_objects(&plan))),
+    ];
+    Ok(Folder {
+        files,
+        notes: plan.notes,
+    })
+}
