@@ -65,5 +65,8 @@ pub(super) fn inline_bundles<'t, 'm>(
 /// Whether `bundle` signs `chain` at some time, which leaves dates to their own check.
 pub(super) fn signs(bundle: &Certificates, chain: &Certificates) -> bool {
     let outcome = chain.check_authority(bundle, chain.expiry().unwrap_or_default());
-    !matches!(outcome, Err(Distrust::UnknownAuthority { .. }))
+    !matches!(
+        outcome,
+        Err(Distrust::UnknownAuthority { .. } | Distrust::Flawed { .. })
+    )
 }

@@ -14,8 +14,10 @@ mod render;
 mod report;
 mod status;
 mod template;
+mod verbose;
 mod wait;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -43,6 +45,25 @@ struct Cli {
     command: Option<Command>,
     #[command(flatten)]
     render: render::Arguments,
+    /// Print each program that is run and each decision to stderr
+    #[arg(long, global = true, display_order = 900)]
+    verbose: bool,
+}
+
+impl Cli {
+    /// Parses a command line, in which `--verbose` may also come before the command.
+    ///
+    /// clap takes any flag in that place for one of `render`, and then accepts no command.
+    fn from_words(mut words: Vec<OsString>) -> Result<Self, clap::Error> {
+        let starts_with_verbose = words.get(1).is_some_and(|word| word == "--verbose");
+        if starts_with_verbose {
+            words.remove(1);
+        }
+
+        let mut cli = Self::try_parse_from(words)?;
+        cli.verbose |= starts_with_verbose;
+        Ok(cli)
+    }
 }
 
 #[derive(Subcommand)]
@@ -110,7 +131,7 @@ impl From<bool> for Answer {
 /// }
 /// ```
 pub fn run() -> ExitCode {
-    let cli = match Cli::try_parse() {
+    let cli = match Cli::from_words(std::env::args_os().collect()) {
         Ok(cli) => cli,
         Err(usage) if usage.use_stderr() && render::needs_care() => {
             return render::fail(
@@ -121,6 +142,12 @@ pub fn run() -> ExitCode {
         }
         Err(usage) => usage.exit(),
     };
+
+    if cli.verbose {
+        verbose::start_logging();
+    }
+    tracing::debug!("version {}", env!("CARGO_PKG_VERSION"));
+
     let answer = match cli.command.unwrap_or(Command::Render(cli.render)) {
         Command::Render(arguments) => return render::run(&arguments),
         Command::Helm(arguments) => helm::run(&arguments),
@@ -139,6 +166,7 @@ pub fn run() -> ExitCode {
         Command::Probe(arguments) => probe::run(&arguments),
         Command::Plugin(command) => plugin::run(&command),
     };
+
     match answer {
         Ok(Answer::Yes) => ExitCode::SUCCESS,
         Ok(Answer::No) => ExitCode::FAILURE,

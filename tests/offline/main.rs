@@ -23,3 +23,4 @@ mod render;
 mod template;
 #[path = "../../src/testing.rs"]
 mod testing;
+mod verbose;

@@ -95,6 +95,11 @@ impl<'a> Manifest<'a> {
                 collect(value, document, Vec::new(), &mut objects);
             }
         }
+        tracing::debug!(
+            documents = documents.len(),
+            parsed_objects = objects.len(),
+            "read manifests"
+        );
         Ok(Self::new(objects, namespace))
     }
 }

@@ -1,176 +1,137 @@
-//! Searches for a path from a served certificate to a trusted one.
+//! Searches for a path of signatures from a served certificate to a trusted one.
 
-use x509_parser::prelude::{GeneralName, GeneralSubtree, X509Certificate, X509Version};
+use x509_parser::prelude::X509Certificate;
 
-use super::{Distrust, check_dates, dns_names, signature};
+use super::distrust::{Distrust, Flaw};
+use super::{certificate, signature};
 
 /// Go's own limit, which keeps a hostile chain from taking exponential time.
 const MAX_SIGNATURE_CHECKS: usize = 100;
 
+/// `served` is the server's own certificate, and then any intermediates.
 pub(super) fn verify(
-    leaf: &X509Certificate,
-    intermediates: &[X509Certificate],
+    served: &[X509Certificate],
     roots: &[X509Certificate],
     now: i64,
 ) -> Result<(), Distrust> {
-    if !allows_servers(leaf) {
+    let (leaf, intermediates) = served.split_first().ok_or(Distrust::Unreadable)?;
+    if !certificate::allows_server_use(leaf) {
         return Err(Distrust::WrongUsage);
     }
-    let hint = Distrust::UnknownAuthority {
-        issuer: format!("\"{}\"", leaf.issuer()),
-    };
-    if flaw(leaf).is_some() {
-        return Err(hint);
-    }
-    // A certificate that is itself in the bundle needs no signer, and need not be a CA.
-    if roots.iter().any(|root| root.as_raw() == leaf.as_raw()) {
-        return Ok(());
-    }
+
     let mut search = Search {
         intermediates,
         roots,
-        names: dns_names(leaf),
+        leaf_names: certificate::dns_names(leaf),
         now,
-        checks: 0,
-        hint,
+        signature_checks: 0,
+        refusal: None,
     };
-    if search.reaches_root(leaf, 0) {
-        Ok(())
-    } else {
-        Err(search.hint)
+    // A certificate that is itself in the bundle needs no signer, and need not be a CA.
+    if certificate::flaw(leaf).is_none() && (is_among(leaf, roots) || search.reaches_root(leaf, 0))
+    {
+        return Ok(());
     }
+
+    let refusal = search.refusal.or_else(|| first_flaw(served, roots));
+    Err(refusal.unwrap_or_else(|| Distrust::UnknownAuthority {
+        issuer: format!("\"{}\"", leaf.issuer()),
+    }))
 }
 
 struct Search<'a> {
     intermediates: &'a [X509Certificate<'a>],
     roots: &'a [X509Certificate<'a>],
-    names: Vec<String>,
+    leaf_names: Vec<String>,
     now: i64,
-    checks: usize,
-    /// The most telling reason for a dead end so far.
-    hint: Distrust,
+    signature_checks: usize,
+    /// Why the latest signer that otherwise fitted was refused, such as its having expired.
+    refusal: Option<Distrust>,
 }
 
 impl Search<'_> {
-    /// `below` counts the intermediates between the leaf and `child`'s signer.
-    fn reaches_root(&mut self, child: &X509Certificate, below: u32) -> bool {
-        let (roots, intermediates) = (self.roots, self.intermediates);
-        let is_other_ca =
-            |parent: &&X509Certificate| parent.is_ca() && parent.as_raw() != child.as_raw();
-        roots.iter().any(|root| self.signs(root, child, below))
-            || intermediates.iter().filter(is_other_ca).any(|parent| {
-                self.signs(parent, child, below) && self.reaches_root(parent, below + 1)
-            })
+    /// `depth` is the number of intermediates on the path so far.
+    fn reaches_root(&mut self, child: &X509Certificate, depth: u32) -> bool {
+        for root in self.roots {
+            if self.accepts_signer(root, child, depth) {
+                return true;
+            }
+        }
+
+        for parent in self.intermediates {
+            if parent.is_ca()
+                && parent.as_raw() != child.as_raw()
+                && self.accepts_signer(parent, child, depth)
+                && self.reaches_root(parent, depth + 1)
+            {
+                return true;
+            }
+        }
+        false
     }
 
-    fn signs(&mut self, parent: &X509Certificate, child: &X509Certificate, below: u32) -> bool {
-        if parent.subject().as_raw() != child.issuer().as_raw()
-            || flaw(parent).is_some()
-            || !may_sign(parent, below)
-            || !permits(parent, &self.names)
-        {
+    fn accepts_signer(
+        &mut self,
+        parent: &X509Certificate,
+        child: &X509Certificate,
+        depth: u32,
+    ) -> bool {
+        let is_candidate = is_named_as_issuer(parent, child)
+            && certificate::flaw(parent).is_none()
+            && certificate::may_sign(parent, depth)
+            && certificate::permits_names(parent, &self.leaf_names);
+        if !is_candidate {
             return false;
         }
-        self.checks += 1;
-        let outcome = match self.checks <= MAX_SIGNATURE_CHECKS && allows_servers(parent) {
-            true => signature::is_signed_by(child, parent),
-            false => Ok(false),
-        };
-        let outcome = outcome.and_then(|signed| {
-            if signed {
-                check_dates(parent, self.now).map(|()| true)
-            } else {
-                Ok(false)
-            }
-        });
-        outcome.unwrap_or_else(|reason| {
-            self.hint = reason;
-            false
-        })
-    }
-}
 
-/// What makes Go refuse a certificate, whoever has signed it.
-pub(super) fn flaw(certificate: &X509Certificate) -> Option<&'static str> {
-    // These are the last numbers of the extensions under 2.5.29 that Go reads.
-    const KNOWN: [&str; 12] = [
-        "14", "15", "17", "19", "30", "31", "32", "33", "35", "36", "37", "54",
-    ];
-    let is_known = |oid: String| {
-        oid.strip_prefix("2.5.29.")
-            .is_some_and(|last| KNOWN.contains(&last))
-    };
-    if certificate
-        .raw_serial()
-        .first()
-        .is_some_and(|byte| byte & 0x80 != 0)
-    {
-        Some("has a negative serial number")
-    } else if certificate
-        .extensions()
-        .iter()
-        .any(|it| it.critical && !is_known(it.oid.to_id_string()))
-    {
-        Some("has a critical extension that Go does not know")
-    } else {
-        None
-    }
-}
-
-fn may_sign(parent: &X509Certificate, below: u32) -> bool {
-    let is_ca = match parent.basic_constraints().ok().flatten() {
-        Some(constraints) => {
-            constraints.value.ca
-                && constraints
-                    .value
-                    .path_len_constraint
-                    .is_none_or(|most| below <= most)
+        self.signature_checks += 1;
+        if self.signature_checks > MAX_SIGNATURE_CHECKS || !certificate::allows_server_use(parent) {
+            return false;
         }
-        None => parent.version() != X509Version::V3,
-    };
-    is_ca
-        && parent
-            .key_usage()
-            .ok()
-            .flatten()
-            .is_none_or(|usage| usage.value.flags == 0 || usage.value.key_cert_sign())
-}
 
-fn allows_servers(certificate: &X509Certificate) -> bool {
-    certificate
-        .extended_key_usage()
-        .ok()
-        .flatten()
-        .is_none_or(|usage| usage.value.any || usage.value.server_auth)
-}
-
-/// A CA's name constraints bind every DNS name of the leaf, not only the dialled one.
-fn permits(parent: &X509Certificate, names: &[String]) -> bool {
-    let Ok(Some(constraints)) = parent.name_constraints() else {
-        return true;
-    };
-    let domains = |subtrees: &Option<Vec<GeneralSubtree>>| -> Vec<String> {
-        let bases = subtrees.iter().flatten().map(|subtree| &subtree.base);
-        bases
-            .filter_map(|base| {
-                if let GeneralName::DNSName(domain) = base {
-                    Some(domain.to_lowercase())
-                } else {
-                    None
-                }
-            })
-            .collect()
-    };
-    let (permitted, excluded) = (
-        domains(&constraints.value.permitted_subtrees),
-        domains(&constraints.value.excluded_subtrees),
-    );
-    names.iter().map(|name| name.to_lowercase()).all(|name| {
-        let is_within = |domain: &String| {
-            domain.is_empty()
-                || name == *domain
-                || name.ends_with(&format!(".{}", domain.trim_start_matches('.')))
+        let outcome = match signature::is_signed_by(child, parent) {
+            Ok(true) => certificate::check_dates(parent, self.now),
+            Ok(false) => return false,
+            Err(refusal) => Err(refusal),
         };
-        (permitted.is_empty() || permitted.iter().any(is_within)) && !excluded.iter().any(is_within)
-    })
+        if let Err(refusal) = outcome {
+            self.refusal = Some(refusal);
+            return false;
+        }
+        true
+    }
+}
+
+/// A flaw in the served chain or in a root that it names. No other caBundle would mend the former,
+/// so a flaw tells the user more than "unknown authority" does.
+fn first_flaw(served: &[X509Certificate], roots: &[X509Certificate]) -> Option<Distrust> {
+    let flawed = |culprit: &X509Certificate, flaw| Distrust::Flawed {
+        subject: certificate::quoted_subject(culprit),
+        flaw,
+    };
+
+    // Go never checks the signature on a root, so that one may be weak.
+    for member in served {
+        if signature::is_weak(member) && !is_among(member, roots) {
+            return Some(flawed(member, Flaw::WeakSignature));
+        }
+    }
+
+    let named_roots = roots
+        .iter()
+        .filter(|root| served.iter().any(|child| is_named_as_issuer(root, child)));
+    for member in served.iter().chain(named_roots) {
+        if let Some(flaw) = certificate::flaw(member) {
+            return Some(flawed(member, flaw));
+        }
+    }
+    None
+}
+
+fn is_named_as_issuer(parent: &X509Certificate, child: &X509Certificate) -> bool {
+    parent.subject().as_raw() == child.issuer().as_raw()
+}
+
+fn is_among(wanted: &X509Certificate, roots: &[X509Certificate]) -> bool {
+    roots.iter().any(|root| root.as_raw() == wanted.as_raw())
 }

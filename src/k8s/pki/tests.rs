@@ -1,11 +1,12 @@
 //! Trust, by Go's rules. The cluster tests compare the same cases with the apiserver.
 
 use rcgen::{
-    BasicConstraints, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, GeneralSubtree, IsCa,
-    KeyPair, NameConstraints,
+    BasicConstraints, CertificateParams, CertifiedIssuer, CustomExtension, DnType,
+    ExtendedKeyUsagePurpose, GeneralSubtree, IsCa, KeyPair, NameConstraints, SanType,
 };
 
-use super::{Certificates, Distrust};
+use super::Certificates;
+use super::distrust::{Distrust, Flaw};
 use crate::testing::*;
 
 const NOW: i64 = 1_800_000_000;
@@ -18,7 +19,7 @@ fn verify(chain: &str, bundle: &str) -> Result<(), Distrust> {
     )
 }
 
-fn changed_authority(change: impl FnOnce(&mut rcgen::CertificateParams)) -> Authority {
+fn changed_authority(change: impl FnOnce(&mut CertificateParams)) -> Authority {
     let mut params = ca_params("ca");
     change(&mut params);
     CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap()
@@ -52,20 +53,27 @@ fn every_key_type_passes() {
     }
 }
 
+/// Verifies a plain serving certificate under a CA that `change` has made unusual.
+fn verify_under(change: impl FnOnce(&mut CertificateParams)) -> Result<(), Distrust> {
+    let ca = changed_authority(change);
+    verify(&issue(&ca, HOST, |_| {}), &ca.pem())
+}
+
+fn intermediate_below(root: &Authority) -> Authority {
+    CertifiedIssuer::signed_by(ca_params("middle"), KeyPair::generate().unwrap(), root).unwrap()
+}
+
 #[test]
 fn a_self_signed_certificate_passes_with_or_without_ca_true() {
     for is_ca in [
         IsCa::Ca(BasicConstraints::Unconstrained),
         IsCa::ExplicitNoCa,
     ] {
-        let own = changed_authority(|it| {
-            (it.subject_alt_names, it.is_ca) = (
-                vec![rcgen::SanType::DnsName(HOST.try_into().unwrap())],
-                is_ca,
-            )
-        })
-        .pem();
-        assert_eq!(verify(&own, &own), Ok(()));
+        let own = changed_authority(|params| {
+            params.subject_alt_names = vec![SanType::DnsName(HOST.try_into().unwrap())];
+            params.is_ca = is_ca;
+        });
+        assert_eq!(verify(&own.pem(), &own.pem()), Ok(()));
     }
 }
 
@@ -80,79 +88,97 @@ fn names_match_as_in_go() {
         ("*.*.svc", false),
         ("widget-webhook.widgets.svc.cluster.local", false),
     ] {
-        assert_eq!(
-            verify(&issue(&ca, name, |_| {}), &ca.pem()).is_ok(),
-            covers,
-            "{name}"
-        );
+        let outcome = verify(&issue(&ca, name, |_| {}), &ca.pem());
+        assert_eq!(outcome.is_ok(), covers, "{name}");
     }
-    let only_cn = issue(&ca, HOST, |it| {
-        it.subject_alt_names.clear();
-        it.distinguished_name.push(DnType::CommonName, HOST);
-    });
-    assert!(matches!(
-        verify(&only_cn, &ca.pem()),
-        Err(Distrust::WrongName { .. })
-    ));
 }
 
 #[test]
-fn chains_and_bundles() {
-    let below = |root: &Authority| {
-        CertifiedIssuer::signed_by(ca_params("middle"), KeyPair::generate().unwrap(), root).unwrap()
-    };
+fn the_common_name_does_not_count() {
+    let ca = authority("ca");
+    let leaf = issue(&ca, HOST, |params| {
+        params.subject_alt_names.clear();
+        params.distinguished_name.push(DnType::CommonName, HOST);
+    });
+
+    let outcome = verify(&leaf, &ca.pem());
+    assert!(matches!(outcome, Err(Distrust::WrongName { .. })));
+}
+
+#[test]
+fn an_intermediate_must_be_served_or_trusted() {
     let root = authority("root");
-    let middle = below(&root);
+    let middle = intermediate_below(&root);
     let leaf = issue(&middle, HOST, |_| {});
-    let bundle = format!(
-        "{}junk\n-----BEGIN CERTIFICATE-----\n!\n-----END CERTIFICATE-----\n{}",
-        authority("old").pem(),
-        root.pem()
-    );
+    let junk = "junk\n-----BEGIN CERTIFICATE-----\n!\n-----END CERTIFICATE-----\n";
+    let bundle = authority("old").pem() + junk + &root.pem();
+
     assert_eq!(verify(&(leaf.clone() + &middle.pem()), &bundle), Ok(()));
     assert_eq!(verify(&leaf, &middle.pem()), Ok(()));
     assert!(is_unknown(verify(&leaf, &bundle)));
-    let no_intermediates =
-        changed_authority(|it| it.is_ca = IsCa::Ca(BasicConstraints::Constrained(0)));
-    let middle = below(&no_intermediates);
-    assert!(is_unknown(verify(
-        &(issue(&middle, HOST, |_| {}) + &middle.pem()),
-        &no_intermediates.pem()
-    )));
 }
 
 #[test]
-fn a_signer_must_be_a_valid_ca_for_the_name() {
-    let under = |ca: Authority| verify(&issue(&ca, HOST, |_| {}), &ca.pem());
-    let only = |domain: &str| {
-        Some(NameConstraints {
-            permitted_subtrees: vec![GeneralSubtree::DnsName(domain.to_owned())],
-            excluded_subtrees: vec![],
+fn a_root_may_forbid_intermediates() {
+    let root =
+        changed_authority(|params| params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0)));
+    let middle = intermediate_below(&root);
+    let chain = issue(&middle, HOST, |_| {}) + &middle.pem();
+
+    assert!(is_unknown(verify(&chain, &root.pem())));
+}
+
+#[test]
+fn a_signer_must_be_a_ca_that_has_not_expired() {
+    assert!(is_unknown(verify_under(|params| params.is_ca = IsCa::NoCa)));
+
+    let expired = verify_under(|params| params.not_after = rcgen::date_time_ymd(2020, 1, 1));
+    assert!(matches!(expired, Err(Distrust::Expired { .. })));
+}
+
+#[test]
+fn a_signer_may_be_limited_to_a_domain() {
+    let limited_to = |domain: &str| {
+        verify_under(|params| {
+            params.name_constraints = Some(NameConstraints {
+                permitted_subtrees: vec![GeneralSubtree::DnsName(domain.to_owned())],
+                excluded_subtrees: vec![],
+            });
         })
     };
-    assert!(is_unknown(under(changed_authority(
-        |it| it.is_ca = IsCa::NoCa
-    ))));
-    assert!(is_unknown(under(changed_authority(|it| it
-        .name_constraints =
-        only("example")))));
-    assert_eq!(
-        under(changed_authority(|it| it.name_constraints = only("svc"))),
-        Ok(())
-    );
-    assert!(matches!(
-        under(changed_authority(
-            |it| it.not_after = rcgen::date_time_ymd(2020, 1, 1)
-        )),
-        Err(Distrust::Expired { .. })
-    ));
+
+    assert_eq!(limited_to("svc"), Ok(()));
+    assert!(is_unknown(limited_to("example")));
+}
+
+#[test]
+fn a_client_certificate_is_refused() {
     let ca = authority("ca");
-    assert_eq!(
-        verify(
-            &issue(&ca, HOST, |it| it.extended_key_usages =
-                vec![ExtendedKeyUsagePurpose::ClientAuth]),
-            &ca.pem()
-        ),
-        Err(Distrust::WrongUsage)
-    );
+    let leaf = issue(&ca, HOST, |params| {
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
+    });
+
+    assert_eq!(verify(&leaf, &ca.pem()), Err(Distrust::WrongUsage));
+}
+
+#[test]
+fn a_flaw_is_blamed_on_the_certificate_that_has_it() {
+    let add_unknown_extension = |params: &mut CertificateParams| {
+        let mut extension = CustomExtension::from_oid_content(&[1, 2, 3, 4], vec![5, 0]);
+        extension.set_criticality(true);
+        params.custom_extensions.push(extension);
+    };
+    let flawed = |subject: &str| Distrust::Flawed {
+        subject: format!("\"CN={subject}\""),
+        flaw: Flaw::UnknownCriticalExtension,
+    };
+
+    assert_eq!(verify_under(add_unknown_extension), Err(flawed("ca")));
+
+    let ca = authority("ca");
+    let leaf = issue(&ca, HOST, |params| {
+        params.distinguished_name.push(DnType::CommonName, "leaf");
+        add_unknown_extension(params);
+    });
+    assert_eq!(verify(&leaf, &ca.pem()), Err(flawed("leaf")));
 }

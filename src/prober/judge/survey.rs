@@ -217,14 +217,12 @@ fn entry_trust(
     let refusal = |reason: &dyn std::fmt::Display| {
         format!("{subject} does not verify the served certificate: {reason}")
     };
-    match (&distrust, chain.flaw(&bundle)) {
-        (Distrust::UnknownAlgorithm | Distrust::Unreadable, _) => {
+    match &distrust {
+        Distrust::UnknownAlgorithm | Distrust::Unreadable => {
             Cause::UnknownAlgorithm.seen(refusal(&distrust))
         }
-        (Distrust::UnknownAuthority { .. }, Some(flaw)) => {
-            Cause::BadCertificate.seen(refusal(&flaw))
-        }
-        (Distrust::UnknownAuthority { .. }, None) => {
+        Distrust::Flawed { .. } => Cause::BadCertificate.seen(refusal(&distrust)),
+        Distrust::UnknownAuthority { .. } => {
             // Something that runs after the gate may still replace the caBundle.
             let level = if configuration.arrival == Arrival::Certain {
                 Level::Fault
@@ -233,11 +231,11 @@ fn entry_trust(
             };
             Cause::WrongCa.seen(refusal(&distrust)).at_most(level)
         }
-        (Distrust::Expired { .. } | Distrust::NotYetValid { .. }, _) => {
+        Distrust::Expired { .. } | Distrust::NotYetValid { .. } => {
             Cause::Expired.seen(refusal(&distrust))
         }
-        (Distrust::WrongName { .. }, _) => Cause::WrongName.seen(refusal(&distrust)),
-        (Distrust::WrongUsage, _) => Cause::BadCertificate.seen(refusal(&distrust)),
+        Distrust::WrongName { .. } => Cause::WrongName.seen(refusal(&distrust)),
+        Distrust::WrongUsage => Cause::BadCertificate.seen(refusal(&distrust)),
     }
 }
 
