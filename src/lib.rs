@@ -61,12 +61,12 @@ pub fn render(manifests: &Source, settings: &Settings) -> Result<Output, Error> 
             caller: &|| CallerKind::Other,
         })
     });
-    rendered
-        .map(|it| Output {
-            text: it.pieces(manifests).concat(),
-            notes: it.notes,
-        })
-        .map_err(Error)
+    let rendered = rendered.map_err(Error)?;
+
+    Ok(Output {
+        text: rendered.pieces(manifests).concat(),
+        notes: rendered.notes,
+    })
 }
 
 /// Finds the webhook faults in `manifests`, the gravest first. Certificates are judged as of `now`.
@@ -89,6 +89,7 @@ pub fn check(
     let now = now
         .duration_since(std::time::UNIX_EPOCH)
         .map_or(0, |time| time.as_secs() as i64);
+
     let manifest = Manifest::load([manifests], Reading::Objects, targets.namespace.as_deref());
     let manifest = manifest.map_err(|error| Error(error.into()))?;
     let findings =

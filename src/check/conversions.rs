@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::Release;
+use super::release::Release;
 use crate::contract::spec::ConfigurationKind;
 use crate::k8s::manifest::{Address, Dial, Object, View};
 
@@ -14,77 +14,62 @@ pub(super) struct Conversions<'r, 'm> {
     services: HashMap<&'m str, &'m Object<'m>>,
 }
 
+/// An object which shows that the release means to serve a conversion itself.
+pub(super) struct Sign<'m> {
+    pub object: &'m Object<'m>,
+    /// How it shows that, as the rest of a sentence that starts with the object.
+    pub words: &'static str,
+}
+
 impl<'r, 'm> Conversions<'r, 'm> {
     pub(super) fn new(release: &'r Release<'m>) -> Self {
-        let manifest = release.manifest;
-        let workloads = manifest
-            .objects()
-            .filter(|it| it.pod().is_some() && it.group() != "batch" && !it.is_any_hook());
-        let mut services = HashMap::new();
-        for (target, service) in release
-            .targets()
-            .filter_map(|target| Some((target, target.service?)))
-        {
-            let rules = target
-                .dials
-                .iter()
-                .flat_map(|(dial, _)| dial.entry["rules"].items());
-            services.extend(
-                rules
-                    .flat_map(|rule| rule["apiGroups"].items())
-                    .map(|group| (group.text(), service)),
-            );
+        let mut workloads = HashMap::new();
+        for object in release.manifest.objects() {
+            if object.is_long_running()
+                && !object.is_any_hook()
+                && let Some(namespace) = release.manifest.namespace_of(object)
+            {
+                workloads.insert(namespace, object);
+            }
         }
+
+        let mut services = HashMap::new();
+        for target in release.targets() {
+            let Some(service) = target.service else {
+                continue;
+            };
+            let dials = target.dials.iter();
+            let rules = dials.flat_map(|(dial, _)| dial.entry["rules"].items());
+            for group in rules.flat_map(|rule| rule["apiGroups"].items()) {
+                services.insert(group.text(), service);
+            }
+        }
+
         Self {
             release,
-            workloads: workloads
-                .filter_map(|it| Some((manifest.namespace_of(it)?, it)))
-                .collect(),
+            workloads,
             services,
         }
     }
 
-    /// The object which shows that this release means to serve the conversion itself, with words for it.
-    pub(super) fn misrouted(
-        &self,
-        dial: &Dial,
-        address: &Address,
-    ) -> Option<(&'m Object<'m>, &'static str)> {
-        let Release {
-            manifest,
-            detection,
-            ..
-        } = self.release;
-        let is_called =
-            dial.kind == ConfigurationKind::CustomResourceDefinition && !dial.is_dormant();
-        if !is_called
-            || detection.evidence.may_update(dial.kind)
-            || self.release.service(address).is_some()
-        {
+    /// If `dial` is a conversion that misses its own release's Service, returns what shows that.
+    pub(super) fn misrouted(&self, dial: &Dial, address: &Address) -> Option<Sign<'m>> {
+        let release = self.release;
+        let converts = dial.kind == ConfigurationKind::CustomResourceDefinition && dial.is_called();
+        let may_be_mended = release.detection.evidence.may_update(dial.kind);
+        if !converts || may_be_mended || release.service(address).is_some() {
             return None;
         }
-        let signs = [
-            (
-                manifest
-                    .named("", "Service", &address.service)
-                    .first()
-                    .copied(),
-                "is in another namespace",
-            ),
-            (
-                self.services
-                    .get(dial.entry["group"].text())
-                    .or(self.services.get("*"))
-                    .copied(),
-                "serves admission for that group",
-            ),
-            (
-                self.workloads.get(&*address.namespace).copied(),
-                "runs in that namespace",
-            ),
-        ];
-        signs
-            .into_iter()
-            .find_map(|(object, words)| Some((object?, words)))
+
+        let sign = |object, words| Some(Sign { object, words });
+        if let Some(namesake) = release.namesake(address) {
+            return sign(namesake, "is in another namespace");
+        }
+        let group = dial.entry["group"].text();
+        if let Some(service) = self.services.get(group).or(self.services.get("*")) {
+            return sign(service, "serves admission for that group");
+        }
+        let workload = self.workloads.get(address.namespace.as_str())?;
+        sign(workload, "runs in that namespace")
     }
 }

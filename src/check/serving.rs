@@ -1,64 +1,73 @@
 //! Which certificate a target will serve, as far as the render shows.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
-use super::workloads;
-use crate::k8s::manifest::{Manifest, Object, View};
+use serde_json::Value;
+
+use super::workloads::{flag, has_word, mounted_secrets};
+use crate::k8s::manifest::{Labels, Manifest, Object, View};
 use crate::k8s::pki::{self, Certificates};
-use crate::syntax::yaml::Step;
-use crate::syntax::yaml::path;
+use crate::syntax::yaml::{Step, path};
 use crate::targets::{INJECT_FROM_CERTIFICATE, Target};
+
+/// The API group of Certificates and their issuers.
+pub(super) const CERT_MANAGER: &str = "cert-manager.io";
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Issuer {
     CertManager,
     /// kube-webhook-certgen, which leaves an existing Secret as it is.
     Certgen,
+    /// The chart itself, so that the chain stands in the render.
     Rendered(Certificates),
 }
 
-/// A Secret's certificate, and the object that decides its names.
+/// The certificate in one Secret.
 #[derive(Clone, Debug)]
 pub(super) struct Serving<'m> {
+    /// The object that decides its names: a Certificate, the Secret itself, or certgen's Job.
     pub object: &'m Object<'m>,
+    /// The place in `object` that a finding points at.
     pub path: Vec<Step<'static>>,
     pub secret: String,
     pub names: Vec<String>,
     pub issuer: Issuer,
 }
 
-impl Serving<'_> {
+impl<'m> Serving<'m> {
+    fn made_by(object: &'m Object<'m>) -> Option<Self> {
+        match (object.group(), object.kind()) {
+            (CERT_MANAGER, "Certificate") => Some(from_certificate(object)),
+            ("", "Secret") => from_secret(object),
+            (_, "Job") => from_certgen(object),
+            _ => None,
+        }
+    }
+
     pub(super) fn covers(&self, host: &str) -> bool {
         pki::check_names(self.names.clone(), host).is_ok()
     }
 
     pub(super) fn chain(&self) -> Option<&Certificates> {
-        if let Issuer::Rendered(chain) = &self.issuer {
-            Some(chain)
-        } else {
-            None
+        match &self.issuer {
+            Issuer::Rendered(chain) => Some(chain),
+            _ => None,
         }
     }
 
-    /// A configuration of `target` takes its CA from this very Certificate.
+    /// Whether a configuration of `target` takes its CA from this very Certificate.
     pub(super) fn is_named_by(&self, target: &Target) -> bool {
         self.issuer == Issuer::CertManager
             && injected_from(target).any(|name| name == self.object.name())
     }
 }
 
+/// The names of the Certificates in the target's namespace from which its configurations get their CA.
 fn injected_from(target: &Target) -> impl Iterator<Item = String> {
-    let references = target
-        .dials
-        .iter()
-        .filter_map(|(dial, _)| dial.object.annotation(INJECT_FROM_CERTIFICATE));
-    references.filter_map(|reference| {
-        Some(
-            reference
-                .strip_prefix(&target.address.namespace)?
-                .strip_prefix('/')?
-                .to_owned(),
-        )
+    target.dials.iter().filter_map(|(dial, _)| {
+        let reference = dial.object.annotation(INJECT_FROM_CERTIFICATE)?;
+        let (namespace, name) = reference.split_once('/')?;
+        (namespace == target.address.namespace).then(|| name.to_owned())
     })
 }
 
@@ -71,16 +80,11 @@ pub(super) struct Index<'m> {
 impl<'m> Index<'m> {
     pub(super) fn new(manifest: &'m Manifest<'m>) -> Self {
         let mut by_secret: HashMap<_, Vec<_>> = HashMap::new();
-        for serving in manifest.objects().filter_map(|it| {
-            from_certificate(it)
-                .or_else(|| from_secret(it))
-                .or_else(|| from_certgen(it))
-        }) {
-            by_secret
-                .entry(serving.secret.clone())
-                .or_default()
-                .push(serving);
+        for serving in manifest.objects().filter_map(Serving::made_by) {
+            let secret = serving.secret.clone();
+            by_secret.entry(secret).or_default().push(serving);
         }
+
         Self {
             manifest,
             by_secret,
@@ -90,133 +94,115 @@ impl<'m> Index<'m> {
     /// The certificates that the target's pods mount. Failing that, the one that its CA comes from.
     pub(super) fn of(&self, target: &Target) -> Vec<Serving<'m>> {
         let namespace = &target.address.namespace;
-        let mounted = mounted_secrets(target)
+
+        let mounted: Vec<_> = mounted_secrets(target)
             .into_iter()
             .filter_map(|secret| self.by_secret.get(secret))
-            .flatten();
-        let found: Vec<_> = mounted
+            .flatten()
             .filter(|serving| self.manifest.may_be_in(serving.object, namespace))
             .cloned()
             .collect();
-        if !found.is_empty() {
-            return found;
+        if !mounted.is_empty() {
+            return mounted;
         }
-        let named = injected_from(target).filter_map(|name| {
-            self.manifest
-                .find("cert-manager.io", "Certificate", namespace, &name)
-        });
-        named
-            .filter(|certificate| !certificate.spec()["isCA"].is_true())
-            .filter_map(from_certificate)
-            .take(1)
-            .collect()
+
+        for name in injected_from(target) {
+            let named = self
+                .manifest
+                .find(CERT_MANAGER, "Certificate", namespace, &name);
+            if let Some(certificate) = named
+                && !certificate.spec()["isCA"].is_true()
+            {
+                return vec![from_certificate(certificate)];
+            }
+        }
+        Vec::new()
     }
 
     /// Whether the pods mount a Secret that is filled later, and so may hold the real certificate.
     pub(super) fn has_blind_spot(&self, target: &Target) -> bool {
+        let namespace = &target.address.namespace;
+        let is_empty = |secret: &Object| secret.data().values().all(String::is_empty);
+
         mounted_secrets(target)
             .into_iter()
             .filter(|name| !self.by_secret.contains_key(*name))
-            .any(|name| {
-                let secret = self
-                    .manifest
-                    .find("", "Secret", &target.address.namespace, name);
-                secret.is_none_or(|secret| secret.data().values().all(String::is_empty))
-            })
+            .map(|name| self.manifest.find("", "Secret", namespace, name))
+            .any(|secret| secret.is_none_or(is_empty))
     }
 }
 
-pub(super) fn mounted_secrets<'m>(target: &Target<'m>) -> BTreeSet<&'m str> {
-    let volumes = target
-        .workloads
-        .iter()
-        .filter_map(|workload| workload.pod())
-        .flat_map(|pod| pod["spec"]["volumes"].items());
-    let names = volumes.flat_map(|volume| {
-        let projected = volume["projected"]["sources"]
-            .items()
-            .iter()
-            .map(|source| &source["secret"]["name"]);
-        projected.chain([&volume["secret"]["secretName"]])
-    });
-    names.filter_map(View::nonempty).collect()
-}
+fn from_certificate<'m>(certificate: &'m Object<'m>) -> Serving<'m> {
+    let spec = certificate.spec();
+    let names = spec["dnsNames"].items().iter().filter_map(View::scalar);
 
-fn from_certificate<'m>(object: &'m Object<'m>) -> Option<Serving<'m>> {
-    let spec = object
-        .is("cert-manager.io", "Certificate")
-        .then(|| object.spec())?;
-    let names = spec["dnsNames"]
-        .items()
-        .iter()
-        .filter_map(View::scalar)
-        .collect();
-    Some(Serving {
-        object,
+    Serving {
+        object: certificate,
         path: path!["spec", "dnsNames"],
         secret: spec["secretName"].text().to_owned(),
-        names,
+        names: names.collect(),
         issuer: Issuer::CertManager,
-    })
+    }
 }
 
-fn from_secret<'m>(object: &'m Object<'m>) -> Option<Serving<'m>> {
-    let entries = object.is("", "Secret").then(|| object.data())?;
-    // Under another key, only a certificate with DNS names is taken for a server's.
-    let chain = |pem: &String| {
-        Some(Certificates::from_pem(pem.as_bytes())).filter(|chain| !chain.is_empty())
-    };
-    let other = || {
-        entries
-            .iter()
-            .filter(|(key, _)| !key.starts_with("ca"))
-            .filter_map(|(_, pem)| chain(pem))
-            .find(|it| !it.dns_names().is_empty())
-    };
-    let chain = entries.get("tls.crt").and_then(chain).or_else(other)?;
+fn from_secret<'m>(secret: &'m Object<'m>) -> Option<Serving<'m>> {
+    let chain = server_chain(&secret.data())?;
+
     Some(Serving {
-        object,
+        object: secret,
         path: path!["metadata", "name"],
-        secret: object.name().to_owned(),
+        secret: secret.name().to_owned(),
         names: chain.dns_names(),
         issuer: Issuer::Rendered(chain),
     })
 }
 
-fn from_certgen<'m>(object: &'m Object<'m>) -> Option<Serving<'m>> {
-    object
-        .containers()
-        .filter(|_| object.kind() == "Job")
-        .enumerate()
-        .find_map(|(index, container)| {
-            let flag = |name| workloads::flag(container, name);
-            let mut hosts = flag("--host")
-                .filter(|_| workloads::words(container).any(|word| word == "create"))?
-                .to_owned();
-            // Charts write `$(POD_NAMESPACE)`, which the kubelet expands.
-            for variable in container["env"].items() {
-                let is_namespace =
-                    variable["valueFrom"]["fieldRef"]["fieldPath"] == "metadata.namespace";
-                if let Some(value) = if is_namespace {
-                    object.namespace()
-                } else {
-                    variable["value"].as_str()
-                } {
-                    hosts = hosts.replace(&format!("$({})", variable["name"].text()), value);
-                }
-            }
-            let names = hosts
-                .split(',')
-                .map(|host| host.trim().to_owned())
-                .collect();
-            let path = path!["spec", "template", "spec", "containers", index, "args"];
-            Some(Serving {
-                object,
-                path,
-                secret: flag("--secret-name")?.to_owned(),
-                names,
-                issuer: Issuer::Certgen,
-            })
-            .filter(|_| !hosts.contains('$'))
+fn server_chain(data: &Labels) -> Option<Certificates> {
+    if let Some(pem) = data.get("tls.crt") {
+        let chain = Certificates::from_pem(pem.as_bytes());
+        if !chain.is_empty() {
+            return Some(chain);
+        }
+    }
+
+    // Under another key, only a certificate with DNS names is taken for a server's.
+    data.iter()
+        .filter(|(key, _)| !key.starts_with("ca"))
+        .map(|(_, pem)| Certificates::from_pem(pem.as_bytes()))
+        .find(|chain| !chain.dns_names().is_empty())
+}
+
+fn from_certgen<'m>(job: &'m Object<'m>) -> Option<Serving<'m>> {
+    job.containers().enumerate().find_map(|(index, container)| {
+        if !has_word(container, "create") {
+            return None;
+        }
+
+        let hosts = expanded(flag(container, "--host")?, container, job)?;
+        let names = hosts.split(',').map(|host| host.trim().to_owned());
+        Some(Serving {
+            object: job,
+            path: path!["spec", "template", "spec", "containers", index, "args"],
+            secret: flag(container, "--secret-name")?.to_owned(),
+            names: names.collect(),
+            issuer: Issuer::Certgen,
         })
+    })
+}
+
+/// Expands variables such as `$(POD_NAMESPACE)`, as the kubelet does. Returns `None` if the render
+/// does not show the value of one.
+fn expanded(argument: &str, container: &Value, job: &Object) -> Option<String> {
+    let mut text = argument.to_owned();
+    for variable in container["env"].items() {
+        let value = match variable["valueFrom"]["fieldRef"]["fieldPath"].text() {
+            "metadata.namespace" => job.namespace(),
+            _ => variable["value"].as_str(),
+        };
+        if let Some(value) = value {
+            text = text.replace(&format!("$({})", variable["name"].text()), value);
+        }
+    }
+
+    (!text.contains('$')).then_some(text)
 }

@@ -62,70 +62,69 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn run(arguments: &Arguments) -> Result<Answer> {
-    let Settings {
-        mut targets, lint, ..
-    } = arguments.targets.settings()?;
+    let Settings { targets, lint, .. } = arguments.targets.settings()?;
     let mut lint = arguments.findings.over(lint);
     lint.require_gate |= arguments.require_gate;
-    let charts: Vec<_> = arguments
-        .files
-        .iter()
-        .chain(&arguments.previous)
-        .filter(|path| chart::is_chart(path))
-        .collect();
-    if charts.is_empty() && arguments.chart != ChartFlags::default() {
+
+    if arguments.charts().is_empty() && arguments.chart != ChartFlags::default() {
         bail!("values and the other flags of `helm template` need a chart's folder or archive");
     }
+
     if arguments.cluster {
-        return in_cluster(arguments, &targets, &lint);
+        in_cluster(arguments, &targets, &lint)
+    } else {
+        in_release(arguments, targets, &lint)
     }
-    targets.namespace = targets
-        .namespace
-        .or((!charts.is_empty()).then(|| "default".to_owned()));
+}
+
+impl Arguments {
+    /// The inputs that Helm has to render.
+    fn charts(&self) -> Vec<&PathBuf> {
+        let inputs = self.files.iter().chain(&self.previous);
+        inputs.filter(|path| chart::is_chart(path)).collect()
+    }
+}
+
+fn in_release(
+    arguments: &Arguments,
+    mut targets: TargetSettings,
+    lint: &LintSettings,
+) -> Result<Answer> {
+    let charts = arguments.charts();
+    if !charts.is_empty() {
+        targets.namespace.get_or_insert("default".to_owned());
+    }
+    let namespace = targets.namespace.as_deref();
+
     let stdin = arguments.chart.stdin()?;
-    let read = |paths: &[PathBuf]| {
-        arguments
-            .chart
-            .read(paths, targets.namespace.as_deref(), stdin.as_ref())
+    let read = |paths: &[PathBuf]| arguments.chart.read(paths, namespace, stdin.as_ref());
+    let sources = read(&arguments.files)?;
+    let previous_sources = match &arguments.previous {
+        Some(path) => Some(read(std::slice::from_ref(path))?),
+        None => None,
     };
-    let (sources, previous) = (
-        read(&arguments.files)?,
-        arguments
-            .previous
-            .clone()
-            .map(|it| read(&[it]))
-            .transpose()?,
-    );
-    let renders: Vec<_> = sources.iter().chain(previous.iter().flatten()).collect();
+
     let budget = Budget::default();
-    let load = |sources| {
-        Manifest::load_within(
-            &budget,
-            sources,
-            Reading::Objects,
-            targets.namespace.as_deref(),
-        )
-    };
-    let (manifest, previous) = (load(&sources)?, previous.as_ref().map(load).transpose()?);
-    // The process is about to end, so freeing every parsed value would only take time.
-    let manifest = std::mem::ManuallyDrop::new(manifest);
+    let load = |sources| Manifest::load_within(&budget, sources, Reading::Objects, namespace);
+    let manifest = load(&sources)?;
+    let previous = previous_sources.as_ref().map(load).transpose()?;
     if manifest.all().is_empty() {
         files::tell("the input holds no Kubernetes object, so nothing was checked");
     }
-    let findings = check(
-        &manifest,
-        previous.as_ref(),
-        &targets,
-        &lint,
-        Timestamp::now().as_second(),
-    )?;
-    conclude(arguments, findings, &lint, |entries| {
-        charts
-            .iter()
-            .for_each(|chart| chart::point_at_templates(entries, chart, &renders));
+
+    let now = Timestamp::now().as_second();
+    let findings = check(&manifest, previous.as_ref(), &targets, lint, now)?;
+
+    let mut renders: Vec<_> = sources.iter().collect();
+    renders.extend(previous_sources.iter().flatten());
+    conclude(arguments, findings, lint, |entries| {
+        for chart in charts {
+            chart::point_at_templates(entries, chart, &renders);
+        }
     })
 }
 
+/// Applies the baseline and prints the report. `relocate` may move its entries to other files.
 fn conclude(
     arguments: &Arguments,
     mut findings: Vec<Finding>,
@@ -136,9 +135,11 @@ fn conclude(
     arguments
         .findings
         .leave_new(&mut findings, &mut extra, lint)?;
+
     let mut entries: Vec<_> = findings.par_iter().map(Entry::of).collect();
     relocate(&mut entries);
     report::print_entries(arguments.format, &entries, extra, "")?;
+
     Ok(report::answer(&findings, lint))
 }
 

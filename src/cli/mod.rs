@@ -22,6 +22,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
+use crate::settings::rule::{self, RuleId};
 use crate::system::files;
 
 const EXAMPLES: &str = "\
@@ -83,9 +84,7 @@ enum Command {
     /// Find and fix missing dependsOn among HelmReleases that you have rendered
     Order(order::Arguments),
     /// Print the page of a finding of `check`, `fleet` or `order`, or all pages
-    Explain {
-        id: Option<crate::settings::rule::RuleId>,
-    },
+    Explain { id: Option<RuleId> },
     /// Add a gate to a Flux HelmRelease, from its rendered chart on stdin
     Flux(flux::Arguments),
     /// Write the gate as a template for your own chart, from its render on stdin
@@ -156,9 +155,8 @@ pub fn run() -> ExitCode {
         Command::Check(arguments) => check::run(&arguments),
         Command::Fleet(arguments) => fleet::run(&arguments),
         Command::Order(arguments) => order::run(&arguments),
-        Command::Explain { id } => {
-            say(&id.map_or_else(crate::settings::rule::reference, |rule| rule.page()))
-        }
+        Command::Explain { id: Some(rule) } => say(&rule.page()),
+        Command::Explain { id: None } => say(&rule::reference()),
         Command::Completions { shell } => say(&completions(shell)),
         Command::Flux(arguments) => flux::run(&arguments),
         Command::Template(flags) => template::run(&flags),
@@ -187,6 +185,7 @@ fn completions(shell: clap_complete::Shell) -> String {
     String::from_utf8_lossy(&script).into_owned()
 }
 
+/// Reports bad usage or bad input.
 fn trouble(message: &str) -> ExitCode {
     files::tell(&format!("error: {message}"));
     ExitCode::from(2)

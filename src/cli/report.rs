@@ -37,9 +37,13 @@ pub(super) enum GraphFormat {
 impl GraphFormat {
     /// Returns `None` for the graph.
     pub(super) fn of_findings(self) -> Option<Format> {
-        [Format::Text, Format::Json, Format::Sarif, Format::Github]
-            .get(self as usize)
-            .copied()
+        match self {
+            Self::Text => Some(Format::Text),
+            Self::Json => Some(Format::Json),
+            Self::Sarif => Some(Format::Sarif),
+            Self::Github => Some(Format::Github),
+            Self::Mermaid => None,
+        }
     }
 }
 
@@ -65,7 +69,9 @@ pub(super) struct FindingFlags {
 }
 
 impl FindingFlags {
-    /// Writes or reads the baseline, and leaves the findings that are not in it. What is to say of it goes into `extra`.
+    /// Writes or reads the baseline, and removes the findings that it accepts.
+    ///
+    /// A summary goes to stderr, and into `extra` for the JSON report.
     pub(super) fn leave_new(
         &self,
         findings: &mut Vec<Finding>,
@@ -82,39 +88,40 @@ impl FindingFlags {
             (None, Some(path)) => (path, Baseline::read(&files::read(path)?)?),
             (None, None) => return Ok(()),
         };
-        let all = findings.len();
+
+        let total = findings.len();
         let unneeded = baseline.subtract_from(findings, &lint.ignore);
-        let (known, path) = (all - findings.len(), path.display());
-        let notes = unneeded
+        let known = total - findings.len();
+
+        let path = path.display();
+        let mut notes: Vec<_> = unneeded
             .iter()
-            .map(|it| format!("{path} no longer needs {it}: run --write-baseline again"));
-        files::tell_all(
-            &notes
-                .chain([format!("{known} of {all} findings are in {path}")])
-                .collect::<Vec<_>>(),
-        );
+            .map(|entry| format!("{path} no longer needs {entry}: run --write-baseline again"))
+            .collect();
+        notes.push(format!("{known} of {total} findings are in {path}"));
+        files::tell_all(&notes);
+
         extra["baseline"] = json!({"known": known, "unneeded": unneeded});
         Ok(())
     }
 
+    /// Lays these flags over the config file's `settings`.
     pub(super) fn over(&self, mut settings: LintSettings) -> LintSettings {
         settings.ignore.extend(&self.ignore);
-        LintSettings {
-            fail_on: self.fail_on.or(settings.fail_on),
-            ..settings
-        }
+        settings.fail_on = self.fail_on.or(settings.fail_on);
+        settings
     }
 }
 
 /// A slip on the command line must not cost the user a manifest.
 fn refuse_other_file(path: &Path) -> Result<()> {
-    if path.metadata().is_ok_and(|it| it.is_file() && it.len() > 0)
-        && !Baseline::is_in(&files::read(path)?)
-    {
-        bail!(
-            "{} is no baseline, so it is not overwritten",
-            path.display()
-        );
+    let has_content = path
+        .metadata()
+        .is_ok_and(|metadata| metadata.is_file() && metadata.len() > 0);
+
+    if has_content && !Baseline::is_in(&files::read(path)?) {
+        let path = path.display();
+        bail!("{path} is no baseline, so it is not overwritten");
     }
     Ok(())
 }
@@ -126,14 +133,11 @@ pub(super) fn print(
     extra: Value,
     epilogue: &str,
 ) -> Result<()> {
-    print_entries(
-        format,
-        &findings.par_iter().map(Entry::of).collect::<Vec<_>>(),
-        extra,
-        epilogue,
-    )
+    let entries: Vec<_> = findings.par_iter().map(Entry::of).collect();
+    print_entries(format, &entries, extra, epilogue)
 }
 
+/// Does the same as [`print`], for a caller that has changed the entries.
 pub(super) fn print_entries(
     format: Format,
     entries: &[Entry],
@@ -141,13 +145,10 @@ pub(super) fn print_entries(
     epilogue: &str,
 ) -> Result<()> {
     let mut stdout = anstream::stdout();
+    let is_coloured = stdout.current_choice() != anstream::ColorChoice::Never;
+
     let report = match format {
-        Format::Text => {
-            report::text(
-                entries,
-                stdout.current_choice() != anstream::ColorChoice::Never,
-            ) + epilogue
-        }
+        Format::Text => report::text(entries, is_coloured) + epilogue,
         Format::Json => {
             extra["findings"] = json!(entries);
             format!("{extra:#}\n")
@@ -155,15 +156,16 @@ pub(super) fn print_entries(
         Format::Sarif => format!("{:#}\n", report::sarif(entries)),
         Format::Github => report::github(entries),
     };
+
     stdout
         .write_all(report.as_bytes())
         .and_then(|()| stdout.flush())
         .context("cannot write to stdout")
 }
 
+/// Says no if a finding is as grave as `--fail-on` names.
 pub(super) fn answer(findings: &[Finding], settings: &LintSettings) -> Answer {
-    findings
-        .iter()
-        .all(|finding| finding.severity < settings.fail_on.unwrap_or(Severity::Error))
-        .into()
+    let threshold = settings.fail_on.unwrap_or(Severity::Error);
+    let passes = findings.iter().all(|finding| finding.severity < threshold);
+    passes.into()
 }

@@ -3,17 +3,18 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::LazyLock;
 
-use regex_lite::Regex;
+use regex::Regex;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use serde_path_to_error::Segment;
 
+use super::finding::Finding;
 use crate::contract::names;
 use crate::contract::spec::API_VERSION;
 use crate::k8s::manifest::{Object, parse_document};
-use crate::report::finding::Finding;
 use crate::settings::rule::{RuleId, Severity};
 use crate::syntax::stream::{InputError, Source};
-use crate::syntax::yaml::{self, Step};
+use crate::syntax::yaml::{self, Step, path};
 
 const KIND: &str = "Baseline";
 
@@ -30,19 +31,23 @@ pub(crate) struct Accepted {
 
 impl Accepted {
     fn of(finding: &Finding, object: &Object) -> Self {
-        let namespace = object
-            .namespace()
-            .map(|it| format!("{it}/"))
-            .unwrap_or_default();
-        let causes = [finding.group.as_deref().unwrap_or_default(), &finding.cause];
+        let (kind, name) = (object.kind(), object.name());
+        let full_name = match object.namespace() {
+            Some(namespace) => format!("{kind}/{namespace}/{name}"),
+            None => format!("{kind}/{name}"),
+        };
+        let group = finding.group.as_deref().unwrap_or_default();
+        let cause = format!("{group} {}", finding.cause);
+
         Self {
             id: finding.rule.id(),
-            object: without_versions(&format!("{}/{namespace}{}", object.kind(), object.name())),
-            cause: without_versions(causes.join(" ").trim()),
+            object: without_versions(&full_name),
+            cause: without_versions(cause.trim()),
             severity: finding.severity,
         }
     }
 
+    /// What identifies it, whatever its severity.
     fn key(&self) -> [String; 3] {
         [&self.id, &self.object, &self.cause].map(String::clone)
     }
@@ -54,14 +59,14 @@ impl std::fmt::Display for Accepted {
     }
 }
 
-/// Some charts put their version into a name.
+/// Replaces `1.2.3`, `v1-2` or `1.2.3-rc.1` by a fixed word. Some charts put their version into a name.
 fn without_versions(name: &str) -> String {
-    static VERSION: LazyLock<Option<Regex>> = LazyLock::new(|| {
-        Regex::new(r"\b(v?\d+[.-]\d+[.-]\d+|v\d+[.-]\d+)(-(alpha|beta|rc)([.-]?\d+)?)?\b").ok()
-    });
-    VERSION.as_ref().map_or(name.to_owned(), |pattern| {
-        pattern.replace_all(name, "VERSION").into_owned()
-    })
+    const PATTERN: &str =
+        r"(?-u)\b(v?\d+[.-]\d+[.-]\d+|v\d+[.-]\d+)(-(alpha|beta|rc)([.-]?\d+)?)?\b";
+    static VERSION: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(PATTERN).expect("the pattern is valid"));
+
+    VERSION.replace_all(name, "VERSION").into_owned()
 }
 
 fn places(finding: &Finding) -> impl Iterator<Item = Accepted> {
@@ -70,19 +75,13 @@ fn places(finding: &Finding) -> impl Iterator<Item = Accepted> {
         .map(|place| Accepted::of(finding, place.object))
 }
 
-/// The same for a finding from one run to the next, whichever of its places comes first.
+/// A digest that stays the same from one run to the next, whichever of the finding's places comes first.
 pub(crate) fn fingerprint(finding: &Finding) -> String {
-    let Accepted {
-        id,
-        object,
-        cause,
-        severity,
-    } = Accepted::of(finding, finding.place.object);
-    let object = finding.cause.is_empty().then_some(object);
-    format!(
-        "{:016x}",
-        names::digest(&json!([id, cause, object, severity]).to_string())
-    )
+    let first = Accepted::of(finding, finding.place.object);
+    let object = finding.cause.is_empty().then_some(first.object);
+
+    let identity = json!([first.id, first.cause, object, first.severity]);
+    format!("{:016x}", names::digest(&identity.to_string()))
 }
 
 pub(crate) struct Baseline(BTreeSet<Accepted>);
@@ -92,17 +91,16 @@ impl Baseline {
         Self(findings.iter().flat_map(places).collect())
     }
 
-    /// This also holds for one that a merge has broken, which is then best written anew.
+    /// Whether `source` is a baseline. One that a merge has broken counts, so that it can be written anew.
     pub(crate) fn is_in(source: &Source) -> bool {
         source.text.contains(API_VERSION) && source.text.contains(KIND)
     }
 
     pub(crate) fn read(source: &Source) -> Result<Self, InputError> {
         let documents = source.documents();
-        let document = documents
-            .iter()
-            .find(|it| !it.is_empty())
-            .unwrap_or(&documents[0]);
+        let first_with_content = documents.iter().find(|document| !document.is_empty());
+        let document = first_with_content.unwrap_or(&documents[0]);
+
         let value = parse_document(document)?;
         if value["apiVersion"] != API_VERSION || value["kind"] != KIND {
             let cause = format!(
@@ -110,53 +108,62 @@ impl Baseline {
             );
             return Err(document.error(1, cause));
         }
-        serde_path_to_error::deserialize(&value["findings"])
-            .map(Self)
-            .map_err(|error| {
-                let index = error
-                    .path()
-                    .iter()
-                    .take(1)
-                    .filter_map(|it| it.to_string().trim_matches(['[', ']']).parse().ok());
-                let path: Vec<_> = [Step::Key("findings")]
-                    .into_iter()
-                    .chain(index.map(Step::Index))
-                    .collect();
-                document.error(
-                    yaml::line_of(document.body(), &path),
-                    format!("findings: {}", error.inner()),
-                )
-            })
+
+        let entries = serde_path_to_error::deserialize(&value["findings"]).map_err(|error| {
+            let mut place = path!["findings"];
+            if let Some(Segment::Seq { index }) = error.path().iter().next() {
+                place.push(Step::Index(*index));
+            }
+            let line = yaml::line_of(document.body(), &place);
+            document.error(line, format!("findings: {}", error.inner()))
+        })?;
+        Ok(Self(entries))
     }
 
     pub(crate) fn text(&self) -> String {
-        format!(
-            "{:#}\n",
-            json!({"apiVersion": API_VERSION, "kind": KIND, "findings": self.0})
-        )
+        let file = json!({"apiVersion": API_VERSION, "kind": KIND, "findings": self.0});
+        format!("{file:#}\n")
     }
 
-    /// Removes each finding that has no new place and is no graver than it was. Returns the entries that matched none,
-    /// but for those of `ignored` rules, which have not been run.
+    /// Removes each finding that has no new place and is no graver than it was.
+    ///
+    /// Returns the entries that are no longer needed. Those of `ignored` rules are not among them,
+    /// since these rules have not been run.
     pub(crate) fn subtract_from(
         &self,
         findings: &mut Vec<Finding>,
         ignored: &[RuleId],
     ) -> Vec<&Accepted> {
-        let accepted: HashMap<_, _> = self.0.iter().map(|it| (it.key(), it.severity)).collect();
-        let seen: HashSet<_> = findings
-            .iter()
-            .flat_map(places)
-            .map(|it| it.key())
-            .collect();
-        findings.retain(|finding| {
-            places(finding).any(|it| accepted.get(&it.key()).is_none_or(|old| *old < it.severity))
-        });
+        let current = findings.iter().flat_map(places);
+        let current: HashSet<_> = current.map(|place| place.key()).collect();
+
+        let entries = self.0.iter();
+        let accepted: HashMap<_, _> = entries.map(|entry| (entry.key(), entry.severity)).collect();
+        let is_accepted = |place: Accepted| {
+            let accepted_severity = accepted.get(&place.key());
+            accepted_severity.is_some_and(|&severity| severity >= place.severity)
+        };
+        findings.retain(|finding| !places(finding).all(is_accepted));
+
         self.0
             .iter()
-            .filter(|it| {
-                !seen.contains(&it.key()) && !ignored.iter().any(|rule| rule.id() == it.id)
-            })
+            .filter(|entry| !current.contains(&entry.key()))
+            .filter(|entry| !ignored.iter().any(|rule| rule.id() == entry.id))
             .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::without_versions;
+
+    #[test]
+    fn only_a_version_is_taken_out_of_a_name() {
+        for name in ["seed-1.2.3", "seed-v1-2", "seed-1-2-3-rc.1"] {
+            assert_eq!(without_versions(name), "seed-VERSION");
+        }
+        for name in ["widgets.v1", "pool-1-2", "k8s1.2.3"] {
+            assert_eq!(without_versions(name), name);
+        }
     }
 }

@@ -1,9 +1,9 @@
-//! A fault that `check` or `order` found, and where.
+//! A fault that `check`, `fleet` or `order` found, and where.
 
 use std::collections::HashSet;
+use std::ptr;
 
 use indexmap::IndexMap;
-use indexmap::map::Entry;
 
 use crate::k8s::manifest::Object;
 use crate::settings::rule::{RuleId, Severity};
@@ -22,7 +22,7 @@ pub(crate) struct Place<'m> {
 
 impl Place<'_> {
     fn is(&self, other: &Self) -> bool {
-        std::ptr::eq(self.object, other.object) && self.path == other.path
+        ptr::eq(self.object, other.object) && self.path == other.path
     }
 }
 
@@ -68,6 +68,7 @@ impl<'m> Finding<'m> {
         }
     }
 
+    /// Adds another place that helps to understand the finding.
     pub(crate) fn see(
         mut self,
         object: &'m Object<'m>,
@@ -82,6 +83,7 @@ impl<'m> Finding<'m> {
         self
     }
 
+    /// Replaces the remedy on the rule's page.
     pub(crate) fn remedy(self, remedy: impl Into<String>) -> Self {
         Self {
             remedy: Some(remedy.into()),
@@ -89,6 +91,7 @@ impl<'m> Finding<'m> {
         }
     }
 
+    /// Sets the cause. Findings of one rule and severity that share it are merged.
     pub(crate) fn because(self, cause: impl ToString) -> Self {
         Self {
             cause: cause.to_string(),
@@ -96,6 +99,7 @@ impl<'m> Finding<'m> {
         }
     }
 
+    /// Sets the group.
     pub(crate) fn concerning(self, provider: impl ToString) -> Self {
         Self {
             group: Some(provider.to_string()),
@@ -103,14 +107,14 @@ impl<'m> Finding<'m> {
         }
     }
 
+    /// Whether its rule is among `ignored`, or an object that it points at asks to ignore that rule.
     pub(crate) fn is_silenced(&self, ignored: &[RuleId]) -> bool {
-        ignored.contains(&self.rule)
-            || std::iter::once(&self.place)
-                .chain(&self.related)
-                .any(|place| ignores(place.object, self.rule))
+        let mut places = std::iter::once(&self.place).chain(&self.related);
+        ignored.contains(&self.rule) || places.any(|place| ignores(place.object, self.rule))
     }
 }
 
+/// Whether the object's annotation lists `rule`.
 pub(crate) fn ignores(object: &Object, rule: RuleId) -> bool {
     object
         .annotation(IGNORE_ANNOTATION)
@@ -120,10 +124,11 @@ pub(crate) fn ignores(object: &Object, rule: RuleId) -> bool {
 /// Drops the findings that are silenced or repeated, and puts the gravest first.
 pub(crate) fn sift<'m>(mut findings: Vec<Finding<'m>>, ignored: &[RuleId]) -> Vec<Finding<'m>> {
     let mut seen = HashSet::new();
-    findings.retain(|it| {
-        !it.is_silenced(ignored)
-            && seen.insert((std::ptr::from_ref(it.place.object), it.message.clone()))
+    findings.retain(|finding| {
+        let identity = (ptr::from_ref(finding.place.object), finding.message.clone());
+        !finding.is_silenced(ignored) && seen.insert(identity)
     });
+
     findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
     findings
 }
@@ -131,19 +136,27 @@ pub(crate) fn sift<'m>(mut findings: Vec<Finding<'m>>, ignored: &[RuleId]) -> Ve
 /// Leaves one finding for each cause: the first, with the places of the others.
 pub(crate) fn merged(findings: Vec<Finding>) -> Vec<Finding> {
     let mut by_cause: IndexMap<_, Finding> = IndexMap::new();
+
     for (index, finding) in findings.into_iter().enumerate() {
-        let apart = finding.cause.is_empty().then_some(index);
-        match by_cause.entry((finding.rule, finding.severity, finding.cause.clone(), apart)) {
-            Entry::Occupied(first) if first.get().place.is(&finding.place) => {}
-            Entry::Occupied(first) => {
-                let label = format!("also {}", finding.place.object);
-                first.into_mut().repeats.push(Place {
-                    label,
-                    ..finding.place
-                });
-            }
-            Entry::Vacant(slot) => _ = slot.insert(finding),
+        // A finding without a cause is merged with no other.
+        let unique = finding.cause.is_empty().then_some(index);
+        let key = (
+            finding.rule,
+            finding.severity,
+            finding.cause.clone(),
+            unique,
+        );
+
+        let Some(first) = by_cause.get_mut(&key) else {
+            by_cause.insert(key, finding);
+            continue;
+        };
+        if !first.place.is(&finding.place) {
+            let mut place = finding.place;
+            place.label = format!("also {}", place.object);
+            first.repeats.push(place);
         }
     }
+
     by_cause.into_values().collect()
 }

@@ -1,7 +1,7 @@
 //! Reads a config file. A mistake in it is an error with its line and, where possible, a suggestion.
 
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use serde_path_to_error::Segment;
 
 use super::Settings;
@@ -30,12 +30,13 @@ impl Settings {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn read(source: &Source) -> Result<Self, InputError> {
-        let all = source.documents();
-        let mut documents = all.iter().filter(|document| !document.is_empty());
-        let document = documents.next().unwrap_or(&all[0]);
-        if let Some(second) = documents.next() {
+        let documents = source.documents();
+        let mut with_content = documents.iter().filter(|document| !document.is_empty());
+        let document = with_content.next().unwrap_or(&documents[0]);
+        if let Some(second) = with_content.next() {
             return Err(second.error(1, "a config file holds one document"));
         }
+
         Self::from_value(&parse_document(document)?, document, &[])
     }
 
@@ -45,35 +46,26 @@ impl Settings {
         document: &Document,
         base: &[Step],
     ) -> Result<Self, InputError> {
-        let place = Place {
+        let mut place = Place {
             document,
             base: base.to_vec(),
         };
+
         match value["apiVersion"].nonempty() {
             Some(API_VERSION) => Self::from_options(&normalised(value), &place),
             Some("v1") if value["kind"] == "ConfigMap" => {
-                let defaults = json!(Self::default());
-                let mut keys = value.as_object().into_iter().flatten().map(|(key, _)| key);
-                if let Some(key) = keys.find(|key| defaults.get(key).is_some()) {
-                    return Err(place.error(
-                        &[Step::Key(key)],
-                        format!("in a ConfigMap, {key} belongs under `data`"),
-                    ));
-                }
-                let place = Place {
-                    document,
-                    base: [base, &[Step::Key("data")]].concat(),
-                };
+                refuse_option_beside_data(value, &place)?;
+                place.base.push(Step::Key("data"));
                 Self::from_options(&normalised(&unpacked(&value["data"])), &place)
             }
             Some(other) => {
                 let cause = format!("this version reads apiVersion {API_VERSION}, not {other:?}");
                 Err(place.error(&[Step::Key("apiVersion")], cause))
             }
-            None => Err(place.error(
-                &[],
-                format!("a config file needs `apiVersion: {API_VERSION}`"),
-            )),
+            None => {
+                let cause = format!("a config file needs `apiVersion: {API_VERSION}`");
+                Err(place.error(&[], cause))
+            }
         }
     }
 
@@ -87,29 +79,11 @@ impl Settings {
             lint: place.group(options)?,
             fleet: place.group(options)?,
         };
-        let kept = json!(settings);
-        let own_keys = || {
-            kept.as_object()
-                .into_iter()
-                .flatten()
-                .map(|(key, _)| key.as_str())
-        };
-        let mut given_keys = options
-            .as_object()
-            .into_iter()
-            .flatten()
-            .map(|(key, _)| key);
-        if let Some(key) = given_keys.find(|key| kept.get(key).is_none()) {
-            return Err(place.error(&[Step::Key(key)], unknown("key", key, own_keys())));
+
+        refuse_unknown_keys(options, &json!(settings), place)?;
+        if let Err(fault) = settings.validate() {
+            return Err(place.error(&[Step::Key(fault.option)], fault.to_string()));
         }
-        if let Some(path) = dropped_key(options, &kept)
-            && let Some(Step::Key(key)) = path.last()
-        {
-            return Err(place.error(&path, unknown("key", key, KUBERNETES_KEYS.split(' '))));
-        }
-        settings
-            .validate()
-            .map_err(|fault| place.error(&[Step::Key(fault.option)], fault.to_string()))?;
         Ok(settings)
     }
 }
@@ -122,12 +96,11 @@ struct Place<'a> {
 
 impl Place<'_> {
     fn error(&self, path: &[Step], cause: String) -> InputError {
-        self.document.error(
-            yaml::line_of(self.document.body(), &[&self.base, path].concat()),
-            cause,
-        )
+        let line = yaml::line_of(self.document.body(), &[&self.base, path].concat());
+        self.document.error(line, cause)
     }
 
+    /// Reads one group of settings from `options`.
     fn group<T: DeserializeOwned>(&self, options: &Value) -> Result<T, InputError> {
         serde_path_to_error::deserialize(options).map_err(|failure| {
             let steps = failure.path().iter().filter_map(|segment| match segment {
@@ -135,114 +108,163 @@ impl Place<'_> {
                 Segment::Seq { index } => Some(Step::Index(*index)),
                 _ => None,
             });
-            let cause = format!(
-                "{}: {}",
-                failure.path(),
-                explain(&failure.inner().to_string())
-            );
-            self.error(&steps.collect::<Vec<_>>(), cause)
+            let path: Vec<_> = steps.collect();
+
+            let explanation = explain(&failure.inner().to_string());
+            self.error(&path, format!("{}: {explanation}", failure.path()))
         })
     }
+}
+
+/// The entries of a mapping. Any other value has none.
+fn entries(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    value.as_object().into_iter().flatten()
+}
+
+fn refuse_option_beside_data(config_map: &Value, place: &Place) -> Result<(), InputError> {
+    let defaults = json!(Settings::default());
+    for (key, _) in entries(config_map) {
+        if defaults.get(key).is_some() {
+            let cause = format!("in a ConfigMap, {key} belongs under `data`");
+            return Err(place.error(&[Step::Key(key)], cause));
+        }
+    }
+    Ok(())
+}
+
+/// A key is unknown if it was `given`, and is missing from what the settings have `kept`.
+fn refuse_unknown_keys(given: &Value, kept: &Value, place: &Place) -> Result<(), InputError> {
+    for (key, _) in entries(given) {
+        if kept.get(key).is_none() {
+            let options = entries(kept).map(|(option, _)| option.as_str());
+            return Err(place.error(&[Step::Key(key)], unknown("key", key, options)));
+        }
+    }
+
+    if let Some(path) = dropped_key(given, kept)
+        && let Some(Step::Key(key)) = path.last()
+    {
+        return Err(place.error(&path, unknown("key", key, KUBERNETES_KEYS.split(' '))));
+    }
+    Ok(())
+}
+
+/// The path of the first key, at any depth, that has a value in `given` and is not in `kept`.
+fn dropped_key<'a>(given: &'a Value, kept: &Value) -> Option<Vec<Step<'a>>> {
+    for (key, value) in entries(given).filter(|(_, value)| !value.is_null()) {
+        let Some(kept) = kept.get(key) else {
+            return Some(vec![Step::Key(key)]);
+        };
+        if let Some(below) = dropped_key(value, kept) {
+            return Some([vec![Step::Key(key)], below].concat());
+        }
+    }
+
+    for (index, item) in given.items().iter().enumerate() {
+        if let Some(below) = dropped_key(item, &kept[index]) {
+            return Some([vec![Step::Index(index)], below].concat());
+        }
+    }
+    None
 }
 
 /// A ConfigMap's `data`, with its lists and mappings read out of their strings.
 fn unpacked(data: &Value) -> Value {
     let defaults = json!(Settings::default());
-    let entries = data.as_object().into_iter().flatten().map(|(key, value)| {
+
+    let mut options = Map::new();
+    for (key, value) in entries(data) {
         let is_list = defaults[key].is_array();
         let is_structured =
             is_list || defaults[key].is_object() || STRUCTURED_KEYS.contains(&key.as_str());
-        let value = match value.as_str().filter(|_| is_structured).map(yaml::parse) {
-            Some(Ok(Value::String(items))) if is_list => items.split(',').map(str::trim).collect(),
-            Some(Ok(parsed)) => parsed,
+
+        let value = match value.as_str() {
+            Some(text) if is_structured => match yaml::parse(text) {
+                // A list may also be written with only commas between its items.
+                Ok(Value::String(items)) if is_list => items.split(',').map(str::trim).collect(),
+                Ok(parsed) => parsed,
+                Err(_) => value.clone(),
+            },
             _ => value.clone(),
         };
-        (key.clone(), value)
-    });
-    Value::Object(entries.collect())
+        options.insert(key.clone(), value);
+    }
+    options.into()
 }
 
-/// The options alone, as YAML 1.1 means them. kustomize wants `kind` and `metadata` beside them.
-fn normalised(value: &Value) -> Value {
+/// The options alone, each in the type that it has under YAML 1.1.
+fn normalised(file: &Value) -> Value {
     let defaults = json!(Settings::default());
-    let entries = value.as_object().into_iter().flatten();
-    let options = entries.filter(|(key, value)| {
+
+    let mut options = Map::new();
+    for (key, value) in entries(file) {
+        // kustomize wants `kind` and `metadata` beside the options.
+        let is_header = matches!(key.as_str(), "apiVersion" | "kind" | "metadata");
         let is_left_empty = value.is_null() && defaults.get(key).is_some();
-        !is_left_empty && !["apiVersion", "kind", "metadata"].contains(&key.as_str())
-    });
-    let options = options.map(|(key, value)| {
-        let is_false = ["false", "no", "off", "n"].contains(&&*value.text().to_ascii_lowercase());
-        let value = match key.as_str() {
-            _ if defaults[key].is_boolean() && (is_false || value.is_true()) => {
-                value.is_true().into()
-            }
-            "syncWave" => value
-                .text()
-                .parse::<i32>()
-                .map_or_else(|_| value.clone(), Value::from),
-            "resources" | "variables" => numbers_as_text(value),
-            _ => value.clone(),
+        if is_header || is_left_empty {
+            continue;
+        }
+
+        let converted = match key.as_str() {
+            "syncWave" => value.text().parse::<i32>().ok().map(Value::from),
+            "resources" | "variables" => Some(numbers_as_text(value)),
+            _ if defaults[key].is_boolean() => boolean(value).map(Value::from),
+            _ => None,
         };
-        (key.clone(), value)
-    });
-    Value::Object(options.collect())
+        options.insert(key.clone(), converted.unwrap_or_else(|| value.clone()));
+    }
+    options.into()
+}
+
+fn boolean(value: &Value) -> Option<bool> {
+    match value.text().to_ascii_lowercase().as_str() {
+        "false" | "no" | "off" | "n" => Some(false),
+        _ => value.is_true().then_some(true),
+    }
 }
 
 fn numbers_as_text(value: &Value) -> Value {
     match value {
-        Value::Object(map) => Value::Object(
-            map.iter()
-                .map(|(key, value)| (key.clone(), numbers_as_text(value)))
-                .collect(),
-        ),
+        Value::Object(map) => map
+            .iter()
+            .map(|(key, value)| (key.clone(), numbers_as_text(value)))
+            .collect(),
         Value::Number(number) => number.to_string().into(),
         other => other.clone(),
     }
 }
 
-fn dropped_key<'a>(given: &'a Value, kept: &Value) -> Option<Vec<Step<'a>>> {
-    let below = |step, path: Option<Vec<Step<'a>>>| Some([vec![step], path?].concat());
-    match given {
-        Value::Object(map) => {
-            map.iter()
-                .filter(|(_, value)| !value.is_null())
-                .find_map(|(key, value)| match kept.get(key) {
-                    Some(kept) => below(Step::Key(key), dropped_key(value, kept)),
-                    None => Some(vec![Step::Key(key)]),
-                })
-        }
-        Value::Array(items) => items
-            .iter()
-            .enumerate()
-            .find_map(|(index, item)| below(Step::Index(index), dropped_key(item, &kept[index]))),
-        _ => None,
-    }
-}
-
 /// Turns serde's "unknown field `a`, expected one of `b`, `c`" into a suggestion.
 fn explain(message: &str) -> String {
-    let what = match message {
-        _ if message.starts_with("unknown field") => "key",
-        _ if message.starts_with("unknown variant") => "value",
-        _ if message.ends_with("expected a string") => {
-            return format!("{message}: put it in quotes");
-        }
-        _ => return message.to_owned(),
+    let noun = if message.starts_with("unknown field") {
+        "key"
+    } else if message.starts_with("unknown variant") {
+        "value"
+    } else if message.ends_with("expected a string") {
+        return format!("{message}: put it in quotes");
+    } else {
+        return message.to_owned();
     };
+
     let mut quoted = message.split('`').skip(1).step_by(2);
-    unknown(what, quoted.next().unwrap_or_default(), quoted)
+    let given = quoted.next().unwrap_or_default();
+    unknown(noun, given, quoted)
 }
 
-fn unknown<'a>(what: &str, given: &str, known: impl Iterator<Item = &'a str>) -> String {
+/// Names the `known` word that is most like the `given` one, or all of them if none is close.
+fn unknown<'a>(noun: &str, given: &str, known: impl Iterator<Item = &'a str>) -> String {
+    const CLOSE_ENOUGH: f64 = 0.7;
+
     let known: Vec<_> = known.collect();
     let likeness = |word: &str| strsim::jaro(&word.to_lowercase(), &given.to_lowercase());
-    match known
+    let closest = known
         .iter()
-        .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
-    {
-        Some(best) if likeness(best) > 0.7 => {
-            format!("unknown {what} {given:?}. Did you mean {best:?}?")
+        .max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+
+    match closest {
+        Some(word) if likeness(word) > CLOSE_ENOUGH => {
+            format!("unknown {noun} {given:?}. Did you mean {word:?}?")
         }
-        _ => format!("unknown {what} {given:?}. Known: {}", known.join(", ")),
+        _ => format!("unknown {noun} {given:?}. Known: {}", known.join(", ")),
     }
 }

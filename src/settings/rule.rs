@@ -1,4 +1,4 @@
-//! What `check` and `order` can find. Each rule's page is a section of `templates/rules.md`.
+//! What `check`, `fleet` and `order` can find. Each rule's page is a section of `templates/rules.md`.
 
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
@@ -21,6 +21,7 @@ pub(crate) enum Severity {
 )]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum RuleId {
+    // The rules of `check`.
     ServiceMissing,
     PortMissing,
     NoBackend,
@@ -34,14 +35,6 @@ pub(crate) enum RuleId {
     GateMissing,
     ServiceRenamed,
     CaChangedWithoutRestart,
-    MissingDependency,
-    DanglingDependency,
-    DependencyCycle,
-    ProviderNotGated,
-    BackendInSameRelease,
-    MissingHealthCheck,
-    NotAnalysed,
-    HookCrashesFlux,
     SecondWriter,
     LeftAfterUninstall,
     ConversionMisrouted,
@@ -51,43 +44,50 @@ pub(crate) enum RuleId {
     CertificateTooLate,
     RuleMatchesNothing,
     KubeletPort,
+
+    // The rules of `fleet` and `order`.
+    MissingDependency,
+    DanglingDependency,
+    DependencyCycle,
+    ProviderNotGated,
+    BackendInSameRelease,
+    MissingHealthCheck,
+    NotAnalysed,
+    HookCrashesFlux,
 }
 
 impl RuleId {
+    /// The name that users see, such as `port-missing`.
     pub(crate) fn id(self) -> String {
-        self.to_possible_value()
-            .map(|value| value.get_name().to_owned())
-            .unwrap_or_default()
+        let value = self.to_possible_value().expect("no rule is skipped");
+        value.get_name().to_owned()
     }
 
     /// The rule's page as Markdown, from its heading on.
     pub(crate) fn page(self) -> String {
         let heading = format!("### {}", self.id());
-        let below = PAGES
+        let body: Vec<_> = PAGES
             .lines()
             .skip_while(|line| *line != heading)
             .skip(1)
-            .take_while(|line| !line.starts_with("##"));
-        format!(
-            "{heading}\n{}\n",
-            below.collect::<Vec<_>>().join("\n").trim_end()
-        )
+            .take_while(|line| !line.starts_with("##"))
+            .collect();
+
+        format!("{heading}\n{}\n", body.join("\n").trim_end())
     }
 
-    /// The page's first paragraph.
+    /// The page's first paragraph, on one line.
     pub(crate) fn summary(self) -> String {
-        self.page()
-            .split("\n\n")
-            .nth(1)
-            .unwrap_or_default()
-            .replace('\n', " ")
+        let page = self.page();
+        let paragraph = page.split("\n\n").nth(1).unwrap_or_default();
+        paragraph.replace('\n', " ")
     }
 
+    /// The page's last paragraph, on one line.
     pub(crate) fn remedy(self) -> String {
-        self.page()
-            .split_once(REMEDY)
-            .map(|(_, remedy)| remedy.trim().replace('\n', " "))
-            .unwrap_or_default()
+        let page = self.page();
+        let (_, remedy) = page.split_once(REMEDY).unwrap_or_default();
+        remedy.trim().replace('\n', " ")
     }
 }
 

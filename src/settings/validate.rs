@@ -1,7 +1,10 @@
 //! Refuses now what the apiserver would refuse halfway through a release.
 
-use super::Settings;
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
+use super::{FleetSettings, PodSettings, ProbeSettings, Settings, TargetSettings};
+
+/// The gate sets the labels and annotations whose keys start like this.
 const RESERVED_PREFIXES: [&str; 3] = ["helm.sh/hook", "argocd.argoproj.io/hook", "webhook-gate/"];
 
 #[derive(Debug, thiserror::Error)]
@@ -12,119 +15,119 @@ pub(crate) struct ConfigError {
     cause: String,
 }
 
-/// Fails on the first of `values` that is not valid.
-fn each<'a>(
+/// Fails unless `is_valid`. The message is the option, the value, and then `fault`.
+fn ensure(
+    is_valid: bool,
     option: &'static str,
-    values: impl IntoIterator<Item = &'a String>,
-    is_valid: impl Fn(&str) -> bool,
+    value: &str,
     fault: &str,
 ) -> Result<(), ConfigError> {
-    let invalid = values.into_iter().find(|value| !is_valid(value));
-    invalid.map_or(Ok(()), |value| {
-        Err(ConfigError {
-            option,
-            cause: format!("{value:?} {fault}"),
-        })
-    })
+    if is_valid {
+        return Ok(());
+    }
+
+    let cause = format!("{value:?} {fault}");
+    Err(ConfigError { option, cause })
 }
 
 impl Settings {
     pub(crate) fn validate(&self) -> Result<(), ConfigError> {
-        let Self {
-            targets,
-            probe,
-            pod,
-            fleet,
-            ..
-        } = self;
-        if probe.strict && probe.proxy_only {
-            let cause =
-                "it cannot pass with --proxy-only, which leaves every stage but reach unproved"
-                    .to_owned();
-            return Err(ConfigError {
-                option: "strict",
-                cause,
-            });
-        }
-        each(
-            "namespace",
-            &targets.namespace,
-            is_dns_label,
-            "is not a namespace name",
-        )?;
-        let is_version = |text: &str| {
-            text.trim_start_matches('v')
-                .split('.')
-                .take(2)
-                .filter(|it| it.parse::<u8>().is_ok())
-                .count()
-                == 2
-        };
-        each(
-            "kubeVersion",
-            &fleet.kube_version,
-            is_version,
-            "is not a version, such as 1.34 or v1.34.2",
-        )?;
-        each(
-            "sources",
-            fleet.sources.keys(),
-            |key| key.split('/').count() == 2,
-            "is not NAMESPACE/NAME",
-        )?;
-        for (option, map) in [("labels", &pod.labels), ("annotations", &pod.annotations)] {
-            each(option, map.keys(), is_qualified_name, "is not a valid key")?;
-            each(
-                option,
-                map.keys(),
-                |key| !RESERVED_PREFIXES.iter().any(|it| key.starts_with(it)),
-                "is set by the gate itself",
-            )?;
-        }
-        let fault = "is not a valid label value: use up to 63 letters, digits, '-', '_' and '.'";
-        each(
-            "labels",
-            pod.labels.values(),
-            |value| value.is_empty() || is_label_word(value),
-            fault,
-        )?;
-        for (option, image) in [("image", &probe.image), ("curlImage", &probe.curl_image)] {
-            each(
-                option,
-                image,
-                |image| !image.is_empty() && !image.contains(char::is_whitespace),
-                "is not an image reference",
-            )?;
-        }
-        let figures = pod
-            .resources
-            .iter()
-            .flat_map(|it| [&it.requests, &it.limits])
-            .flatten()
-            .flat_map(|it| it.values());
-        each(
-            "resources",
-            figures.map(|figure| &figure.0),
-            is_quantity,
-            "is not a quantity, such as 100m or 64Mi",
-        )?;
-        let unbounded = targets.known_operators.iter().filter(|it| {
-            it.service_labels.is_empty() && it.service_env.is_none() && it.image.is_none()
-        });
-        each(
-            "knownOperators",
-            unbounded.map(|it| &it.name),
-            |_| false,
-            "would match every Service: give it serviceLabels, serviceEnv or image",
-        )
+        validate_probe(&self.probe)?;
+        validate_targets(&self.targets)?;
+        validate_fleet(&self.fleet)?;
+        validate_pod(&self.pod)
     }
 }
 
+fn validate_probe(probe: &ProbeSettings) -> Result<(), ConfigError> {
+    if probe.strict && probe.proxy_only {
+        let cause = "it cannot pass with --proxy-only, which leaves every stage but reach unproved";
+        return Err(ConfigError {
+            option: "strict",
+            cause: cause.to_owned(),
+        });
+    }
+
+    for (option, image) in [("image", &probe.image), ("curlImage", &probe.curl_image)] {
+        if let Some(image) = image {
+            let is_reference = !image.is_empty() && !image.contains(char::is_whitespace);
+            ensure(is_reference, option, image, "is not an image reference")?;
+        }
+    }
+    Ok(())
+}
+
+fn validate_targets(targets: &TargetSettings) -> Result<(), ConfigError> {
+    if let Some(name) = &targets.namespace {
+        let fault = "is not a namespace name";
+        ensure(is_dns_label(name), "namespace", name, fault)?;
+    }
+
+    for operator in &targets.known_operators {
+        let is_narrowed = !operator.service_labels.is_empty()
+            || operator.service_env.is_some()
+            || operator.image.is_some();
+        let fault = "would match every Service: give it serviceLabels, serviceEnv or image";
+        ensure(is_narrowed, "knownOperators", &operator.name, fault)?;
+    }
+    Ok(())
+}
+
+fn validate_fleet(fleet: &FleetSettings) -> Result<(), ConfigError> {
+    if let Some(version) = &fleet.kube_version {
+        let fault = "is not a version, such as 1.34 or v1.34.2";
+        ensure(is_version(version), "kubeVersion", version, fault)?;
+    }
+
+    for source in fleet.sources.keys() {
+        let has_two_parts = source.split('/').count() == 2;
+        ensure(has_two_parts, "sources", source, "is not NAMESPACE/NAME")?;
+    }
+    Ok(())
+}
+
+fn validate_pod(pod: &PodSettings) -> Result<(), ConfigError> {
+    for (option, map) in [("labels", &pod.labels), ("annotations", &pod.annotations)] {
+        for key in map.keys() {
+            ensure(is_qualified_name(key), option, key, "is not a valid key")?;
+            ensure(!is_reserved(key), option, key, "is set by the gate itself")?;
+        }
+    }
+
+    for value in pod.labels.values() {
+        let is_valid = value.is_empty() || is_label_word(value);
+        let fault = "is not a valid label value: use up to 63 letters, digits, '-', '_' and '.'";
+        ensure(is_valid, "labels", value, fault)?;
+    }
+
+    if let Some(resources) = &pod.resources {
+        let amounts = resources.requests.iter().chain(&resources.limits).flatten();
+        for (_, Quantity(amount)) in amounts {
+            let fault = "is not a quantity, such as 100m or 64Mi";
+            ensure(is_quantity(amount), "resources", amount, fault)?;
+        }
+    }
+    Ok(())
+}
+
+fn is_reserved(key: &str) -> bool {
+    let mut prefixes = RESERVED_PREFIXES.iter();
+    prefixes.any(|prefix| key.starts_with(prefix))
+}
+
+/// Whether `text` starts with a major and a minor version.
+fn is_version(text: &str) -> bool {
+    let mut numbers = text
+        .trim_start_matches('v')
+        .split('.')
+        .map(str::parse::<u8>);
+    matches!((numbers.next(), numbers.next()), (Some(Ok(_)), Some(Ok(_))))
+}
+
+/// Whether `text` can be the name of a namespace or a Service.
 pub(crate) fn is_dns_label(text: &str) -> bool {
-    is_label_word(text)
-        && text
-            .bytes()
-            .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+    let is_allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-');
+    is_label_word(text) && text.bytes().all(is_allowed)
 }
 
 fn is_quantity(text: &str) -> bool {
@@ -137,12 +140,15 @@ fn is_quantity(text: &str) -> bool {
         .any(|number| number.is_finite() && number >= 0.0)
 }
 
+/// Whether `text` can be a label's value, or its key without a prefix.
 fn is_label_word(text: &str) -> bool {
-    let is_end = |c: char| c.is_ascii_alphanumeric();
+    let is_alphanumeric = |character: char| character.is_ascii_alphanumeric();
+    let is_allowed = |character| is_alphanumeric(character) || "-_.".contains(character);
+
     text.len() <= 63
-        && text.starts_with(is_end)
-        && text.ends_with(is_end)
-        && text.chars().all(|c| is_end(c) || "-_.".contains(c))
+        && text.starts_with(is_alphanumeric)
+        && text.ends_with(is_alphanumeric)
+        && text.chars().all(is_allowed)
 }
 
 fn is_qualified_name(key: &str) -> bool {

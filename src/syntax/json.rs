@@ -28,18 +28,23 @@ pub(crate) fn without_dollars(value: &Value) -> String {
     value.to_string().replace('$', "\\u0024")
 }
 
+/// Lenient accessors: a value of the wrong type reads as absent.
 pub(crate) trait View {
     /// The string, or "".
     fn text(&self) -> &str;
+    /// The string, unless it is empty.
     fn nonempty(&self) -> Option<&str>;
     /// A string, number or boolean, as text.
     fn scalar(&self) -> Option<String>;
     /// The list's items, or none.
     fn items(&self) -> &[Value];
+    /// Whether this is a list that holds the string `text`.
     fn has_item(&self, text: &str) -> bool;
+    /// The mapping, with each value as text.
     fn labels(&self) -> Labels;
     /// A boolean in any of YAML 1.1's spellings.
     fn is_true(&self) -> bool;
+    /// A whole number from 1 to 65535, also where it is quoted.
     fn port(&self) -> Option<u16>;
     /// Whether any string at or below this value passes `test`.
     fn any_text(&self, test: &dyn Fn(&str) -> bool) -> bool;
@@ -78,13 +83,15 @@ impl View for Value {
     }
 
     fn is_true(&self) -> bool {
-        self.scalar()
-            .is_some_and(|word| ["true", "yes", "on", "y"].contains(&&*word.to_ascii_lowercase()))
+        let word = self.scalar().unwrap_or_default().to_ascii_lowercase();
+        matches!(word.as_str(), "true" | "yes" | "on" | "y")
     }
 
     fn port(&self) -> Option<u16> {
+        // To YAML 1.1, `9_443` and `9443.0` are both 9443.
         let number: f64 = self.scalar()?.replace('_', "").parse().ok()?;
-        (number.fract() == 0.0 && (1.0..=65535.0).contains(&number)).then_some(number as u16)
+        let is_port = number.fract() == 0.0 && (1.0..=65535.0).contains(&number);
+        is_port.then_some(number as u16)
     }
 
     fn any_text(&self, test: &dyn Fn(&str) -> bool) -> bool {

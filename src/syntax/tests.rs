@@ -53,23 +53,18 @@ fn nested_block() -> impl Strategy<Value = String> {
         let entry = (prop::sample::select(keys.clone()), indent, inner.clone())
             .prop_map(move |(key, indent, value)| format!("\n{key}: {}", below(&value, indent)));
         let item = (any::<bool>(), inner).prop_map(move |(is_compact, value)| {
-            format!(
-                "\n- {}",
-                below(
-                    if is_compact {
-                        value.trim_start_matches('\n')
-                    } else {
-                        &value
-                    },
-                    "  "
-                )
-            )
+            let value = if is_compact {
+                value.trim_start_matches('\n')
+            } else {
+                &value
+            };
+            format!("\n- {}", below(value, "  "))
         });
         prop_oneof![
             prop::collection::vec(entry, 1..3),
             prop::collection::vec(item, 1..3)
         ]
-        .prop_map(|it| it.concat())
+        .prop_map(|parts| parts.concat())
     });
     nested.prop_map(move |value| format!("spec: {}\n", below(&value, "  ")))
 }

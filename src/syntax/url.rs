@@ -21,6 +21,6 @@ pub(crate) fn url_segment(text: &str) -> String {
 pub(crate) fn url_path(path: &str) -> String {
     let segments = path.strip_prefix('/').unwrap_or(path).split('/');
     segments
-        .flat_map(|segment| ["/".to_owned(), url_segment(segment)])
+        .map(|segment| format!("/{}", url_segment(segment)))
         .collect()
 }

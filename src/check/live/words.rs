@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use crate::check::workloads::pod_spec;
 use crate::contract::spec::ConfigurationKind;
 use crate::k8s::manifest::{Dial, Object, View};
 use crate::syntax::yaml::pointer;
@@ -209,7 +208,7 @@ impl Kubectl {
         const PLACE: &str = "CA_BUNDLE";
         let volumes = workload
             .into_iter()
-            .flat_map(|it| pod_spec(it)["volumes"].items());
+            .flat_map(|it| it.pod_spec()["volumes"].items());
         let secrets: Vec<_> = volumes
             .filter_map(|it| it["secret"]["secretName"].nonempty())
             .collect();

@@ -1,144 +1,141 @@
 //! Nothing brings the CA to a caBundle: the Certificate, its issuer or the annotation is not there.
 
-use crate::check::Release;
-use crate::check::serving::{Issuer, mounted_secrets};
-use crate::k8s::manifest::{Object, View};
+use crate::check::release::Release;
+use crate::check::serving::{CERT_MANAGER, Issuer};
+use crate::check::workloads::mounted_secrets;
+use crate::k8s::manifest::{Dial, Manifest, Object, View};
 use crate::report::finding::Finding;
 use crate::settings::rule::{RuleId, Severity};
 use crate::syntax::yaml::path;
 use crate::targets::{CaSource, INJECT_FROM_CERTIFICATE, Target};
 
+const RULE: RuleId = RuleId::CaSourceMissing;
+
 pub(super) fn find<'m>(release: &Release<'m>) -> Vec<Finding<'m>> {
-    release.per_target(|target| {
-        [
-            in_target(target, release),
-            in_mounted_certificate(target, release),
-        ]
-        .concat()
-    })
+    release.per_target(|target| in_target(target, release))
 }
 
 fn in_target<'m>(target: &Target<'m>, release: &Release<'m>) -> Vec<Finding<'m>> {
-    let findings = target
-        .dials
-        .iter()
-        .filter(|(dial, _)| !dial.skips_verification())
-        .filter_map(|(dial, _)| {
-            let reference = dial.object.annotation(INJECT_FROM_CERTIFICATE)?;
-            let (severity, fault) = match reference.split_once('/') {
-                None => (Severity::Error, "is not NAMESPACE/NAME"),
-                Some((namespace, name))
-                    if release
-                        .manifest
-                        .find("cert-manager.io", "Certificate", namespace, name)
-                        .is_some() =>
-                {
-                    return None;
-                }
-                Some((namespace, name)) => {
-                    let is_misplaced = !release
-                        .manifest
-                        .named("cert-manager.io", "Certificate", name)
-                        .is_empty();
-                    match (namespace == target.address.namespace || is_misplaced)
-                        && dial.ca_bundle().is_none()
-                    {
-                        true => (Severity::Error, "is not in the stream"),
-                        false => (
-                            Severity::Warning,
-                            "is not in the stream, but may come with another release",
-                        ),
-                    }
-                }
-            };
-            let message = format!(
-                "{} takes its CA from the Certificate {reference}, which {fault}",
-                dial.object
-            );
-            Some(
-                Finding::new(
-                    RuleId::CaSourceMissing,
-                    severity,
-                    dial.object,
-                    path!["metadata", "annotations", INJECT_FROM_CERTIFICATE],
-                    message,
-                )
-                .because(&reference),
-            )
-        });
-    findings.collect()
+    let namespace = &target.address.namespace;
+    let mut findings = Vec::new();
+
+    for (dial, _) in &target.dials {
+        findings.extend(broken_reference(dial, namespace, release.manifest));
+    }
+
+    if let Some(certificate) = served_certificate(target, release) {
+        for (dial, source) in &target.dials {
+            if *source == CaSource::Unknown {
+                findings.push(missing_annotation(dial.object, certificate, namespace));
+            }
+        }
+        findings.extend(misplaced_issuer(certificate, namespace, release.manifest));
+    }
+
+    findings
 }
 
-/// Looks at the Certificate for the Service's name whose Secret the pods mount.
-fn in_mounted_certificate<'m>(target: &Target<'m>, release: &Release<'m>) -> Vec<Finding<'m>> {
-    let (host, mounted) = (target.address.dns_name(), mounted_secrets(target));
-    let mut all = release.certificates.of(target).into_iter();
-    let served = all.find(|it| {
-        it.issuer == Issuer::CertManager && it.covers(&host) && mounted.contains(&*it.secret)
-    });
-    let Some(certificate) = served.map(|it| it.object) else {
-        return Vec::new();
+/// Finds an injection annotation that names no Certificate of the stream.
+fn broken_reference<'m>(
+    dial: &Dial<'m>,
+    service_namespace: &str,
+    manifest: &Manifest,
+) -> Option<Finding<'m>> {
+    if dial.skips_verification() {
+        return None;
+    }
+    let reference = dial.object.annotation(INJECT_FROM_CERTIFICATE)?;
+
+    let (severity, fault) = match reference.split_once('/') {
+        None => (Severity::Error, "is not NAMESPACE/NAME"),
+        Some((namespace, name)) => {
+            let namesakes = manifest.named(CERT_MANAGER, "Certificate", name);
+            let is_there = |certificate: &&Object| manifest.may_be_in(certificate, namespace);
+            if namesakes.iter().any(is_there) {
+                return None;
+            }
+
+            let belongs_to_release = namespace == service_namespace || !namesakes.is_empty();
+            if belongs_to_release && dial.ca_bundle().is_none() {
+                (Severity::Error, "is not in the stream")
+            } else {
+                let fault = "is not in the stream, but may come with another release";
+                (Severity::Warning, fault)
+            }
+        }
     };
-    let bare = target
-        .dials
-        .iter()
-        .filter(|(_, source)| *source == CaSource::Unknown)
-        .map(|(dial, _)| {
-            let message = format!(
-                "{} has no caBundle, and no annotation that injects the CA of {certificate}",
-                dial.object
-            );
-            let annotation = format!(
-                "{INJECT_FROM_CERTIFICATE}: {}/{}",
-                target.address.namespace,
-                certificate.name()
-            );
-            Finding::new(
-                RuleId::CaSourceMissing,
-                Severity::Warning,
-                dial.object,
-                path!["metadata", "name"],
-                message,
-            )
-            .see(
-                certificate,
-                path!["metadata", "name"],
-                "the pods serve this",
-            )
-            .remedy(format!(
-                "Give it the annotation `{annotation}`, by a value of the chart or by a patch."
-            ))
-        });
-    bare.chain(misplaced_issuer(
-        certificate,
-        &target.address.namespace,
-        release,
-    ))
-    .collect()
+
+    let configuration = dial.object;
+    let message =
+        format!("{configuration} takes its CA from the Certificate {reference}, which {fault}");
+    let place = path!["metadata", "annotations", INJECT_FROM_CERTIFICATE];
+    Some(Finding::new(RULE, severity, configuration, place, message).because(&reference))
 }
 
+/// The Certificate for the Service's name whose Secret the pods mount.
+fn served_certificate<'m>(target: &Target<'m>, release: &Release<'m>) -> Option<&'m Object<'m>> {
+    let host = target.address.dns_name();
+    let mounted = mounted_secrets(target);
+
+    let served = release
+        .certificates
+        .of(target)
+        .into_iter()
+        .find(|serving| {
+            serving.issuer == Issuer::CertManager
+                && serving.covers(&host)
+                && mounted.contains(serving.secret.as_str())
+        })?;
+    Some(served.object)
+}
+
+fn missing_annotation<'m>(
+    configuration: &'m Object<'m>,
+    certificate: &'m Object<'m>,
+    namespace: &str,
+) -> Finding<'m> {
+    let message = format!(
+        "{configuration} has no caBundle, and no annotation that injects the CA of {certificate}"
+    );
+    let remedy = format!(
+        "Give it the annotation `{INJECT_FROM_CERTIFICATE}: {namespace}/{}`, by a value of the \
+         chart or by a patch.",
+        certificate.name()
+    );
+
+    let name = path!["metadata", "name"];
+    Finding::new(
+        RULE,
+        Severity::Warning,
+        configuration,
+        name.clone(),
+        message,
+    )
+    .see(certificate, name, "the pods serve this")
+    .remedy(remedy)
+}
+
+/// Finds a Certificate whose issuer is in the stream only with the other kind, or in another namespace.
 fn misplaced_issuer<'m>(
     certificate: &'m Object<'m>,
     namespace: &str,
-    release: &Release<'m>,
+    manifest: &'m Manifest<'m>,
 ) -> Option<Finding<'m>> {
-    const GROUP: &str = "cert-manager.io";
     let reference = &certificate.spec()["issuerRef"];
-    let (kind, name) = (
-        reference["kind"].nonempty().unwrap_or("Issuer"),
-        reference["name"].text(),
-    );
-    let namesakes = ["Issuer", "ClusterIssuer"]
-        .map(|kind| release.manifest.named(GROUP, kind, name))
-        .concat();
-    let is_it = |it: &&Object| {
-        it.kind() == kind && (kind == "ClusterIssuer" || release.manifest.may_be_in(it, namespace))
+    let group = reference["group"].nonempty().unwrap_or(CERT_MANAGER);
+    let kind = reference["kind"].nonempty().unwrap_or("Issuer");
+    let name = reference["name"].text();
+
+    let mut namesakes = manifest.named(CERT_MANAGER, "Issuer", name);
+    namesakes.extend(manifest.named(CERT_MANAGER, "ClusterIssuer", name));
+    let is_the_one_named = |issuer: &&Object| {
+        issuer.kind() == kind && (kind == "ClusterIssuer" || manifest.may_be_in(issuer, namespace))
     };
-    let is_lost = reference["group"]
-        .nonempty()
-        .is_none_or(|group| group == GROUP)
-        && !namesakes.iter().any(is_it);
-    let namesake = namesakes.first().filter(|_| is_lost)?;
+    if group != CERT_MANAGER || namesakes.iter().any(is_the_one_named) {
+        return None;
+    }
+
+    let namesake = namesakes.first()?;
     let fault = if namesake.kind() == kind {
         "is in another namespace"
     } else {
@@ -147,18 +144,13 @@ fn misplaced_issuer<'m>(
     let message = format!(
         "{certificate} names the {kind} {name}, which is not in the stream, while {namesake} {fault}"
     );
-    let finding = Finding::new(
-        RuleId::CaSourceMissing,
-        Severity::Warning,
-        certificate,
-        path!["spec", "issuerRef"],
-        message,
-    );
-    let remedy = "Make `issuerRef` name that issuer's kind, in its namespace, by a value of the chart or by a patch.";
-    Some(
-        finding
-            .see(namesake, path!["kind"], fault)
-            .remedy(remedy)
-            .because(certificate),
-    )
+    let remedy = "Make `issuerRef` name that issuer's kind, in its namespace, by a value of the \
+                  chart or by a patch.";
+
+    let place = path!["spec", "issuerRef"];
+    let finding = Finding::new(RULE, Severity::Warning, certificate, place, message)
+        .see(namesake, path!["kind"], fault)
+        .remedy(remedy)
+        .because(certificate);
+    Some(finding)
 }

@@ -1,12 +1,13 @@
 //! The webhook is on the node's network, at the kubelet's port.
 
-use crate::check::Release;
-use crate::check::workloads::{backends, pod_spec, served_port};
-use crate::k8s::manifest::View;
+use crate::check::release::Release;
+use crate::check::workloads::{backends, served_port, uses_host_network};
 use crate::report::finding::Finding;
 use crate::settings::rule::{RuleId, Severity};
 use crate::syntax::yaml::path;
 use crate::targets::Target;
+
+const RULE: RuleId = RuleId::KubeletPort;
 
 const KUBELET_PORT: u16 = 10250;
 
@@ -15,16 +16,21 @@ pub(super) fn find<'m>(release: &Release<'m>) -> Vec<Finding<'m>> {
 }
 
 fn in_target<'m>(target: &Target<'m>) -> Vec<Finding<'m>> {
-    let on_host = backends(target).filter(|workload| pod_spec(workload)["hostNetwork"].is_true());
-    let findings = on_host.filter(|workload| served_port(target, workload) == Some(KUBELET_PORT)).map(|workload| {
+    let address = &target.address;
+
+    let mut findings = Vec::new();
+    for workload in backends(target) {
+        if !uses_host_network(workload) || served_port(target, workload) != Some(KUBELET_PORT) {
+            continue;
+        }
+
         let message = format!(
-            "{workload} is on the node's network, where port {KUBELET_PORT} is the kubelet's: it cannot listen, and the kubelet \
-             gets the calls to {}",
-            target.address
+            "{workload} is on the node's network, where port {KUBELET_PORT} is the kubelet's: it \
+             cannot listen, and the kubelet gets the calls to {address}"
         );
         let place = path!["spec", "template", "spec", "hostNetwork"];
-        let cause = format!("{}/{workload}", target.address.namespace);
-        Finding::new(RuleId::KubeletPort, Severity::Error, workload, place, message).because(cause)
-    });
-    findings.collect()
+        let finding = Finding::new(RULE, Severity::Error, workload, place, message);
+        findings.push(finding.because(format!("{}/{workload}", address.namespace)));
+    }
+    findings
 }

@@ -1,6 +1,6 @@
 //! An uninstall removes the Service, and leaves the configuration that dials it.
 
-use crate::check::Release;
+use crate::check::release::Release;
 use crate::contract::spec::ConfigurationKind;
 use crate::k8s::manifest::Object;
 use crate::report::finding::Finding;
@@ -22,7 +22,7 @@ pub(super) fn find<'m>(release: &Release<'m>) -> Vec<Finding<'m>> {
         return Vec::new();
     }
     let dials = release
-        .dials()
+        .service_dials()
         .filter(|(dial, _)| dial.kind != ConfigurationKind::CustomResourceDefinition);
     let findings = dials.filter_map(|(dial, address)| {
         let object = dial.object;

@@ -19,18 +19,21 @@ mod rule_matches_nothing;
 mod san_mismatch;
 mod second_writer;
 mod selector_too_wide;
-mod self_deadlock;
+pub(super) mod self_deadlock;
 mod service_missing;
 mod service_renamed;
 
-use super::Release;
-use crate::report::finding::Finding;
+use super::release::Release;
+use crate::k8s::manifest::Manifest;
+use crate::report::finding::{self, Finding};
 use crate::settings::rule::RuleId;
+use crate::settings::{LintSettings, TargetSettings};
+use crate::targets::DetectError;
 
 type Find = for<'m> fn(&Release<'m>) -> Vec<Finding<'m>>;
 
 /// Findings of one severity are reported in this order.
-pub(super) const TABLE: &[(RuleId, Find)] = &[
+const TABLE: &[(RuleId, Find)] = &[
     (RuleId::ServiceMissing, service_missing::find),
     (RuleId::PortMissing, port_missing::find),
     (RuleId::NoBackend, no_backend::find),
@@ -57,3 +60,32 @@ pub(super) const TABLE: &[(RuleId, Find)] = &[
     (RuleId::RuleMatchesNothing, rule_matches_nothing::find),
     (RuleId::KubeletPort, kubelet_port::find),
 ];
+
+/// Runs every rule that is not ignored, and returns one finding for each cause, the gravest first.
+///
+/// `previous` is the render of the installed version. `now` is Unix time.
+pub(crate) fn check<'m>(
+    manifest: &'m Manifest<'m>,
+    previous: Option<&'m Manifest<'m>>,
+    targets: &TargetSettings,
+    lint: &LintSettings,
+    now: i64,
+) -> Result<Vec<Finding<'m>>, DetectError> {
+    let resolve = |manifest| Release::resolve(manifest, targets, lint, now);
+    let previous = previous.map(resolve).transpose()?;
+    let mut release = resolve(manifest)?;
+    release.previous = previous.map(Box::new);
+
+    let mut findings = Vec::new();
+    for (rule, find) in TABLE {
+        if lint.ignore.contains(rule) {
+            continue;
+        }
+
+        let found = find(&release);
+        tracing::debug!(rule = rule.id(), places = found.len(), "ran a rule");
+        findings.extend(found);
+    }
+
+    Ok(finding::merged(finding::sift(findings, &lint.ignore)))
+}

@@ -1,6 +1,6 @@
 //! The Service selects no workload.
 
-use crate::check::Release;
+use crate::check::release::Release;
 use crate::k8s::manifest::{Labels, View};
 use crate::report::finding::Finding;
 use crate::settings::rule::{RuleId, Severity};
@@ -8,30 +8,37 @@ use crate::syntax::json::selects;
 use crate::syntax::yaml::path;
 use crate::targets::{Origin, Target};
 
+const RULE: RuleId = RuleId::NoBackend;
+
 pub(super) fn find<'m>(release: &Release<'m>) -> Vec<Finding<'m>> {
     // A kind that we do not know may run pods as well as a Deployment does.
-    let others = release.manifest.objects().filter(|it| it.pod().is_none());
-    let pods = others.map(|it| it.spec()["template"]["metadata"]["labels"].labels());
-    let pods: Vec<_> = pods.filter(|labels| !labels.is_empty()).collect();
-    release.per_target(|target| in_target(target, &pods))
+    let other_pods: Vec<_> = release
+        .manifest
+        .objects()
+        .filter(|object| object.pod().is_none())
+        .map(|object| object.spec()["template"]["metadata"]["labels"].labels())
+        .filter(|labels| !labels.is_empty())
+        .collect();
+
+    release.per_target(|target| in_target(target, &other_pods))
 }
 
 fn in_target<'m>(target: &Target<'m>, other_pods: &[Labels]) -> Option<Finding<'m>> {
-    let service = target.service.filter(|_| target.workloads.is_empty())?;
+    if !target.workloads.is_empty() {
+        return None;
+    }
+
+    let service = target.service?;
     let selector = service.spec()["selector"].labels();
     if selector.is_empty() || other_pods.iter().any(|labels| selects(&selector, labels)) {
         return None;
     }
-    let severity = if target.origin == Origin::Declared {
-        Severity::Error
-    } else {
-        Severity::Warning
+
+    let severity = match target.origin {
+        Origin::Declared => Severity::Error,
+        _ => Severity::Warning,
     };
-    Some(Finding::new(
-        RuleId::NoBackend,
-        severity,
-        service,
-        path!["spec", "selector"],
-        format!("{service} selects no workload in the stream"),
-    ))
+    let message = format!("{service} selects no workload in the stream");
+    let place = path!["spec", "selector"];
+    Some(Finding::new(RULE, severity, service, place, message))
 }

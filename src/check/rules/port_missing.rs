@@ -1,115 +1,109 @@
-//! The Service has no such port, or its named target port is on no container, or the listener has moved.
+//! The Service has no such port, or its target port is on no container, or the listener has moved.
 
-use crate::check::Release;
-use crate::check::workloads::{containers_path, declarations, served_port};
+use serde_json::Value;
+
+use crate::check::release::Release;
+use crate::check::workloads::{command_line, containers_path, declares, served_port};
 use crate::k8s::manifest::{Object, View};
 use crate::report::finding::Finding;
 use crate::settings::rule::{RuleId, Severity};
 use crate::syntax::yaml::path;
 use crate::targets::Target;
 
+const RULE: RuleId = RuleId::PortMissing;
+
 pub(super) fn find<'m>(release: &Release<'m>) -> Vec<Finding<'m>> {
-    release.per_target(|target| in_target(target).or_else(|| in_pods(target)))
+    release.per_target(|target| {
+        let service = target.service?;
+        not_on_service(target, service)
+            .or_else(|| not_on_containers(target, service))
+            .or_else(|| moved_listener(target, service))
+    })
 }
 
-fn in_target<'m>(target: &Target<'m>) -> Option<Finding<'m>> {
-    let (service, number) = (target.service?, target.address.port);
-    let finding = |message| {
-        Finding::new(
-            RuleId::PortMissing,
-            Severity::Error,
-            service,
-            path!["spec", "ports"],
-            message,
-        )
-    };
-    let Some(port) = service.port(number) else {
-        let finding = finding(format!(
-            "{service} has no TCP port {number}, which the apiserver dials"
-        ));
-        return Some(match target.dials.first() {
-            Some((dial, _)) => finding.see(
-                dial.object,
-                dial.path_to(&["service", "port"]),
-                "dialled here; the default port is 443",
-            ),
-            None => finding,
-        });
-    };
-    let workload = target.workloads.first().filter(|_| {
-        target
-            .workloads
-            .iter()
-            .all(|workload| port.target_in(workload).is_none())
-    })?;
-    let message = format!(
-        "port {number} of {service} leads to the port named {}, which no container of {workload} has",
-        port.target_name()?
-    );
-    Some(finding(message).see(workload, containers_path(workload), "the containers"))
+fn at_ports<'m>(service: &'m Object<'m>, severity: Severity, message: String) -> Finding<'m> {
+    Finding::new(RULE, severity, service, path!["spec", "ports"], message)
 }
 
-/// Finds a Service that leads to a port which nothing mentions, while the webhook is told to listen on another.
-fn in_pods<'m>(target: &Target<'m>) -> Option<Finding<'m>> {
-    let served = served_port(target, target.workloads.first()?)?;
-    if target
-        .workloads
-        .iter()
-        .any(|it| declarations(it, served).next().is_some() || mentions(it, served))
-    {
+fn not_on_service<'m>(target: &Target<'m>, service: &'m Object<'m>) -> Option<Finding<'m>> {
+    let number = target.address.port;
+    if service.port(number).is_some() {
         return None;
     }
-    target
-        .workloads
-        .iter()
-        .find_map(|workload| moved_listener(target, workload, served))
+
+    let message = format!("{service} has no TCP port {number}, which the apiserver dials");
+    let mut finding = at_ports(service, Severity::Error, message);
+    if let Some((dial, _)) = target.dials.first() {
+        let place = dial.path_to(&["service", "port"]);
+        finding = finding.see(dial.object, place, "dialled here; the default port is 443");
+    }
+    Some(finding)
 }
 
-fn moved_listener<'m>(
-    target: &Target<'m>,
-    workload: &'m Object<'m>,
-    served: u16,
-) -> Option<Finding<'m>> {
-    let service = target.service?;
-    let named = workload
-        .containers()
-        .flat_map(|it| it["ports"].items())
-        .filter(|it| it["name"].text().contains("webhook"));
-    let is_led_to = |number| {
-        service
-            .ports()
-            .any(|port| port.target_in(workload) == Some(number))
-    };
-    let listener = named
-        .filter_map(|it| it["containerPort"].port())
-        .find(|&it| mentions(workload, it) && !is_led_to(it))?;
+fn not_on_containers<'m>(target: &Target<'m>, service: &'m Object<'m>) -> Option<Finding<'m>> {
+    let number = target.address.port;
+    let name = service.port(number)?.target_name()?;
+    let has_port = |workload: &&Object| workload.container_port(name).is_some();
+    if target.workloads.iter().any(has_port) {
+        return None;
+    }
+
+    let workload = target.workloads.first()?;
     let message = format!(
-        "port {} of {service} leads to port {served}, but {workload} is told to serve its webhook on port {listener}",
-        target.address.port
+        "port {number} of {service} leads to the port named {name}, which no container of \
+         {workload} has"
     );
-    let finding = Finding::new(
-        RuleId::PortMissing,
-        Severity::Warning,
-        service,
-        path!["spec", "ports"],
-        message,
-    );
+    let finding = at_ports(service, Severity::Error, message);
     Some(finding.see(workload, containers_path(workload), "the containers"))
 }
 
-fn mentions(workload: &Object, port: u16) -> bool {
-    let has_number = |text: &str| {
-        text.split(|c: char| !c.is_ascii_digit())
-            .any(|digits| digits.parse() == Ok(port))
+/// Finds a Service that leads to a port which nothing mentions, while the webhook is told to listen
+/// on another.
+fn moved_listener<'m>(target: &Target<'m>, service: &'m Object<'m>) -> Option<Finding<'m>> {
+    let served = served_port(target, target.workloads.first()?)?;
+    let may_listen = |workload: &&Object| declares(workload, served) || mentions(workload, served);
+    if target.workloads.iter().any(may_listen) {
+        return None;
+    }
+
+    target.workloads.iter().find_map(|workload| {
+        let listener = unreached_webhook_port(workload, service)?;
+        let message = format!(
+            "port {} of {service} leads to port {served}, but {workload} is told to serve its \
+             webhook on port {listener}",
+            target.address.port
+        );
+        let finding = at_ports(service, Severity::Warning, message);
+        Some(finding.see(workload, containers_path(workload), "the containers"))
+    })
+}
+
+/// A port that is named like a webhook's, that the workload is told to use, and to which no port of
+/// the Service leads.
+fn unreached_webhook_port(workload: &Object, service: &Object) -> Option<u16> {
+    let is_reached = |number| {
+        let mut ports = service.ports();
+        ports.any(|port| port.target_in(workload) == Some(number))
     };
-    workload.containers().any(|it| {
-        let variables = it["env"].items().iter().map(|variable| &variable["value"]);
-        it["command"]
-            .items()
-            .iter()
-            .chain(it["args"].items())
-            .chain(variables)
-            .filter_map(View::scalar)
-            .any(|text| has_number(&text))
+
+    workload
+        .declared_ports()
+        .filter(|port| port["name"].text().contains("webhook"))
+        .filter_map(|port| port["containerPort"].port())
+        .find(|&number| mentions(workload, number) && !is_reached(number))
+}
+
+/// Whether the number stands in a container's command line or environment.
+fn mentions(workload: &Object, port: u16) -> bool {
+    let has_number = |value: &Value| {
+        let text = value.scalar().unwrap_or_default();
+        let mut numbers = text.split(|character: char| !character.is_ascii_digit());
+        numbers.any(|digits| digits.parse() == Ok(port))
+    };
+
+    workload.containers().any(|container| {
+        let variables = container["env"].items().iter();
+        let values = variables.map(|variable| &variable["value"]);
+        command_line(container).chain(values).any(has_number)
     })
 }

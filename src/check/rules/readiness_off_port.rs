@@ -2,91 +2,97 @@
 
 use serde_json::Value;
 
-use crate::check::Release;
-use crate::check::workloads::{backends, containers_path};
-use crate::k8s::manifest::View;
+use crate::check::release::Release;
+use crate::check::workloads::{backends, containers_path, served_port};
+use crate::k8s::manifest::{Object, View};
 use crate::report::finding::Finding;
 use crate::settings::rule::{RuleId, Severity};
-use crate::syntax::yaml::path;
+use crate::syntax::yaml::{Step, path};
 use crate::targets::{Coverage, Target};
 
+const RULE: RuleId = RuleId::ReadinessOffPort;
+
 pub(super) fn find<'m>(release: &Release<'m>) -> Vec<Finding<'m>> {
-    release.per_target(|target| in_target(target, release))
+    release.per_target(|target| {
+        let is_gated = release.gates.coverage_of(target) != Coverage::Missing;
+        backends(target)
+            .filter_map(|workload| in_workload(target, workload, is_gated))
+            .collect::<Vec<_>>()
+    })
 }
 
-fn in_target<'m>(target: &Target<'m>, release: &Release<'m>) -> Vec<Finding<'m>> {
-    let Some(port) = target
-        .service
-        .and_then(|service| service.port(target.address.port))
-    else {
-        return Vec::new();
+fn in_workload<'m>(
+    target: &Target<'m>,
+    workload: &'m Object<'m>,
+    is_gated: bool,
+) -> Option<Finding<'m>> {
+    let port = served_port(target, workload)?;
+    if is_probed(workload, port) {
+        return None;
+    }
+
+    let probe = readiness_probe(workload, port);
+    let has = match probed_port(probe, workload) {
+        Some(other) => format!("its readiness probe on port {other}"),
+        None => "no readiness probe".to_owned(),
     };
-    let severity = if release.gates.coverage_of(target) == Coverage::Missing {
-        Severity::Warning
+    let (severity, verb) = if may_dial_webhook(probe) {
+        (Severity::Note, "may say")
+    } else if is_gated {
+        (Severity::Note, "says")
     } else {
-        Severity::Note
+        (Severity::Warning, "says")
     };
-    let findings = backends(target).filter_map(|workload| {
-        let served = port.target_in(workload)?;
-        let probes = |field: &'static str| {
-            workload
-                .containers()
-                .map(move |container| &container[field])
-                .filter(|probe| probe.is_object())
-        };
-        let probed_port = |probe: &Value| {
-            let port = ["httpGet", "tcpSocket", "grpc"]
-                .iter()
-                .map(|kind| &probe[kind]["port"])
-                .find(|port| !port.is_null())?;
-            port.port().or_else(|| workload.container_port(port.text()))
-        };
-        // What a command tests cannot be known.
-        if probes("readinessProbe")
-            .chain(probes("startupProbe"))
-            .any(|probe| probed_port(probe) == Some(served) || probe["exec"].is_object())
-        {
-            return None;
-        }
-        // A sidecar's probe says nothing of the container that has the port.
-        let has_port = |it: &&Value| {
-            it["ports"]
-                .items()
-                .iter()
-                .any(|port| port["containerPort"].port() == Some(served))
-        };
-        let own = workload
-            .containers()
-            .find(has_port)
-            .map(|container| &container["readinessProbe"]);
-        let probe = own
-            .or_else(|| probes("readinessProbe").next())
-            .unwrap_or_default();
-        let has = probed_port(probe).map_or("no readiness probe".to_owned(), |it| {
-            format!("its readiness probe on port {it}")
-        });
-        // The handler of a GET may dial the webhook, as controller-runtime's can, and a render does not show that.
-        let may_cover = probe["grpc"].is_object()
-            || probe["httpGet"].is_object() && !probe["httpGet"]["path"].text().contains("metric");
-        let (severity, verb) = if may_cover {
-            (Severity::Note, "may say")
-        } else {
-            (severity, "says")
-        };
-        let message = format!(
-            "{workload} has {has}, so Ready {verb} nothing about the webhook on port {served}"
-        );
-        let mut place = containers_path(workload);
-        if let Some(index) = workload
-            .containers()
-            .position(|container| container["readinessProbe"].is_object())
-        {
-            place.extend(path![index, "readinessProbe"]);
-        }
-        Some(
-            Finding::new(RuleId::ReadinessOffPort, severity, workload, place, message)
-                .because(format!("{}/{workload}", target.address.namespace)),
-        )
-    });
-    findings.collect()
+
+    let message =
+        format!("{workload} has {has}, so Ready {verb} nothing about the webhook on port {port}");
+    let finding = Finding::new(RULE, severity, workload, probe_path(workload), message);
+    Some(finding.because(format!("{}/{workload}", target.address.namespace)))
+}
+
+/// Whether a readiness or startup probe tests `port`. One that runs a command gets the benefit of
+/// the doubt.
+fn is_probed(workload: &Object, port: u16) -> bool {
+    workload
+        .containers()
+        .flat_map(|container| [&container["readinessProbe"], &container["startupProbe"]])
+        .any(|probe| probed_port(probe, workload) == Some(port) || probe["exec"].is_object())
+}
+
+fn probed_port(probe: &Value, workload: &Object) -> Option<u16> {
+    let ports = ["httpGet", "tcpSocket", "grpc"].map(|action| &probe[action]["port"]);
+    let port = ports.into_iter().find(|port| !port.is_null())?;
+    port.port().or_else(|| workload.container_port(port.text()))
+}
+
+/// The readiness probe of the container that declares `port`, of which a sidecar's probe says
+/// nothing. If no container declares it, this is the pod's first.
+fn readiness_probe<'w>(workload: &'w Object, port: u16) -> &'w Value {
+    let declares_port = |container: &&Value| {
+        let mut ports = container["ports"].items().iter();
+        ports.any(|declared| declared["containerPort"].port() == Some(port))
+    };
+
+    let server = workload.containers().find(declares_port);
+    let container = server.or_else(|| workload.containers().find(|other| has_probe(other)));
+    &container.unwrap_or_default()["readinessProbe"]
+}
+
+fn has_probe(container: &Value) -> bool {
+    container["readinessProbe"].is_object()
+}
+
+/// The handler of a probe may dial the webhook, as controller-runtime's can. No render shows that.
+fn may_dial_webhook(probe: &Value) -> bool {
+    let get = &probe["httpGet"];
+    probe["grpc"].is_object() || (get.is_object() && !get["path"].text().contains("metric"))
+}
+
+/// The place of the first readiness probe, or else of the containers.
+fn probe_path(workload: &Object) -> Vec<Step<'static>> {
+    let mut place = containers_path(workload);
+    if let Some(index) = workload.containers().position(has_probe) {
+        place.extend(path![index, "readinessProbe"]);
+    }
+    place
 }

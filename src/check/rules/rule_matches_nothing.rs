@@ -2,97 +2,107 @@
 
 use std::collections::HashMap;
 
-use crate::check::Release;
-use crate::k8s::manifest::{Dial, Object, View};
+use serde_json::Value;
+
+use crate::check::interception::rules_path;
+use crate::check::release::Release;
+use crate::k8s::admission::split_resource;
+use crate::k8s::manifest::{Dial, Manifest, Object, View};
 use crate::report::finding::Finding;
 use crate::settings::rule::{RuleId, Severity};
 use crate::syntax::yaml::path;
 
-/// The CRDs by their group or `*`, and by each word in lower case that someone might take for their resource.
-type Definitions<'m> = HashMap<(&'m str, String), Vec<&'m Object<'m>>>;
+const RULE: RuleId = RuleId::RuleMatchesNothing;
 
 pub(super) fn find<'m>(release: &Release<'m>) -> Vec<Finding<'m>> {
-    let mut definitions = Definitions::new();
-    for (object, (group, kind)) in release
-        .manifest
-        .objects()
-        .filter_map(|it| Some((it, it.defined_kind()?)))
-    {
-        for word in [
-            kind,
-            &format!("{kind}s"),
-            object.spec()["names"]["singular"].text(),
-            plural(object),
-        ] {
-            for group in [group, "*"] {
-                definitions
-                    .entry((group, word.to_lowercase()))
-                    .or_default()
-                    .push(object);
-            }
-        }
-    }
-    let dials = release
-        .manifest
-        .objects()
-        .filter(|it| it.is_installed() && !definitions.is_empty())
-        .flat_map(Object::dials);
-    let dials = dials.filter(|dial| {
-        dial.address()
-            .is_none_or(|address| !release.is_declined(&address))
-    });
-    dials
+    let definitions = Definitions::new(release.manifest);
+    release
+        .all_dials()
         .flat_map(|dial| in_webhook(&dial, &definitions))
         .collect()
+}
+
+/// The CRDs by their group or `*`, and by each word, in lower case, that someone might take for
+/// their resource.
+struct Definitions<'m>(HashMap<(&'m str, String), Vec<&'m Object<'m>>>);
+
+impl<'m> Definitions<'m> {
+    fn new(manifest: &'m Manifest<'m>) -> Self {
+        let mut filed: HashMap<_, Vec<_>> = HashMap::new();
+        for definition in manifest.objects() {
+            let Some((group, kind)) = definition.defined_kind() else {
+                continue;
+            };
+
+            let singular = definition.spec()["names"]["singular"].text();
+            for word in [kind, &format!("{kind}s"), singular, plural(definition)] {
+                for group in [group, "*"] {
+                    let key = (group, word.to_lowercase());
+                    filed.entry(key).or_default().push(definition);
+                }
+            }
+        }
+        Self(filed)
+    }
+
+    /// The CRDs in the groups of `rule` that `resource` may be meant to name.
+    fn resembling(&self, rule: &'m Value, resource: &str) -> Vec<&'m Object<'m>> {
+        let groups = rule["apiGroups"].items().iter();
+        groups
+            .filter_map(|group| self.0.get(&(group.text(), resource.to_lowercase())))
+            .flatten()
+            .copied()
+            .collect()
+    }
 }
 
 fn plural<'d>(definition: &'d Object) -> &'d str {
     definition.spec()["names"]["plural"].text()
 }
 
+/// The resources that a rule names, without their subresources.
+fn resources(rule: &Value) -> impl Iterator<Item = &str> {
+    rule["resources"].items().iter().map(|pattern| {
+        let (resource, _subresource) = split_resource(pattern.text());
+        resource
+    })
+}
+
 fn in_webhook<'m>(dial: &Dial<'m>, definitions: &Definitions<'m>) -> Vec<Finding<'m>> {
     let rules = dial.entry["rules"].items();
-    let resources = |rule: &'m serde_json::Value| {
-        rule["resources"]
-            .items()
-            .iter()
-            .filter_map(|it| it.text().split('/').next())
+    let is_matched = |definition: &&Object| {
+        let mut listed = rules.iter().flat_map(resources);
+        listed.any(|resource| resource == "*" || resource == plural(definition))
     };
-    let is_listed = |it: &&&Object| {
-        rules
-            .iter()
-            .flat_map(resources)
-            .any(|name| name == "*" || name == plural(it))
-    };
+
     let mut findings = Vec::new();
     for (index, rule) in rules.iter().enumerate() {
-        for name in resources(rule) {
-            let groups = rule["apiGroups"].items().iter();
-            let alike: Vec<_> = groups
-                .filter_map(|it| definitions.get(&(it.text(), name.to_lowercase())))
-                .flatten()
-                .collect();
-            let Some(meant) = alike.first().filter(|_| !alike.iter().any(is_listed)) else {
-                continue;
-            };
-            let message = format!(
-                "{dial} names the resource {name}, but the plural in {meant} is {}: it is never called for these",
-                plural(meant)
-            );
-            let place = [&dial.client_path[..2], &path!["rules", index, "resources"]].concat();
-            let finding = Finding::new(
-                RuleId::RuleMatchesNothing,
-                Severity::Warning,
-                dial.object,
-                place,
-                message,
-            );
-            findings.push(
-                finding
-                    .see(meant, path!["spec", "names", "plural"], "the plural")
-                    .because(format!("{} {name}", meant.name())),
-            );
+        for resource in resources(rule) {
+            let alike = definitions.resembling(rule, resource);
+            if let Some(meant) = alike.first()
+                && !alike.iter().any(is_matched)
+            {
+                findings.push(finding(dial, index, resource, meant));
+            }
         }
     }
     findings
+}
+
+fn finding<'m>(
+    dial: &Dial<'m>,
+    rule_index: usize,
+    resource: &str,
+    meant: &'m Object<'m>,
+) -> Finding<'m> {
+    let message = format!(
+        "{dial} names the resource {resource}, but the plural in {meant} is {}: it is never \
+         called for these",
+        plural(meant)
+    );
+    let place = [rules_path(dial), path![rule_index, "resources"]].concat();
+
+    Finding::new(RULE, Severity::Warning, dial.object, place, message)
+        .see(meant, path!["spec", "names", "plural"], "the plural")
+        .because(format!("{} {resource}", meant.name()))
 }

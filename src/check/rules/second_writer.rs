@@ -2,111 +2,95 @@
 
 use std::collections::HashSet;
 
-use crate::check::Release;
-use crate::check::serving::mounted_secrets;
-use crate::check::workloads::flag;
+use crate::check::release::Release;
+use crate::check::workloads::{flag, mounted_secrets};
 use crate::contract::spec::ConfigurationKind;
-use crate::k8s::manifest::{Address, Dial, Object, View};
+use crate::k8s::manifest::{Address, Dial, Manifest, Object, View};
 use crate::report::finding::Finding;
 use crate::settings::rule::{RuleId, Severity};
 use crate::syntax::yaml::path;
 use crate::targets::{CaSource, Target};
 
+const RULE: RuleId = RuleId::SecondWriter;
+
 const EFFECT: &str =
     "Once that is done, a Helm 4 upgrade fails on the conflict, and other hosts undo it";
 
 pub(super) fn find<'m>(release: &Release<'m>) -> Vec<Finding<'m>> {
-    let containers = release
-        .manifest
+    let patched = patched_by_certgen(release.manifest);
+
+    let mut findings = Vec::new();
+    for (dial, address) in release.service_dials() {
+        let source = release.detection.evidence.source_of(&dial);
+        let is_injected = matches!(source, CaSource::CertManager | CaSource::Openshift)
+            || (dial.kind.is_admission() && patched.contains(dial.object.name()));
+        findings.extend(in_bundle(&dial, &address, is_injected));
+    }
+
+    findings.extend(release.per_target(|target| in_secrets(target, release.manifest)));
+    findings
+}
+
+/// The names of the configurations whose caBundle certgen writes.
+fn patched_by_certgen<'m>(manifest: &'m Manifest<'m>) -> HashSet<&'m str> {
+    manifest
         .objects()
-        .filter(|it| matches!(it.kind(), "Job" | "Pod"))
-        .flat_map(Object::containers);
-    let patched: HashSet<_> = containers
+        .filter(|object| matches!(object.kind(), "Job" | "Pod"))
+        .flat_map(Object::containers)
         .filter_map(|container| flag(container, "--webhook-name"))
-        .collect();
-    let bundles = release
-        .dials()
-        .filter_map(|(dial, address)| in_bundle(&dial, &address, &patched, release));
-    bundles
-        .chain(release.per_target(|target| in_secrets(target, release)))
         .collect()
 }
 
-/// `patched` holds the configurations that certgen writes to.
-fn in_bundle<'m>(
-    dial: &Dial<'m>,
-    address: &Address,
-    patched: &HashSet<&str>,
-    release: &Release,
-) -> Option<Finding<'m>> {
-    let bundle = dial
-        .client
-        .get("caBundle")
-        .filter(|_| !dial.object.is_any_hook() && !dial.skips_verification())?;
-    let is_injected = matches!(
-        release.detection.evidence.source_of(dial),
-        CaSource::CertManager | CaSource::Openshift
-    ) || dial.kind.is_admission() && patched.contains(dial.object.name());
-    let (severity, cause, fault) = match dial.ca_bundle() {
-        Some(_) if is_injected => (
-            Severity::Warning,
-            "injected",
-            format!("a CA that an injector replaces. {EFFECT}"),
-        ),
-        Some(_) => return None,
-        None if dial.kind == ConfigurationKind::CustomResourceDefinition
-            && !bundle.text().is_empty() =>
-        {
-            (
-                Severity::Error,
-                "invalid",
-                "no certificate, so the CRD is not Established until something replaces it"
-                    .to_owned(),
-            )
-        }
-        None => (
-            Severity::Warning,
-            "placeholder",
-            format!("a placeholder that something else has to fill. {EFFECT}"),
-        ),
+fn in_bundle<'m>(dial: &Dial<'m>, address: &Address, is_injected: bool) -> Option<Finding<'m>> {
+    if dial.object.is_any_hook() || dial.skips_verification() {
+        return None;
+    }
+    let written = dial.client.get("caBundle")?;
+    let has_certificate = dial.ca_bundle().is_some();
+    if has_certificate && !is_injected {
+        return None;
+    }
+
+    let is_definition = dial.kind == ConfigurationKind::CustomResourceDefinition;
+    let (severity, cause, fault) = if has_certificate {
+        let fault = format!("a CA that an injector replaces. {EFFECT}");
+        (Severity::Warning, "injected", fault)
+    } else if is_definition && !written.text().is_empty() {
+        let fault = "no certificate, so the CRD is not Established until something replaces it";
+        (Severity::Error, "invalid", fault.to_owned())
+    } else {
+        let fault = format!("a placeholder that something else has to fill. {EFFECT}");
+        (Severity::Warning, "placeholder", fault)
     };
+
     let message = format!("the caBundle of {} is {fault}", dial.object);
-    let finding = Finding::new(
-        RuleId::SecondWriter,
-        severity,
-        dial.object,
-        dial.path_to(&["caBundle"]),
-        message,
-    );
+    let place = dial.path_to(&["caBundle"]);
+    let finding = Finding::new(RULE, severity, dial.object, place, message);
     Some(finding.because(format!("{address} {cause}")))
 }
 
-fn in_secrets<'m>(target: &Target<'m>, release: &Release<'m>) -> Vec<Finding<'m>> {
-    let secrets = mounted_secrets(target).into_iter();
-    let secrets = secrets.filter_map(|name| {
-        release
-            .manifest
-            .find("", "Secret", &target.address.namespace, name)
-    });
-    let findings = secrets
-        .filter(|secret| !secret.is_any_hook())
-        .filter_map(|secret| {
-            let data = secret.data();
-            let key = ["tls.crt", "tls.key"]
-                .into_iter()
-                .find(|key| data.get(*key).is_some_and(String::is_empty))?;
+fn in_secrets<'m>(target: &Target<'m>, manifest: &'m Manifest<'m>) -> Vec<Finding<'m>> {
+    let namespace = &target.address.namespace;
+
+    let mut findings = Vec::new();
+    for name in mounted_secrets(target) {
+        if let Some(secret) = manifest.find("", "Secret", namespace, name)
+            && !secret.is_any_hook()
+            && let Some(key) = empty_key(secret)
+        {
             let message =
                 format!("{secret} has an empty {key}, which something else has to fill. {EFFECT}");
-            Some(
-                Finding::new(
-                    RuleId::SecondWriter,
-                    Severity::Warning,
-                    secret,
-                    path!["metadata", "name"],
-                    message,
-                )
-                .because(format!("{}/{secret}", target.address.namespace)),
-            )
-        });
-    findings.collect()
+            let place = path!["metadata", "name"];
+            let finding = Finding::new(RULE, Severity::Warning, secret, place, message);
+            findings.push(finding.because(format!("{namespace}/{secret}")));
+        }
+    }
+    findings
+}
+
+fn empty_key(secret: &Object) -> Option<&'static str> {
+    let data = secret.data();
+    ["tls.crt", "tls.key"]
+        .into_iter()
+        .find(|key| data.get(*key).is_some_and(String::is_empty))
 }

@@ -4,13 +4,15 @@ use std::collections::BTreeSet;
 
 use indexmap::IndexMap;
 
-use crate::check::Release;
-use crate::check::workloads::{backends, declarations, pod_spec, served_port};
+use crate::check::release::Release;
+use crate::check::workloads::{backends, declares, served_port};
 use crate::k8s::manifest::{Object, View};
 use crate::report::finding::Finding;
 use crate::settings::rule::{RuleId, Severity};
 use crate::syntax::yaml::path;
 use crate::targets::{Target, image_name};
+
+const RULE: RuleId = RuleId::SelectorTooWide;
 
 /// Comparing sets of images costs the square of their number.
 const MAX_IMAGE_SETS: usize = 100;
@@ -20,66 +22,55 @@ pub(super) fn find<'m>(release: &Release<'m>) -> Vec<Finding<'m>> {
 }
 
 fn in_target<'m>(target: &Target<'m>) -> Option<Finding<'m>> {
-    let service = target.service.filter(|_| target.workloads.len() > 1)?;
-    let declares = |workload: &&Object| {
-        served_port(target, workload).is_some_and(|it| declarations(workload, it).next().is_some())
+    let service = target.service?;
+    let declares_port = |workload: &&Object| {
+        served_port(target, workload).is_some_and(|port| declares(workload, port))
     };
-    let (serving, others): (Vec<&Object>, Vec<_>) = backends(target).partition(declares);
-    let (severity, own, stranger, fault) = match (serving.first()?, others.first()) {
-        (own, Some(other)) => (
-            Severity::Error,
-            *own,
-            *other,
-            "does not declare that port, so some calls are refused",
-        ),
-        (_, None) => {
-            let (own, other) = with_other_images(&serving)?;
-            (
-                Severity::Warning,
-                own,
-                other,
-                "runs another program on that port, so some calls may reach the wrong one",
-            )
-        }
+    let (listeners, others): (Vec<_>, Vec<_>) = backends(target).partition(declares_port);
+
+    let (severity, server, stranger, fault) = if let Some(&other) = others.first() {
+        let fault = "does not declare that port, so some calls are refused";
+        (Severity::Error, *listeners.first()?, other, fault)
+    } else {
+        let (server, other) = two_programs(&listeners)?;
+        let fault = "runs another program on that port, so some calls may reach the wrong one";
+        (Severity::Warning, server, other, fault)
     };
+
+    let port = served_port(target, server)?;
     let message = format!(
-        "{service} leads to port {} of {own}, but also selects {stranger}, which {fault}",
-        served_port(target, own)?
+        "{service} leads to port {port} of {server}, but also selects {stranger}, which {fault}"
     );
-    let finding = Finding::new(
-        RuleId::SelectorTooWide,
-        severity,
-        service,
-        path!["spec", "selector"],
-        message,
-    );
-    Some(finding.see(
-        stranger,
-        path!["spec", "template", "metadata", "labels"],
-        "selected too",
-    ))
+    let labels = path!["spec", "template", "metadata", "labels"];
+    let finding = Finding::new(RULE, severity, service, path!["spec", "selector"], message);
+    Some(finding.see(stranger, labels, "selected too"))
 }
 
-fn with_other_images<'m>(workloads: &[&'m Object<'m>]) -> Option<(&'m Object<'m>, &'m Object<'m>)> {
-    // An init container that has ended serves nothing.
-    let images = |it: &'m Object<'m>| -> BTreeSet<_> {
-        let sidecars = pod_spec(it)["initContainers"]
-            .items()
-            .iter()
-            .filter(|own| own["restartPolicy"] == "Always");
-        pod_spec(it)["containers"]
-            .items()
-            .iter()
-            .chain(sidecars)
-            .map(|own| image_name(own["image"].text()))
-            .collect()
-    };
-    let sets: IndexMap<_, _> = workloads.iter().map(|&it| (images(it), it)).collect();
-    let mut pairs = sets
+/// Two of `workloads` that share no image.
+fn two_programs<'m>(workloads: &[&'m Object<'m>]) -> Option<(&'m Object<'m>, &'m Object<'m>)> {
+    let by_images: IndexMap<_, _> = workloads
         .iter()
-        .take(MAX_IMAGE_SETS)
-        .flat_map(|own| sets.iter().map(move |other| (own, other)));
-    pairs
-        .find(|(own, other)| own.0 != other.0 && own.0.is_disjoint(other.0))
-        .map(|(own, other)| (*own.1, *other.1))
+        .map(|&workload| (running_images(workload), workload))
+        .collect();
+
+    for (images, &workload) in by_images.iter().take(MAX_IMAGE_SETS) {
+        for (other_images, &other) in &by_images {
+            if images != other_images && images.is_disjoint(other_images) {
+                return Some((workload, other));
+            }
+        }
+    }
+    None
+}
+
+/// The names of the images that keep running. An init container that has ended serves nothing.
+fn running_images<'m>(workload: &'m Object<'m>) -> BTreeSet<&'m str> {
+    let spec = workload.pod_spec();
+    let init_containers = spec["initContainers"].items().iter();
+    let sidecars = init_containers.filter(|container| container["restartPolicy"] == "Always");
+
+    let running = spec["containers"].items().iter().chain(sidecars);
+    running
+        .map(|container| image_name(container["image"].text()))
+        .collect()
 }

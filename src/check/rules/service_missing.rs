@@ -2,63 +2,42 @@
 
 use std::collections::HashMap;
 
-use crate::check::Release;
 use crate::check::conversions::Conversions;
+use crate::check::release::Release;
 use crate::report::finding::Finding;
 use crate::settings::rule::{RuleId, Severity};
 use crate::syntax::yaml::path;
 
+const RULE: RuleId = RuleId::ServiceMissing;
+
 pub(super) fn find<'m>(release: &Release<'m>) -> Vec<Finding<'m>> {
     let conversions = Conversions::new(release);
-    let misnamed: HashMap<_, _> = release
-        .detection
-        .misnamed
-        .iter()
-        .map(|it| (&it.address, it))
-        .collect();
-    let lost = release
-        .dials()
-        .filter(|(_, address)| release.service(address).is_none());
-    let findings = lost
-        .filter(|(dial, address)| conversions.misrouted(dial, address).is_none())
-        .map(|(dial, address)| {
-            let name = format!("{}/{}", address.namespace, address.service);
-            let finding = |severity, message| {
-                Finding::new(
-                    RuleId::ServiceMissing,
-                    severity,
-                    dial.object,
-                    dial.path_to(&["service", "name"]),
-                    message,
-                )
-            };
-            let finding = match misnamed.get(&address) {
-                Some(it) => finding(Severity::Error, it.to_string()).see(
-                    it.service,
-                    path!["metadata", "name"],
-                    "its Service",
-                ),
-                None => finding(
-                    Severity::Warning,
-                    format!(
-                        "{} dials the Service {name}, which is not in the stream",
-                        dial.object
-                    ),
-                ),
-            };
-            match release
-                .manifest
-                .named("", "Service", &address.service)
-                .first()
-            {
-                Some(namesake) => finding.see(
-                    namesake,
-                    path!["metadata", "namespace"],
-                    "this one is in another namespace",
-                ),
-                None => finding,
-            }
-            .because(name)
-        });
-    findings.collect()
+    let misnamed = release.detection.misnamed.iter();
+    let misnamed: HashMap<_, _> = misnamed.map(|slip| (&slip.address, slip)).collect();
+
+    let mut findings = Vec::new();
+    for (dial, address) in release.service_dials() {
+        // A misrouted conversion has a rule of its own.
+        if release.service(&address).is_some() || conversions.misrouted(&dial, &address).is_some() {
+            continue;
+        }
+
+        let caller = dial.object;
+        let name = format!("{}/{}", address.namespace, address.service);
+        let place = dial.path_to(&["service", "name"]);
+        let mut finding = if let Some(slip) = misnamed.get(&address) {
+            let finding = Finding::new(RULE, Severity::Error, caller, place, slip.to_string());
+            finding.see(slip.service, path!["metadata", "name"], "its Service")
+        } else {
+            let message = format!("{caller} dials the Service {name}, which is not in the stream");
+            Finding::new(RULE, Severity::Warning, caller, place, message)
+        };
+
+        if let Some(namesake) = release.namesake(&address) {
+            let place = path!["metadata", "namespace"];
+            finding = finding.see(namesake, place, "this one is in another namespace");
+        }
+        findings.push(finding.because(name));
+    }
+    findings
 }

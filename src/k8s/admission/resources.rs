@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use super::{NAMESPACE_NAME, Request};
-use crate::k8s::manifest::{Labels, Needs, Object, View};
+use super::request::{NAMESPACE_NAME, Request, Resource};
+use crate::k8s::manifest::{BUILT_IN_GROUPS, Labels, Needs, Object, View};
 
 /// What a [`Catalog`] reads in order to judge the creation of hooks and of built-in kinds.
 pub(crate) const CATALOG: Needs = Needs {
@@ -14,31 +14,42 @@ pub(crate) const CATALOG: Needs = Needs {
     ..Needs::NOTHING
 };
 
-#[derive(Clone, Debug)]
-pub(crate) struct Resource {
-    pub group: String,
-    pub version: String,
-    pub plural: String,
-    /// This is `None` for a custom resource whose CRD is not at hand.
-    pub namespaced: Option<bool>,
-    /// The versions that `matchPolicy: Equivalent` treats as one, if they are known.
-    pub versions: Option<Vec<String>>,
-}
+const BUILT_IN_CLUSTER_KINDS: &[&str] = &[
+    "Namespace",
+    "Node",
+    "PersistentVolume",
+    "ClusterRole",
+    "ClusterRoleBinding",
+    "CustomResourceDefinition",
+    "APIService",
+    "ValidatingWebhookConfiguration",
+    "MutatingWebhookConfiguration",
+    "ValidatingAdmissionPolicy",
+    "ValidatingAdmissionPolicyBinding",
+    "MutatingAdmissionPolicy",
+    "MutatingAdmissionPolicyBinding",
+    "CertificateSigningRequest",
+    "ClusterTrustBundle",
+    "FlowSchema",
+    "PriorityLevelConfiguration",
+    "IngressClass",
+    "IPAddress",
+    "ServiceCIDR",
+    "RuntimeClass",
+    "DeviceClass",
+    "ResourceSlice",
+    "PriorityClass",
+    "StorageClass",
+    "CSIDriver",
+    "CSINode",
+    "VolumeAttachment",
+    "VolumeAttributesClass",
+];
 
-const BUILT_IN_GROUPS: &str = "apps batch autoscaling policy admissionregistration.k8s.io apiextensions.k8s.io \
-    apiregistration.k8s.io certificates.k8s.io coordination.k8s.io discovery.k8s.io flowcontrol.apiserver.k8s.io \
-    networking.k8s.io node.k8s.io rbac.authorization.k8s.io resource.k8s.io scheduling.k8s.io storage.k8s.io";
-
-const BUILT_IN_CLUSTER_KINDS: &str = "Namespace Node PersistentVolume ClusterRole ClusterRoleBinding \
-    CustomResourceDefinition APIService ValidatingWebhookConfiguration MutatingWebhookConfiguration \
-    ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding MutatingAdmissionPolicy MutatingAdmissionPolicyBinding \
-    CertificateSigningRequest ClusterTrustBundle FlowSchema PriorityLevelConfiguration IngressClass IPAddress \
-    ServiceCIDR RuntimeClass DeviceClass ResourceSlice PriorityClass StorageClass CSIDriver CSINode \
-    VolumeAttachment VolumeAttributesClass";
-
-/// The CRDs and Namespaces at hand.
+/// The CRDs and Namespaces at hand, from which the request for an object is worked out.
 #[derive(Default)]
 pub(crate) struct Catalog<'m> {
+    /// The `spec` of each CRD, by its group and kind.
     definitions: HashMap<(&'m str, &'m str), &'m Value>,
     namespaces: HashMap<&'m str, Labels>,
 }
@@ -64,35 +75,34 @@ impl<'m> Catalog<'m> {
     ) -> Request<'a> {
         let metadata = &object["metadata"];
         let namespace = metadata["namespace"].nonempty().or(namespace);
+        let namespace_labels = namespace.and_then(|name| self.namespaces.get(name));
+
         let mut labels = metadata["labels"].labels();
         if object["kind"] == "Namespace" {
-            labels.insert(
-                NAMESPACE_NAME.to_owned(),
-                metadata["name"].text().to_owned(),
-            );
+            let name = metadata["name"].text();
+            labels.insert(NAMESPACE_NAME.to_owned(), name.to_owned());
         }
+
         Request {
             operation: "CREATE",
             resource: self.resource(object["apiVersion"].text(), object["kind"].text()),
             subresource: "",
             namespace,
-            namespace_labels: namespace
-                .and_then(|name| self.namespaces.get(name))
-                .cloned(),
+            namespace_labels: namespace_labels.cloned(),
             labels,
         }
     }
 
-    /// The request by which a controller creates one of `workload`'s pods.
+    /// The request by which a controller creates one of `workload`'s pods, if it runs any.
     pub(crate) fn pod_creation<'a>(
         &self,
         workload: &'a Object,
         namespace: Option<&'a str>,
     ) -> Option<Request<'a>> {
         workload.pod()?;
-        let resource = self.resource("v1", "Pod");
+
         Some(Request {
-            resource,
+            resource: self.resource("v1", "Pod"),
             labels: workload.pod_labels(),
             ..self.creation(&workload.value, namespace)
         })
@@ -107,47 +117,28 @@ impl<'m> Catalog<'m> {
             namespaced: None,
             versions: None,
         };
+
         if let Some(spec) = self.definitions.get(&(group, kind)) {
+            let versions = spec["versions"].items().iter();
+            let names = versions.map(|version| version["name"].text().to_owned());
+
             resource.plural = spec["names"]["plural"].text().to_owned();
             resource.namespaced = Some(spec["scope"] != "Cluster");
-            resource.versions = Some(
-                spec["versions"]
-                    .items()
-                    .iter()
-                    .map(|item| item["name"].text().to_owned())
-                    .collect(),
-            );
-        } else if is_built_in(group) {
-            resource.namespaced =
-                Some(!BUILT_IN_CLUSTER_KINDS.split(' ').any(|known| known == kind));
-            let versions = if group == "autoscaling" {
-                vec!["v1", "v2"]
-            } else {
-                vec![version]
-            };
-            resource.versions = Some(versions.into_iter().map(str::to_owned).collect());
+            resource.versions = Some(names.collect());
+        } else if BUILT_IN_GROUPS.contains(&group) {
+            resource.namespaced = Some(!BUILT_IN_CLUSTER_KINDS.contains(&kind));
+            resource.versions = Some(match group {
+                // No other built-in group serves one kind in two stable versions.
+                "autoscaling" => vec!["v1".to_owned(), "v2".to_owned()],
+                _ => vec![version.to_owned()],
+            });
         }
+
         resource
     }
 }
 
-fn is_built_in(group: &str) -> bool {
-    group.is_empty() || BUILT_IN_GROUPS.split(' ').any(|known| known == group)
-}
-
 fn guess_plural(kind: &str) -> String {
-    kube_core::ApiResource::from_gvk(&kube_core::GroupVersionKind::gvk("", "", kind)).plural
-}
-
-impl Object<'_> {
-    pub(crate) fn is_built_in(&self) -> bool {
-        is_built_in(self.group())
-    }
-
-    /// The group and kind that this object defines, if it is a CRD.
-    pub(crate) fn defined_kind(&self) -> Option<(&str, &str)> {
-        let spec = self.spec();
-        self.is("apiextensions.k8s.io", "CustomResourceDefinition")
-            .then(|| (spec["group"].text(), spec["names"]["kind"].text()))
-    }
+    let kind = kube_core::GroupVersionKind::gvk("", "", kind);
+    kube_core::ApiResource::from_gvk(&kind).plural
 }

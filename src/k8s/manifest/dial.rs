@@ -1,11 +1,15 @@
-//! The places where an object tells the apiserver to call out.
+//! Dials: the places where an object tells the apiserver to call a server.
 
 use serde_json::Value;
 
-use super::{DEFINITION, Needs, Object, View};
+use super::needs::{DEFINITION, Needs};
+use super::object::Object;
 use crate::contract::spec::ConfigurationKind;
-use crate::syntax::yaml::Step;
-use crate::syntax::yaml::path;
+use crate::syntax::json::{View, decode_base64};
+use crate::syntax::yaml::{Step, path};
+
+/// The port that the apiserver dials where a configuration names none.
+const DEFAULT_PORT: u16 = 443;
 
 /// What [`Object::dials`] reads.
 pub(crate) const DIALS: Needs = Needs {
@@ -27,9 +31,11 @@ pub(crate) struct Dial<'m> {
     pub entry: &'m Value,
     /// The mapping that holds `service` or `url`, and `caBundle`.
     pub client: &'m Value,
+    /// The way from the object to `client`.
     pub client_path: Vec<Step<'static>>,
 }
 
+/// One port of one Service.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Address {
     pub namespace: String,
@@ -38,6 +44,7 @@ pub(crate) struct Address {
 }
 
 impl Address {
+    /// The name that the apiserver wants to find in the server's certificate.
     pub(crate) fn dns_name(&self) -> String {
         format!("{}.{}.svc", self.service, self.namespace)
     }
@@ -50,20 +57,25 @@ impl std::fmt::Display for Address {
 }
 
 impl Object<'_> {
+    /// Its dials, if it is a webhook configuration, a CRD or an APIService.
     pub(crate) fn dials(&self) -> Vec<Dial<'_>> {
-        let Some(kind) =
-            ConfigurationKind::from_kind(self.kind()).filter(|kind| kind.group() == self.group())
-        else {
+        let Some(kind) = ConfigurationKind::from_kind(self.kind()) else {
             return Vec::new();
         };
-        let dial = |(entry, client, client_path)| Dial {
-            object: self,
-            kind,
-            entry,
-            client,
-            client_path,
-        };
-        entries(&self.value, kind).into_iter().map(dial).collect()
+        if kind.group() != self.group() {
+            return Vec::new();
+        }
+
+        entries(&self.value, kind)
+            .into_iter()
+            .map(|(entry, client, client_path)| Dial {
+                object: self,
+                kind,
+                entry,
+                client,
+                client_path,
+            })
+            .collect()
     }
 }
 
@@ -73,32 +85,26 @@ pub(crate) fn entries(
     kind: ConfigurationKind,
 ) -> Vec<(&Value, &Value, Vec<Step<'static>>)> {
     let spec = &configuration["spec"];
-    let mut entries = match kind {
-        ConfigurationKind::APIService => vec![(spec, spec, path!["spec"])],
-        ConfigurationKind::CustomResourceDefinition
-            if spec["conversion"]["strategy"] == "Webhook" =>
-        {
-            let client = &spec["conversion"]["webhook"]["clientConfig"];
-            vec![(
-                spec,
-                client,
-                path!["spec", "conversion", "webhook", "clientConfig"],
-            )]
+    let mut entries = Vec::new();
+
+    match kind {
+        ConfigurationKind::APIService => entries.push((spec, spec, path!["spec"])),
+        ConfigurationKind::CustomResourceDefinition => {
+            if spec["conversion"]["strategy"] == "Webhook" {
+                let client = &spec["conversion"]["webhook"]["clientConfig"];
+                let client_path = path!["spec", "conversion", "webhook", "clientConfig"];
+                entries.push((spec, client, client_path));
+            }
         }
-        ConfigurationKind::CustomResourceDefinition => Vec::new(),
         _ => {
-            let webhooks = configuration["webhooks"].items().iter().enumerate();
-            webhooks
-                .map(|(index, entry)| {
-                    (
-                        entry,
-                        &entry["clientConfig"],
-                        path!["webhooks", index, "clientConfig"],
-                    )
-                })
-                .collect()
+            for (index, webhook) in configuration["webhooks"].items().iter().enumerate() {
+                let client_path = path!["webhooks", index, "clientConfig"];
+                entries.push((webhook, &webhook["clientConfig"], client_path));
+            }
         }
-    };
+    }
+
+    // An APIService with neither is served by the apiserver itself.
     entries.retain(|(_, client, _)| {
         !client["service"].is_null() || client["url"].nonempty().is_some()
     });
@@ -108,14 +114,15 @@ pub(crate) fn entries(
 /// The Service port that a client configuration names.
 pub(crate) fn address_in(client: &Value) -> Option<Address> {
     let service = &client["service"];
+    let port = match &service["port"] {
+        Value::Null => DEFAULT_PORT,
+        given => given.port()?,
+    };
+
     Some(Address {
         namespace: service["namespace"].nonempty()?.to_owned(),
         service: service["name"].nonempty()?.to_owned(),
-        port: if service["port"].is_null() {
-            443
-        } else {
-            service["port"].port()?
-        },
+        port,
     })
 }
 
@@ -136,22 +143,27 @@ impl<'m> Dial<'m> {
             && self.entry["versions"].items().len() == 1
     }
 
+    /// Whether any request makes the apiserver call it. None does for a webhook without rules.
+    pub(crate) fn is_called(&self) -> bool {
+        if self.kind.is_admission() {
+            return !self.entry["rules"].items().is_empty();
+        }
+        !self.is_dormant()
+    }
+
     /// The path that must have a handler. One that the apiserver never calls need not have any.
     pub(crate) fn called_path(&self) -> Option<&'m str> {
-        let is_called = match self.kind {
-            ConfigurationKind::APIService => false,
-            ConfigurationKind::CustomResourceDefinition => !self.is_dormant(),
-            _ => !self.entry["rules"].items().is_empty(),
-        };
-        self.client["service"]["path"]
-            .nonempty()
-            .filter(|_| is_called)
+        if self.kind == ConfigurationKind::APIService || !self.is_called() {
+            return None;
+        }
+        self.client["service"]["path"].nonempty()
     }
 
     /// The caBundle as PEM. Placeholders such as `Cg==` count as none.
     pub(crate) fn ca_bundle(&self) -> Option<Vec<u8>> {
-        let pem = crate::syntax::json::decode_base64(self.client["caBundle"].text());
-        memchr::memmem::find(&pem, b"-----BEGIN CERTIFICATE").map(|_| pem)
+        let pem = decode_base64(self.client["caBundle"].text());
+        let has_certificate = memchr::memmem::find(&pem, b"-----BEGIN CERTIFICATE").is_some();
+        has_certificate.then_some(pem)
     }
 
     pub(crate) fn skips_verification(&self) -> bool {
@@ -169,11 +181,14 @@ impl<'m> Dial<'m> {
 
     /// The way from the object to `keys` below the client configuration.
     pub(crate) fn path_to<'k>(&self, keys: &[&'k str]) -> Vec<Step<'k>> {
-        self.client_path
-            .iter()
-            .copied()
-            .chain(keys.iter().map(|key| Step::Key(key)))
-            .collect()
+        let mut path: Vec<Step<'k>> = self.client_path.clone();
+        path.extend(keys.iter().copied().map(Step::Key));
+        path
+    }
+
+    /// The way from the object to the entry of an admission webhook, which holds its `rules`.
+    pub(crate) fn entry_path(&self) -> Vec<Step<'static>> {
+        self.client_path[..self.client_path.len() - 1].to_vec()
     }
 }
 

@@ -2,14 +2,19 @@
 
 use serde_json::Value;
 
-use super::{Manifest, Object, Reading, parse_document};
+use super::index::Manifest;
+use super::needs::Reading;
+use super::object::Object;
+use super::read::parse_document;
 use crate::syntax::stream::{InputError, Source};
-use crate::syntax::yaml::Step;
 use crate::syntax::yaml::edit::{self, EditError};
+use crate::syntax::yaml::{self, Step};
 
 #[derive(Clone, Debug)]
 pub(crate) enum Change {
+    /// Sets the value at a path below the object.
     Set(Vec<Step<'static>>, Value),
+    /// Adds items to the list at a path below the object.
     Append(Vec<Step<'static>>, Vec<Value>),
 }
 
@@ -17,46 +22,49 @@ pub(crate) enum Change {
 pub(crate) fn edited(source: &Source, changes: &[(&Object, Change)]) -> Result<String, InputError> {
     let mut changes: Vec<_> = changes.iter().collect();
     changes.sort_by_key(|(object, _)| object.document.span.start);
+    let by_document = changes.chunk_by(|(a, _), (b, _)| a.document.span == b.document.span);
+
     let mut text = String::new();
-    let mut done = 0;
-    for in_document in changes.chunk_by(|a, b| a.0.document.span == b.0.document.span) {
-        let document = &in_document[0].0.document;
+    let mut copied_up_to = 0;
+    for changes in by_document {
+        let (first_object, _) = changes[0];
+        let document = &first_object.document;
+
         let mut body = document.body().to_owned();
-        for (object, change) in in_document {
+        for (object, change) in changes {
             body = apply(&body, &object.path, change)
                 .map_err(|error| object.error(&[], format!("cannot edit it: {error}")))?;
         }
-        text += &source.text[done..document.span.end - document.body().len()];
+
+        let body_start = document.span.end - document.body().len();
+        text += &source.text[copied_up_to..body_start];
         text += &body;
-        done = document.span.end;
+        copied_up_to = document.span.end;
     }
-    text += &source.text[done..];
-    // Nothing is given out that cannot be read again.
-    Manifest::load(
-        [&Source {
-            name: source.name.clone(),
-            text: text.clone(),
-        }],
-        Reading::Objects,
-        None,
-    )?;
-    Ok(text)
+    text += &source.text[copied_up_to..];
+
+    // A text that cannot be read again must never reach the user's file.
+    let result = Source {
+        name: source.name.clone(),
+        text,
+    };
+    Manifest::load([&result], Reading::Objects, None)?;
+    Ok(result.text)
 }
 
-/// SOPS signs all the documents of a file together, so any change makes every one of them unreadable.
+/// Fails on a file that is encrypted with SOPS. SOPS signs all its documents together, so any change
+/// would make every one of them unreadable.
 pub(crate) fn refuse_sealed(source: &Source) -> Result<(), InputError> {
-    for document in source
-        .documents()
-        .iter()
-        .filter(|document| document.body().contains("sops"))
-    {
-        if parse_document(document)?["sops"].get("mac").is_some() {
-            let cause = "the file is encrypted with SOPS, and a change would break its MAC. It is left alone: \
-                         decrypt it, run this again, and encrypt it";
-            return Err(document.error(
-                crate::syntax::yaml::line_of(document.body(), &[Step::Key("sops")]),
-                cause,
-            ));
+    for document in source.documents() {
+        if !document.body().contains("sops") {
+            continue;
+        }
+
+        if parse_document(&document)?["sops"].get("mac").is_some() {
+            let line = yaml::line_of(document.body(), &[Step::Key("sops")]);
+            let cause = "the file is encrypted with SOPS, and a change would break its MAC. \
+                         It is left alone: decrypt it, run this again, and encrypt it";
+            return Err(document.error(line, cause));
         }
     }
     Ok(())

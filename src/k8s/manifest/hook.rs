@@ -1,6 +1,7 @@
 //! Helm's and Argo CD's hook annotations.
 
-use super::{DEFINITION, Needs, Object};
+use super::needs::{DEFINITION, Needs};
+use super::object::Object;
 
 /// The events on which a gate runs.
 pub(crate) const POST_EVENTS: [&str; 3] = ["post-install", "post-upgrade", "post-rollback"];
@@ -33,21 +34,23 @@ impl Hook {
 }
 
 impl Object<'_> {
+    /// What its Helm annotations say, if it is one of Helm's hooks.
     pub(crate) fn hook(&self) -> Option<Hook> {
         let events = self.annotation("helm.sh/hook")?;
-        // Helm reads a weight that is no integer as 0.
-        let weight = self
-            .annotation("helm.sh/hook-weight")
-            .and_then(|weight| weight.parse().ok());
+        let events = events.split(',').map(|event| event.trim().to_lowercase());
+
         Some(Hook {
-            events: events
-                .split(',')
-                .map(|event| event.trim().to_lowercase())
-                .collect(),
-            weight: weight.unwrap_or(0),
+            events: events.collect(),
+            // Helm reads a weight that is no integer as 0.
+            weight: self.integer_annotation("helm.sh/hook-weight").unwrap_or(0),
         })
     }
 
+    fn integer_annotation(&self, key: &str) -> Option<i64> {
+        self.annotation(key)?.parse().ok()
+    }
+
+    /// Whether it is a hook of Helm or of Argo CD.
     pub(crate) fn is_any_hook(&self) -> bool {
         self.hook().is_some() || self.annotation(ARGO_HOOK).is_some()
     }
@@ -58,13 +61,14 @@ impl Object<'_> {
         if !under_argo {
             return helm_weight;
         }
-        let wave = self
-            .annotation(ARGO_WAVE)
-            .and_then(|wave| wave.parse().ok());
-        let is_post = self
-            .annotation(ARGO_HOOK)
-            .map_or(helm_weight.is_some(), |phases| phases.contains("PostSync"));
-        is_post.then(|| wave.or(helm_weight).unwrap_or(0))
+
+        // Argo CD falls back on Helm's annotations where its own are absent.
+        let is_post = match self.annotation(ARGO_HOOK) {
+            Some(phases) => phases.contains("PostSync"),
+            None => helm_weight.is_some(),
+        };
+        let wave = self.integer_annotation(ARGO_WAVE).or(helm_weight);
+        is_post.then_some(wave.unwrap_or(0))
     }
 
     /// Whether it exists once the release is installed, unlike a test or a deletion hook.

@@ -2,14 +2,18 @@
 
 use memchr::memmem;
 
-/// Declared beside the code that reads the objects. A test compares the result with a full parse.
+/// The kind of a CRD.
+pub(crate) const DEFINITION: &str = "CustomResourceDefinition";
+
+/// The objects that some code looks at. It is declared beside that code, and a test checks that a
+/// full parse gives the same result.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Needs {
     /// Every object of these kinds.
     pub kinds: &'static [&'static str],
     /// An object of this kind, if its text has this word.
     pub kinds_with_word: &'static [(&'static str, &'static str)],
-    /// An object of any kind, if its text has one of these words.
+    /// An object of any kind but a CRD, if its text has one of these words.
     pub words: &'static [&'static str],
     /// The CRD of each custom resource that is a hook.
     pub definitions_of_hooks: bool,
@@ -23,13 +27,20 @@ impl Needs {
         definitions_of_hooks: false,
     };
 
-    /// The scanners give up on escapes that could hide a word, so a search of the text is enough.
+    /// Whether a document of this `kind` and `text` is needed.
+    ///
+    /// A search of the text is enough, because a document with an escape that could hide a word
+    /// is always parsed.
     pub(super) fn covers(&self, kind: &str, text: &str) -> bool {
         let has = |word: &str| memmem::find(text.as_bytes(), word.as_bytes()).is_some();
-        self.kinds.contains(&kind)
-            || self.kinds_with_word.iter().any(|&(own, word)| own == kind && has(word))
-            // No reader wants a CRD for a word that it does not name with that kind, and CRDs are large.
-            || kind != super::DEFINITION && self.words.iter().any(|word| has(word))
+        let has_word_for_kind = |&(wanted, word): &(&str, &str)| wanted == kind && has(word);
+
+        if self.kinds.contains(&kind) || self.kinds_with_word.iter().any(has_word_for_kind) {
+            return true;
+        }
+
+        // CRDs are large, so they are searched only for the words that `kinds_with_word` gives them.
+        kind != DEFINITION && self.words.iter().any(|word| has(word))
     }
 }
 

@@ -4,9 +4,11 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use super::{Labels, Manifest, Object, View};
-use crate::syntax::json::selects;
+use super::index::Manifest;
+use super::object::Object;
+use crate::syntax::json::{Labels, View, selects};
 
+/// One entry of a Service's `ports`.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct ServicePort<'m>(&'m Value);
 
@@ -33,6 +35,11 @@ impl<'m> ServicePort<'m> {
     }
 }
 
+pub(crate) struct MountedSecret<'m> {
+    pub name: &'m str,
+    is_optional: bool,
+}
+
 impl Object<'_> {
     /// A Service's TCP ports.
     pub(crate) fn ports(&self) -> impl Iterator<Item = ServicePort<'_>> {
@@ -46,30 +53,45 @@ impl Object<'_> {
         self.ports().find(|port| port.number() == Some(number))
     }
 
-    /// The number of a workload's named port.
-    pub(crate) fn container_port(&self, name: &str) -> Option<u16> {
-        let mut ports = self
-            .containers()
-            .flat_map(|container| container["ports"].items());
-        ports.find(|port| port["name"] == name)?["containerPort"].port()
+    /// The entries of `ports` in all of a workload's containers.
+    pub(crate) fn declared_ports(&self) -> impl Iterator<Item = &Value> {
+        self.containers()
+            .flat_map(|container| container["ports"].items())
     }
 
-    /// The Secrets that a workload's pods mount, and cannot start without.
-    pub(crate) fn required_secrets(&self) -> impl Iterator<Item = &str> {
-        let references = self
-            .pod()
-            .into_iter()
-            .flat_map(|pod| pod["spec"]["volumes"].items())
-            .flat_map(|volume| {
-                let projected = volume["projected"]["sources"]
-                    .items()
-                    .iter()
-                    .map(|source| (&source["secret"], "name"));
-                projected.chain([(&volume["secret"], "secretName")])
-            });
+    /// The number of a workload's named port.
+    pub(crate) fn container_port(&self, name: &str) -> Option<u16> {
+        let declared = self.declared_ports().find(|port| port["name"] == name)?;
+        declared["containerPort"].port()
+    }
+
+    /// The Secrets that a workload's pods mount, as volumes of their own or in projected ones.
+    pub(crate) fn mounted_secrets(&self) -> Vec<MountedSecret<'_>> {
+        let mut references = Vec::new();
+        for volume in self.pod_spec()["volumes"].items() {
+            for source in volume["projected"]["sources"].items() {
+                references.push((&source["secret"], "name"));
+            }
+            references.push((&volume["secret"], "secretName"));
+        }
+
         references
-            .filter(|(it, _)| !it["optional"].is_true())
-            .filter_map(|(it, key)| it[key].nonempty())
+            .into_iter()
+            .filter_map(|(reference, name_key)| {
+                Some(MountedSecret {
+                    name: reference[name_key].nonempty()?,
+                    is_optional: reference["optional"].is_true(),
+                })
+            })
+            .collect()
+    }
+
+    /// The names of the Secrets that a workload's pods mount, and cannot start without.
+    pub(crate) fn required_secrets(&self) -> impl Iterator<Item = &str> {
+        self.mounted_secrets()
+            .into_iter()
+            .filter(|secret| !secret.is_optional)
+            .map(|secret| secret.name)
     }
 
     pub(crate) fn pod_labels(&self) -> Labels {
@@ -78,70 +100,90 @@ impl Object<'_> {
             .unwrap_or_default()
     }
 
+    /// Whether it runs pods that are meant to stay, unlike those of a Job or a CronJob.
+    pub(crate) fn is_long_running(&self) -> bool {
+        self.pod().is_some() && self.group() != "batch"
+    }
+
     pub(crate) fn is_scaled_to_zero(&self) -> bool {
         self.spec()["replicas"].as_f64() == Some(0.0)
     }
 }
 
-/// A namespace, where the stream shows it, and a label's key and value.
-type LabelIn = (Option<String>, (String, String));
+/// A pod label in a namespace.
+#[derive(PartialEq, Eq, Hash)]
+struct LabelKey {
+    /// This is `None` where the stream does not show the namespace.
+    namespace: Option<String>,
+    key: String,
+    value: String,
+}
 
-/// The long-running workloads by namespace and pod label, so that many Services resolve in linear time.
+impl LabelKey {
+    fn new(namespace: Option<&str>, key: &str, value: &str) -> Self {
+        Self {
+            namespace: namespace.map(str::to_owned),
+            key: key.to_owned(),
+            value: value.to_owned(),
+        }
+    }
+}
+
+/// The long-running workloads by namespace and pod label, so that many Services resolve in linear
+/// time.
 pub(crate) struct WorkloadIndex<'m> {
+    /// Each workload with the labels of its pods.
     workloads: Vec<(&'m Object<'m>, Labels)>,
-    /// The values are places in `workloads`.
-    by_label: HashMap<LabelIn, Vec<usize>>,
+    /// Positions in `workloads`.
+    by_label: HashMap<LabelKey, Vec<usize>>,
 }
 
 impl<'m> WorkloadIndex<'m> {
     pub(crate) fn new(manifest: &'m Manifest<'m>) -> Self {
-        let mut index = Self {
-            workloads: Vec::new(),
-            by_label: HashMap::new(),
-        };
-        for workload in manifest
-            .objects()
-            .filter(|it| it.pod().is_some() && it.group() != "batch" && it.is_installed())
-        {
-            let (namespace, labels) = (
-                manifest.namespace_of(workload).map(str::to_owned),
-                workload.pod_labels(),
-            );
-            for label in labels.clone() {
-                index
-                    .by_label
-                    .entry((namespace.clone(), label))
-                    .or_default()
-                    .push(index.workloads.len());
+        let mut workloads = Vec::new();
+        let mut by_label: HashMap<_, Vec<_>> = HashMap::new();
+
+        for workload in manifest.objects() {
+            if !workload.is_long_running() || !workload.is_installed() {
+                continue;
             }
-            index.workloads.push((workload, labels));
+
+            let labels = workload.pod_labels();
+            for (key, value) in &labels {
+                let label = LabelKey::new(manifest.namespace_of(workload), key, value);
+                by_label.entry(label).or_default().push(workloads.len());
+            }
+            workloads.push((workload, labels));
         }
-        index
+
+        Self {
+            workloads,
+            by_label,
+        }
     }
 
     /// The workloads in `namespace` whose pods have all of `selector`. An empty selector matches none.
     pub(crate) fn matching(&self, selector: &Labels, namespace: &str) -> Vec<&'m Object<'m>> {
-        let with_rarest_label = |namespace: Option<String>| {
-            let with_label = |label| {
-                self.by_label
-                    .get(&(namespace.clone(), label))
-                    .map_or(&[][..], Vec::as_slice)
-            };
-            selector
-                .clone()
-                .into_iter()
-                .map(with_label)
-                .min_by_key(|list| list.len())
-                .unwrap_or_default()
-        };
-        let mut places = [Some(namespace.to_owned()), None]
-            .map(with_rarest_label)
-            .concat();
-        places.sort_unstable();
-        let candidates = places.into_iter().map(|place| &self.workloads[place]);
-        candidates
+        let in_namespace = self.with_rarest_label(selector, Some(namespace));
+        let in_unknown_namespace = self.with_rarest_label(selector, None);
+        let mut positions = [in_namespace, in_unknown_namespace].concat();
+        positions.sort_unstable();
+
+        positions
+            .into_iter()
+            .map(|position| &self.workloads[position])
             .filter(|(_, labels)| selects(selector, labels))
             .map(|(workload, _)| *workload)
             .collect()
+    }
+
+    /// The shortest list of positions that holds every workload which `selector` matches.
+    fn with_rarest_label(&self, selector: &Labels, namespace: Option<&str>) -> &[usize] {
+        selector
+            .iter()
+            .map(|(key, value)| self.by_label.get(&LabelKey::new(namespace, key, value)))
+            .map(|positions| positions.map(Vec::as_slice).unwrap_or_default())
+            .min_by_key(|positions| positions.len())
+            .unwrap_or_default()
     }
 }

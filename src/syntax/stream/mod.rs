@@ -8,7 +8,7 @@ pub(crate) mod tree;
 use std::fmt;
 use std::ops::Range;
 
-use memchr::{memchr, memchr_iter, memmem};
+use memchr::{memchr_iter, memmem};
 
 pub(crate) const MAX_STREAM_BYTES: usize = 256 << 20;
 /// Each document costs memory even when it is empty.
@@ -18,6 +18,12 @@ pub(crate) const MAX_DOCUMENT_BYTES: usize = 16 << 20;
 
 /// Helm 4 puts this annotation on every document that it sends.
 pub(crate) const HELM4_FILENAME: &str = "postrenderer.helm.sh/postrender-filename";
+
+/// Helm writes this, and then the template's path, above each document that it renders.
+const SOURCE_COMMENT: &str = "# Source: ";
+
+const NOT_UTF8: &str = "the text is not UTF-8. Save it as UTF-8. PowerShell's `>` writes UTF-16, \
+                        so use `| Out-File -Encoding utf8` there";
 
 /// Input that cannot be read, and where.
 #[derive(Debug, thiserror::Error)]
@@ -57,77 +63,76 @@ impl Source {
     /// Takes UTF-8 of up to 256 MiB. The error for anything else says how to save it.
     pub fn new(name: impl Into<String>, bytes: Vec<u8>) -> Result<Self, InputError> {
         let name = name.into();
-        let (line, cause) = match bytes[..] {
-            _ if bytes.len() > MAX_STREAM_BYTES => (
-                None,
-                format!("larger than the limit of {} MiB", MAX_STREAM_BYTES >> 20),
-            ),
-            [0xff, 0xfe, ..]
-            | [0xfe, 0xff, ..]
-            | [0, 1..=255, 0, 1..=255, ..]
-            | [1..=255, 0, 1..=255, 0, ..] => (
-                None,
-                "the text is UTF-16, as PowerShell's `>` writes it. Save it as UTF-8, \
-                 for example with `| Out-File -Encoding utf8`"
-                    .to_owned(),
-            ),
-            // kubectl would read the first document and drop the others in silence.
-            _ if memchr(b'\n', &bytes).is_none() && memmem::find(&bytes, b"\r---").is_some() => (
-                None,
-                "the lines end in a lone CR. Save it with LF or CRLF".to_owned(),
-            ),
-            _ => match String::from_utf8(bytes) {
-                Ok(text) => return Ok(Self { name, text }),
-                Err(error) => {
-                    let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-                    (
-                        Some(1 + count_lines(valid)),
-                        "the text is not UTF-8. Save it as UTF-8".to_owned(),
-                    )
-                }
-            },
-        };
-        Err(InputError {
-            file: name,
+        let refuse = |line, cause: &str| InputError {
+            file: name.clone(),
             line,
             document: None,
             template: None,
-            cause,
-        })
+            cause: cause.to_owned(),
+        };
+
+        if bytes.len() > MAX_STREAM_BYTES {
+            let cause = format!("larger than the limit of {} MiB", MAX_STREAM_BYTES >> 20);
+            return Err(refuse(None, &cause));
+        }
+
+        let text = String::from_utf8(bytes).map_err(|error| {
+            let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+            refuse(Some(1 + count_lines(valid)), NOT_UTF8)
+        })?;
+        // UTF-16 without a BOM passes for UTF-8 in which every other byte is zero.
+        if text.bytes().take(2).any(|byte| byte == 0) {
+            return Err(refuse(Some(1), NOT_UTF8));
+        }
+
+        // kubectl would read the first document and drop the others in silence.
+        if !text.contains('\n') && text.contains("\r---") {
+            let cause = "the lines end in a lone CR. Save it with LF or CRLF";
+            return Err(refuse(None, cause));
+        }
+
+        Ok(Self { name, text })
     }
 
     /// Every document, empty ones too. Their `span`s, in order, are the whole text. Past the limit
     /// on their number, the last one holds all the rest.
     pub(crate) fn documents(&self) -> Vec<Document<'_>> {
-        let mut starts = self.json_values().unwrap_or_else(|| self.yaml_starts());
-        starts.push(self.text.len());
+        let mut bounds = self.json_starts().unwrap_or_else(|| self.yaml_starts());
+        bounds.push(self.text.len());
+
+        let mut documents = Vec::with_capacity(bounds.len());
         let mut number = 0;
         let mut first_line = 1;
-        let documents = starts.windows(2).map(|pair| {
+        for pair in bounds.windows(2) {
             let mut document = Document {
                 source: self,
                 span: pair[0]..pair[1],
                 number,
                 first_line,
             };
-            number += usize::from(!document.is_empty());
-            document.number = number;
-            first_line += count_lines(&self.text.as_bytes()[pair[0]..pair[1]]);
-            document
-        });
-        documents.collect()
+            if !document.is_empty() {
+                number += 1;
+                document.number = number;
+            }
+
+            first_line += count_lines(document.text().as_bytes());
+            documents.push(document);
+        }
+        documents
     }
 
     /// Whether the text is several JSON values with no `---` between them, as `jq` prints.
     pub(crate) fn is_json_stream(&self) -> bool {
-        self.json_values().is_some_and(|starts| starts.len() > 1)
+        self.json_starts().is_some_and(|starts| starts.len() > 1)
     }
 
-    fn json_values(&self) -> Option<Vec<usize>> {
+    /// Where each value starts, if the whole text is JSON.
+    fn json_starts(&self) -> Option<Vec<usize>> {
         let json = self.text.trim_start_matches(BOM);
         if !json.trim_start().starts_with('{') {
             return None;
         }
+
         let mut values =
             serde_json::Deserializer::from_str(json).into_iter::<serde::de::IgnoredAny>();
         let mut starts = vec![0];
@@ -137,10 +142,13 @@ impl Source {
             value.ok()?;
             starts.push(self.text.len() - json.len() + values.byte_offset());
         }
+
+        // The end of the last value starts no other.
         starts.pop();
         Some(starts)
     }
 
+    /// The start of the text, and of each `---` line.
     fn yaml_starts(&self) -> Vec<usize> {
         let bytes = self.text.as_bytes();
         let markers = memmem::find_iter(bytes, b"\n---").map(|at| at + 1);
@@ -158,7 +166,7 @@ fn count_lines(bytes: &[u8]) -> usize {
     memchr_iter(b'\n', bytes).count()
 }
 
-/// kubectl takes `---#comment` for a separator too.
+/// Whether a `---` that `rest` follows is a separator. kubectl takes `---#comment` for one too.
 fn ends_marker(rest: &[u8]) -> bool {
     matches!(
         rest.first(),
@@ -166,6 +174,7 @@ fn ends_marker(rest: &[u8]) -> bool {
     )
 }
 
+/// One document of a stream, still as text.
 #[derive(Clone, Debug)]
 pub(crate) struct Document<'a> {
     pub source: &'a Source,
@@ -201,21 +210,23 @@ impl<'a> Document<'a> {
         })
     }
 
-    /// The chart template that it was rendered from. Read from the text, which may not parse.
+    /// The chart template that it was rendered from. This searches the text, which may not parse.
     pub(crate) fn template(&self) -> Option<&'a str> {
-        let text = self.body();
-        let after = |marker: &str| {
-            let rest = &text[text.find(marker)? + marker.len()..];
-            Some(&rest[..memchr(b'\n', rest.as_bytes()).unwrap_or(rest.len())])
+        let path = match self.rest_of_line(HELM4_FILENAME) {
+            Some(rest) => {
+                let value = rest.trim_start_matches(['"', '\'', ':', ' ']);
+                value.split(['"', '\'', ',', '}']).next()?
+            }
+            None => self.rest_of_line(SOURCE_COMMENT)?,
         };
-        let path = match after(HELM4_FILENAME) {
-            Some(rest) => rest
-                .trim_start_matches(['"', '\'', ':', ' '])
-                .split(['"', '\'', ',', '}'])
-                .next()?,
-            None => after("# Source: ")?,
-        };
+
         Some(path.trim()).filter(|path| !path.is_empty())
+    }
+
+    /// What follows the first `marker` in the document, up to the end of that line.
+    fn rest_of_line(&self, marker: &str) -> Option<&'a str> {
+        let (_, rest) = self.body().split_once(marker)?;
+        rest.split('\n').next()
     }
 
     /// The subcharts that lead to this document's file, and its path in the last of them.
@@ -224,7 +235,7 @@ impl<'a> Document<'a> {
         let mut subcharts = Vec::new();
         while let Some((name, below)) = rest
             .strip_prefix("charts/")
-            .and_then(|it| it.split_once('/'))
+            .and_then(|in_charts| in_charts.split_once('/'))
         {
             subcharts.push(name);
             rest = below;

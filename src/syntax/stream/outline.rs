@@ -14,10 +14,12 @@ pub(crate) struct Outline<'a> {
 }
 
 impl Outline<'_> {
+    /// The scanned `text` with each CRD schema left empty.
     pub(crate) fn without_schemas(&self, text: &str) -> String {
         without(text, &self.schemas)
     }
 
+    /// The scanned `text` with only `apiVersion`, `kind` and `metadata`.
     pub(crate) fn header(&self, text: &str) -> String {
         without(text, &self.bodies)
     }
@@ -33,33 +35,54 @@ fn without(text: &str, cuts: &[Range<usize>]) -> String {
     kept + &text[from..]
 }
 
+/// A schema whose end has not been reached yet.
+struct OpenSchema {
+    /// The column of its `openAPIV3Schema` key. A line that is indented no further ends it.
+    key_column: usize,
+    start: usize,
+}
+
+/// Returns `None` where the document has no plain `kind`, or is not in the scanner's style.
 pub(crate) fn scan(text: &str) -> Option<Outline<'_>> {
     let mut scanner = Scanner::new(text)?;
-    let (mut kind, mut schemas, mut bodies) = (None, Vec::new(), Vec::new());
-    let mut schema: Option<(usize, usize)> = None;
-    let mut body = None;
+    let mut kind = None;
+    let (mut schemas, mut open_schema) = (Vec::new(), None::<OpenSchema>);
+    let (mut bodies, mut open_body) = (Vec::new(), None);
+
     while let Some(line) = scanner.next_line() {
-        if let Some((_, start)) = schema.take_if(|(column, _)| line.indent <= *column) {
+        if let Some(schema) = open_schema.take_if(|schema| line.indent <= schema.key_column) {
+            // A list in its key's column would still be part of the schema.
             if line.content.starts_with(b"-") && scanner.awaits_value {
                 return None;
             }
-            schemas.push(start..line.start);
+            schemas.push(schema.start..line.start);
         }
+
         let entry = scanner.entry(&line)?;
         if entry.column == 0 {
-            bodies.extend(body.take().map(|start| start..line.start));
+            if let Some(start) = open_body.take() {
+                bodies.push(start..line.start);
+            }
+
+            let has_more_lines = scanner.at != line.end;
             match entry.key {
-                b"kind" => kind = Some(word(entry.value).filter(|_| scanner.at == line.end)?),
+                b"kind" if has_more_lines => return None,
+                b"kind" => kind = Some(plain_word(entry.value)?),
                 b"apiVersion" | b"metadata" => {}
-                _ => body = Some(line.start),
+                _ => open_body = Some(line.start),
             }
         }
-        if entry.key == b"openAPIV3Schema" && schema.is_none() && scanner.awaits_value {
-            schema = Some((entry.column, line.end));
+
+        if entry.key == b"openAPIV3Schema" && open_schema.is_none() && scanner.awaits_value {
+            open_schema = Some(OpenSchema {
+                key_column: entry.column,
+                start: line.end,
+            });
         }
     }
-    schemas.extend(schema.map(|(_, start)| start..text.len()));
-    bodies.extend(body.map(|start| start..text.len()));
+
+    schemas.extend(open_schema.map(|schema| schema.start..text.len()));
+    bodies.extend(open_body.map(|start| start..text.len()));
     Some(Outline {
         kind: kind?,
         schemas,
@@ -67,8 +90,10 @@ pub(crate) fn scan(text: &str) -> Option<Outline<'_>> {
     })
 }
 
-fn word(value: &[u8]) -> Option<&str> {
-    std::str::from_utf8(value)
-        .ok()
-        .filter(|_| is_text(value) && value.iter().all(u8::is_ascii_alphanumeric))
+/// The value, if it is a string of letters and digits without quotes.
+fn plain_word(value: &[u8]) -> Option<&str> {
+    if !is_text(value) || !value.iter().all(u8::is_ascii_alphanumeric) {
+        return None;
+    }
+    std::str::from_utf8(value).ok()
 }

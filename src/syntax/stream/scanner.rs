@@ -1,7 +1,7 @@
 //! Walks the lines of the plain block style that generators write, many times faster than the parser.
 //!
-//! On anything else it returns `None` and the caller parses the document, so it can save time but
-//! not change an answer.
+//! On anything else a function here returns `None`, and the caller parses the document. So the
+//! scanner can save time, but cannot change an answer.
 
 use memchr::{memchr, memchr2, memchr3_iter, memmem};
 
@@ -32,7 +32,8 @@ pub(super) struct Entry<'a> {
     pub value: &'a [u8],
 }
 
-/// An open mapping or list. A list may share its key's column, so it ranks half a column deeper.
+/// How deep a mapping or list is, in half columns. A list may share its key's column, so it ranks
+/// half a column deeper.
 pub(super) fn level(column: usize, is_list: bool) -> usize {
     2 * column + usize::from(is_list)
 }
@@ -41,6 +42,7 @@ pub(super) struct Scanner<'a> {
     bytes: &'a [u8],
     /// The start of the first line that is not yet read.
     pub at: usize,
+    /// The [`level`] of each collection that is open, the innermost last.
     open: Vec<usize>,
     /// The last key or dash has no value yet, so a deeper collection may open.
     pub awaits_value: bool,
@@ -49,7 +51,11 @@ pub(super) struct Scanner<'a> {
 impl<'a> Scanner<'a> {
     pub(super) fn new(text: &'a str) -> Option<Self> {
         let bytes = text.as_bytes();
-        (!has_unusual_line_break(bytes)).then(|| Self {
+        if has_unusual_line_break(bytes) {
+            return None;
+        }
+
+        Some(Self {
             bytes,
             at: 0,
             open: Vec::with_capacity(32),
@@ -75,6 +81,7 @@ impl<'a> Scanner<'a> {
         })
     }
 
+    /// The next line that is neither blank nor a comment.
     #[inline]
     pub(super) fn next_line(&mut self) -> Option<Line<'a>> {
         loop {
@@ -88,15 +95,18 @@ impl<'a> Scanner<'a> {
 
     /// Places an item or a key in the open collections. Fails on indentation that fits none.
     fn enter(&mut self, level: usize) -> Option<()> {
-        match self.open.last() {
-            None if level != 0 => return None,
-            Some(&top) if level <= top => {
-                while self.open.pop_if(|top| *top > level).is_some() {}
-                return (self.open.last() == Some(&level)).then_some(());
-            }
-            _ => self.open.push(level),
+        let Some(&innermost) = self.open.last() else {
+            self.open.push(level);
+            return require(level == 0 && self.awaits_value);
+        };
+
+        if level > innermost {
+            self.open.push(level);
+            return require(self.awaits_value);
         }
-        self.awaits_value.then_some(())
+
+        while self.open.pop_if(|open| *open > level).is_some() {}
+        require(self.open.last() == Some(&level))
     }
 
     /// Reads the entry that starts on `line`, and moves past any further lines of its scalar.
@@ -109,15 +119,25 @@ impl<'a> Scanner<'a> {
             let width = 1 + leading_spaces(&content[1..]);
             (column, content) = (column + width, &content[width..]);
         }
+
         let (key, value) = split_key(content);
         if key.is_empty() {
-            self.awaits_value.then_some(())?;
-            (2 * column > *self.open.last()? + 1).then_some(())?;
+            // A bare scalar is the value of the key or dash before it, and stands further right.
+            require(self.awaits_value && level(column, false) > *self.open.last()? + 1)?;
         } else {
             self.enter(level(column, false))?;
         }
-        let parent = self.open.last()? / 2;
+
         self.awaits_value = false;
+        self.skip_value(line, value)?;
+        Some(Entry { column, key, value })
+    }
+
+    /// Moves past the value whose first line is `value`, at the end of `line`.
+    #[inline]
+    fn skip_value(&mut self, line: &Line, value: &[u8]) -> Option<()> {
+        let parent = self.open.last()? / 2;
+
         match *value {
             [] | [b'#', ..] => self.awaits_value = true,
             [b'|' | b'>'] | [b'|' | b'>', b'-' | b'+'] => self.skip_block(parent, None)?,
@@ -125,18 +145,19 @@ impl<'a> Scanner<'a> {
             | [b'|' | b'>', digit @ b'1'..=b'9', b'-' | b'+'] => {
                 self.skip_block(parent, Some(parent + usize::from(digit - b'0')))?
             }
-            [quote @ (b'"' | b'\''), ..] => self.skip_quoted(
-                quote,
-                line.start + line.indent + line.content.len() - value.len(),
-            )?,
+            [quote @ (b'"' | b'\''), ..] => {
+                let line_end = line.start + line.indent + line.content.len();
+                self.skip_quoted(quote, line_end - value.len())?
+            }
             [b'{', b'}'] | [b'[', b']'] => {}
             [b'[', ref inside @ .., b']'] if is_simple_list(inside) => {}
             [first, ..] if starts_plain(first, value) => self.skip_plain(value, parent)?,
             _ => return None,
         }
-        Some(Entry { column, key, value })
+        Some(())
     }
 
+    /// Moves past a block scalar. `parent` is the column of the collection that holds it.
     fn skip_block(&mut self, parent: usize, mut block_indent: Option<usize>) -> Option<()> {
         let mut deepest_blank = 0;
         while let Some(line) = self.line_at(self.at) {
@@ -145,10 +166,10 @@ impl<'a> Scanner<'a> {
             } else if line.indent <= parent {
                 break;
             } else if let Some(indent) = block_indent {
-                (line.indent >= indent).then_some(())?;
+                require(line.indent >= indent)?;
             } else {
                 // The first line sets the indentation, unless a blank line above it is deeper.
-                (line.indent >= deepest_blank && line.content[0] != b'\t').then_some(())?;
+                require(line.indent >= deepest_blank && line.content[0] != b'\t')?;
                 block_indent = Some(line.indent);
             }
             self.at = line.end;
@@ -156,16 +177,13 @@ impl<'a> Scanner<'a> {
         Some(())
     }
 
+    /// Moves past a scalar without quotes, whose first line is `first`.
     fn skip_plain(&mut self, first: &[u8], parent: usize) -> Option<()> {
         let mut ended_by_comment = ends_in_comment(first)?;
         let mut at = self.at;
+
         // Most scalars have one line, which the next line's indentation alone shows.
-        while self
-            .bytes
-            .get(at + parent)
-            .is_none_or(|byte| byte.is_ascii_whitespace())
-            || leading_spaces(&self.bytes[at..]) != parent
-        {
+        while !self.has_content_in_column(at, parent) {
             let Some(line) = self.line_at(at) else { break };
             match line.content.first() {
                 None => {}
@@ -182,6 +200,15 @@ impl<'a> Scanner<'a> {
         Some(())
     }
 
+    /// Whether the line that starts at `start` has its first character in exactly this column.
+    #[inline]
+    fn has_content_in_column(&self, start: usize, column: usize) -> bool {
+        let byte = self.bytes.get(start + column);
+        byte.is_some_and(|byte| !byte.is_ascii_whitespace())
+            && leading_spaces(&self.bytes[start..]) == column
+    }
+
+    /// Moves past a quoted scalar, and the rest of its last line. Only common escapes are accepted.
     fn skip_quoted(&mut self, quote: u8, opening: usize) -> Option<()> {
         let escape = if quote == b'"' { b'\\' } else { quote };
         let mut at = opening + 1;
@@ -195,16 +222,27 @@ impl<'a> Scanner<'a> {
                 _ => break,
             }
         }
-        if at >= self.at && memmem::find(&self.bytes[opening..at], b"\n...").is_some() {
+
+        // A `...` line ends the document even inside quotes.
+        let has_several_lines = at >= self.at;
+        if has_several_lines && memmem::find(&self.bytes[opening..at], b"\n...").is_some() {
             return None;
         }
+
         self.at = at + 1;
         if let Some(rest) = self.line_at(self.at) {
-            (rest.content.is_empty() || rest.indent > 0 && rest.content[0] == b'#').then_some(())?;
+            let is_comment = rest.indent > 0 && rest.content.starts_with(b"#");
+            require(rest.content.is_empty() || is_comment)?;
             self.at = rest.end;
         }
         Some(())
     }
+}
+
+/// With `?`, this gives up on the document unless `condition` holds.
+#[inline]
+fn require(condition: bool) -> Option<()> {
+    condition.then_some(())
 }
 
 #[inline]
@@ -218,13 +256,12 @@ fn leading_spaces(bytes: &[u8]) -> usize {
         }
         count += 8;
     }
-    count
-        + bytes[count..]
-            .iter()
-            .take_while(|&&byte| byte == b' ')
-            .count()
+
+    let last_spaces = bytes[count..].iter().take_while(|&&byte| byte == b' ');
+    count + last_spaces.count()
 }
 
+/// For each byte, whether a simple key may have it.
 const KEY_BYTES: [bool; 256] = {
     let mut table = [false; 256];
     let mut byte = 0_u8;
@@ -239,13 +276,12 @@ const KEY_BYTES: [bool; 256] = {
 /// Splits `key: value`. Without a simple key, the key is empty and all of `content` is the value.
 #[inline]
 fn split_key(content: &[u8]) -> (&[u8], &[u8]) {
-    let (quote, rest) =
-        content.split_at(usize::from(matches!(content.first(), Some(b'"' | b'\''))));
-    let (key, rest) = rest.split_at(
-        rest.iter()
-            .take_while(|&&byte| KEY_BYTES[usize::from(byte)])
-            .count(),
-    );
+    let is_quoted = matches!(content.first(), Some(b'"' | b'\''));
+    let (quote, rest) = content.split_at(usize::from(is_quoted));
+
+    let is_key_byte = |byte: &&u8| KEY_BYTES[usize::from(**byte)];
+    let (key, rest) = rest.split_at(rest.iter().take_while(is_key_byte).count());
+
     match rest.strip_prefix(quote) {
         Some([b':', rest @ ..])
             if (1..256).contains(&key.len()) && matches!(rest.first(), None | Some(b' ')) =>
@@ -268,6 +304,7 @@ fn is_simple_list(inside: &[u8]) -> bool {
         })
 }
 
+/// Whether `value`, which starts with `first`, is surely a scalar without quotes.
 fn starts_plain(first: u8, value: &[u8]) -> bool {
     match first {
         b'-' => !matches!(value.get(1), None | Some(b' ' | b'\t')),

@@ -9,65 +9,78 @@ const KIND: &[u8] = b"kind: CustomResourceDefinition";
 const OTHER_KEYS: [&[u8]; 4] = [b"apiVersion: ", b"metadata:", b"spec:", b"status:"];
 const CHUNK: usize = 128;
 
-/// This is true only if `text` can be no other kind of object, and spells none of its words with escapes.
+/// Whether `text` can be nothing but a CRD, and a search of it finds each of its words.
+///
 /// It may still be invalid YAML.
 pub(crate) fn is_definition(text: &str) -> bool {
-    let bytes = text.as_bytes();
-    let first = text
-        .lines()
-        .find(|line| !line.trim_start().starts_with('#') && !line.trim().is_empty());
-    if first.is_none_or(|line| line.starts_with([' ', '\t'])) {
+    let is_content = |line: &&str| !line.trim().is_empty() && !line.trim_start().starts_with('#');
+    let first_line = text.lines().find(is_content);
+    if first_line.is_none_or(|line| line.starts_with([' ', '\t'])) {
         return false;
     }
-    let mut has_kind = false;
-    let only_known_keys = unindented_lines(bytes).all(|line| {
-        let is_kind = line
-            .strip_prefix(KIND)
-            .is_some_and(|rest| matches!(rest.first(), Some(b'\r' | b'\n')));
-        has_kind |= is_kind;
-        is_kind
-            || matches!(line[0], b'#' | b'\r' | b'\n')
-            || OTHER_KEYS.iter().any(|key| line.starts_with(key))
-    });
-    let hides_a_letter = |at: usize| {
-        matches!(
-            bytes.get(at + 1),
-            Some(b'x' | b'u' | b'U' | b'/' | b'\r' | b'\n')
-        )
-    };
-    only_known_keys
-        && has_kind
+
+    let bytes = text.as_bytes();
+    has_only_keys_of_a_definition(bytes)
         && !has_unusual_line_break(bytes)
-        && !memchr_iter(b'\\', bytes).any(hides_a_letter)
+        && !has_escape_that_hides_a_letter(bytes)
 }
 
-/// The text from each line's start on, for the lines that start with something other than a space.
+fn has_only_keys_of_a_definition(bytes: &[u8]) -> bool {
+    let mut has_kind = false;
+    for line in unindented_lines(bytes) {
+        if let Some([b'\r' | b'\n', ..]) = line.strip_prefix(KIND) {
+            has_kind = true;
+            continue;
+        }
+
+        let is_blank_or_comment = matches!(line[0], b'#' | b'\r' | b'\n');
+        if !is_blank_or_comment && !OTHER_KEYS.iter().any(|key| line.starts_with(key)) {
+            return false;
+        }
+    }
+    has_kind
+}
+
+/// In double quotes, `\x63` is a "c", and an escaped line break joins two halves of a word.
+fn has_escape_that_hides_a_letter(bytes: &[u8]) -> bool {
+    memchr_iter(b'\\', bytes).any(|at| {
+        let escaped = bytes.get(at + 1);
+        matches!(escaped, Some(b'x' | b'u' | b'U' | b'/' | b'\r' | b'\n'))
+    })
+}
+
+/// For each line that starts with something other than a space, the text from there to the end.
 fn unindented_lines(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let starts_line =
-        |(&before, &byte): (&u8, &u8)| (before == b'\n') & (byte != b' ') & (byte != b'\n');
-    let chunks = bytes
-        .chunks(CHUNK)
-        .zip(bytes[1..].chunks(CHUNK))
-        .enumerate();
-    // Without a branch in it, this test compiles to vector instructions.
-    let hits = chunks.filter(move |(_, (before, after))| {
-        before
-            .iter()
-            .zip(*after)
-            .fold(0, |any, pair| any | u8::from(starts_line(pair)))
-            != 0
-    });
-    let starts = hits.flat_map(move |(index, (before, after))| {
-        before
-            .iter()
-            .zip(after)
-            .enumerate()
-            .filter(move |(_, pair)| starts_line(*pair))
-            .map(move |(offset, _)| index * CHUNK + offset + 1)
-    });
-    (bytes[0] != b' ')
-        .then_some(0)
+    // Each byte is paired with the one that follows it, a chunk at a time.
+    let chunks = bytes.chunks(CHUNK).zip(bytes[1..].chunks(CHUNK));
+
+    let later_starts = chunks
+        .enumerate()
+        .filter(|(_, (chunk, following))| has_unindented_line(chunk, following))
+        .flat_map(|(index, (chunk, following))| {
+            (0..following.len())
+                .filter(move |&at| starts_unindented_line(chunk[at], following[at]))
+                .map(move |at| index * CHUNK + at + 1)
+        });
+    let first_start = (bytes[0] != b' ').then_some(0);
+
+    first_start
         .into_iter()
-        .chain(starts)
+        .chain(later_starts)
         .map(|start| &bytes[start..])
+}
+
+/// This has no branch and no early exit, so that it compiles to vector instructions.
+#[inline]
+fn has_unindented_line(chunk: &[u8], following: &[u8]) -> bool {
+    let mut found = 0_u8;
+    for (&before, &byte) in chunk.iter().zip(following) {
+        found |= u8::from(starts_unindented_line(before, byte));
+    }
+    found != 0
+}
+
+#[inline]
+fn starts_unindented_line(before: u8, byte: u8) -> bool {
+    (before == b'\n') & (byte != b' ') & (byte != b'\n')
 }

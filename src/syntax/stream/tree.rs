@@ -5,7 +5,7 @@ use std::iter::Peekable;
 
 use serde_json::{Map, Value};
 
-use super::scanner::{Scanner, is_text, level};
+use super::scanner::{Entry, Line, Scanner, is_text, level};
 use crate::syntax::yaml;
 
 /// A dash and a key come with their collection's [`level`].
@@ -17,73 +17,104 @@ enum Token<'a> {
 
 /// What [`yaml::parse`] would return, or `None` where only it can tell.
 pub(crate) fn read(text: &str) -> Option<Value> {
-    // The parser has rules for tabs and other characters, even in a comment.
-    if !text
-        .bytes()
-        .fold(true, |all, byte| all & matches!(byte, b' '..=b'~' | b'\n'))
-    {
+    // The parser has rules for tabs and other characters, even in a comment. A fold has no early
+    // exit, and so compiles to vector instructions.
+    let is_ordinary = |byte| matches!(byte, b' '..=b'~' | b'\n');
+    if !text.bytes().fold(true, |all, byte| all & is_ordinary(byte)) {
         return None;
     }
-    Some(node(&mut tokens(text)?.into_iter().peekable(), None))
+
+    let mut tokens = tokens(text)?.into_iter().peekable();
+    Some(node(&mut tokens, None))
 }
 
 fn tokens(text: &str) -> Option<Vec<Token<'_>>> {
     let mut scanner = Scanner::new(text)?;
     let mut tokens = Vec::new();
+
     while let Some(line) = scanner.next_line() {
-        let entry = scanner
-            .entry(&line)
-            .filter(|_| scanner.depth() < yaml::MAX_DEPTH / 2)?;
-        let before = tokens.len();
-        let dashes =
-            (line.indent..entry.column).filter(|column| line.content[column - line.indent] == b'-');
-        tokens.extend(dashes.map(|column| Token::Dash(level(column, true))));
-        if !entry.key.is_empty() {
-            let key = std::str::from_utf8(entry.key)
-                .ok()
-                .filter(|_| is_text(entry.key))?;
-            tokens.push(Token::Key(level(entry.column, false), key));
+        let entry = scanner.entry(&line)?;
+        if scanner.depth() >= yaml::MAX_DEPTH / 2 {
+            return None;
         }
-        if !scanner.awaits_value {
-            let simple = std::str::from_utf8(entry.value)
-                .ok()
-                .filter(|_| scanner.at == line.end)
-                .and_then(simple);
-            let value =
-                simple.or_else(|| parsed(&text[line.start..scanner.at], &tokens[before..]))?;
-            tokens.push(Token::Scalar(value));
+
+        let first_of_line = tokens.len();
+        push_dashes_and_key(&line, &entry, &mut tokens)?;
+        if scanner.awaits_value {
+            continue;
         }
+
+        let is_one_line = scanner.at == line.end;
+        let value = if is_one_line && let Some(value) = simple_value(entry.value) {
+            value
+        } else {
+            parsed_value(&text[line.start..scanner.at], &tokens[first_of_line..])?
+        };
+        tokens.push(Token::Scalar(value));
     }
     Some(tokens)
 }
 
+/// Returns `None` for a key that may be a number, a boolean or null.
+fn push_dashes_and_key<'a>(
+    line: &Line,
+    entry: &Entry<'a>,
+    tokens: &mut Vec<Token<'a>>,
+) -> Option<()> {
+    for column in line.indent..entry.column {
+        if line.content[column - line.indent] == b'-' {
+            tokens.push(Token::Dash(level(column, true)));
+        }
+    }
+
+    if !entry.key.is_empty() {
+        if !is_text(entry.key) {
+            return None;
+        }
+        let key = std::str::from_utf8(entry.key).ok()?;
+        tokens.push(Token::Key(level(entry.column, false), key));
+    }
+    Some(())
+}
+
 /// A value of one line, where it means what it appears to.
-fn simple(written: &str) -> Option<Value> {
+fn simple_value(written: &[u8]) -> Option<Value> {
+    let written = std::str::from_utf8(written).ok()?;
+
     if is_text(written.as_bytes()) {
-        return (!written.contains('#') && !written.ends_with(' ')).then(|| written.into());
+        let is_all_text = !written.contains('#') && !written.ends_with(' ');
+        return is_all_text.then(|| written.into());
     }
-    match written.strip_prefix('\'') {
-        Some(rest) => rest
-            .strip_suffix('\'')
-            .filter(|text| !text.contains('\''))
-            .map(Value::from),
-        None => serde_json::from_str(written)
-            .ok()
-            .filter(|json: &Value| !json.is_f64() && !json.is_array()),
+
+    if let Some(rest) = written.strip_prefix('\'') {
+        let text = rest.strip_suffix('\'')?;
+        return (!text.contains('\'')).then(|| text.into());
     }
+
+    // Integers, keywords and strings in double quotes mean the same in JSON.
+    let json: Value = serde_json::from_str(written).ok()?;
+    (!json.is_f64() && !json.is_array()).then_some(json)
 }
 
-/// Parses one entry's `lines` as a document, and follows its dashes and key to the value.
-fn parsed(lines: &str, way: &[Token]) -> Option<Value> {
+/// Parses one entry's `lines` as a document, and follows its dashes and its key to the value.
+fn parsed_value(lines: &str, dashes_and_key: &[Token]) -> Option<Value> {
     // A scalar with a line to itself depends on the indentation of the line above.
-    way.first()?;
-    way.iter()
-        .try_fold(yaml::parse(lines).ok()?, |mut value, token| match token {
-            Token::Key(_, key) => value.get_mut(key).map(Value::take),
-            _ => value.get_mut(0).map(Value::take),
-        })
+    if dashes_and_key.is_empty() {
+        return None;
+    }
+
+    let mut value = yaml::parse(lines).ok()?;
+    for token in dashes_and_key {
+        value = match token {
+            Token::Key(_, key) => value.get_mut(key)?.take(),
+            _ => value.get_mut(0)?.take(),
+        };
+    }
+    Some(value)
 }
 
+/// Builds the value that starts at the next token, inside the collection at level `parent`.
+///
 /// The scanner has checked that each token fits the collections that are open.
 fn node<'a>(
     tokens: &mut Peekable<impl Iterator<Item = Token<'a>>>,
@@ -92,19 +123,16 @@ fn node<'a>(
     match tokens.peek_mut() {
         Some(&mut Token::Dash(own)) if Some(own) > parent => {
             let mut items = Vec::new();
-            while tokens
-                .next_if(|token| matches!(token, Token::Dash(level) if *level == own))
-                .is_some()
-            {
+            let is_own_dash = |token: &Token| matches!(token, Token::Dash(level) if *level == own);
+            while tokens.next_if(is_own_dash).is_some() {
                 items.push(node(tokens, Some(own)));
             }
             items.into()
         }
         Some(&mut Token::Key(own, _)) if Some(own) > parent => {
             let mut map = Map::new();
-            while let Some(Token::Key(_, key)) =
-                tokens.next_if(|token| matches!(token, Token::Key(level, _) if *level == own))
-            {
+            let is_own_key = |token: &Token| matches!(token, Token::Key(level, _) if *level == own);
+            while let Some(Token::Key(_, key)) = tokens.next_if(is_own_key) {
                 map.insert(key.to_owned(), node(tokens, Some(own)));
             }
             map.into()

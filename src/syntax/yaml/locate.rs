@@ -5,63 +5,28 @@ use std::fmt;
 
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Step<'a> {
-    Key(&'a str),
-    Index(usize),
-}
-
-impl<'a> From<&'a str> for Step<'a> {
-    fn from(key: &'a str) -> Self {
-        Self::Key(key)
-    }
-}
-
-impl From<usize> for Step<'_> {
-    fn from(index: usize) -> Self {
-        Self::Index(index)
-    }
-}
-
-impl fmt::Display for Step<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Key(key) => key.fmt(f),
-            Self::Index(index) => index.fmt(f),
-        }
-    }
-}
-
-/// The path as a JSON patch writes it.
-pub(crate) fn pointer(path: &[Step]) -> String {
-    path.iter()
-        .map(|step| {
-            format!(
-                "/{}",
-                step.to_string().replace('~', "~0").replace('/', "~1")
-            )
-        })
-        .collect()
-}
-
-/// Builds a `Vec<Step>` from keys and indexes.
-macro_rules! steps {
-    ($($step:expr),*) => { Vec::from([$($crate::syntax::yaml::Step::from($step)),*]) };
-}
-pub(crate) use steps as path;
+use super::step::Step;
 
 /// The line, from 1, of the key or item that `path` ends in, or of its nearest ancestor.
 pub(crate) fn line_of(text: &str, path: &[Step]) -> usize {
     (0..=path.len())
         .rev()
-        .find_map(|length| {
-            let document = serde_yaml::Deserializer::from_str(text).next()?;
-            let error = Walk(&path[..length]).deserialize(document).err()?;
-            Some(error.location()?.line())
-        })
+        .find_map(|length| exact_line(text, &path[..length]))
         .unwrap_or(1)
 }
 
+fn exact_line(text: &str, path: &[Step]) -> Option<usize> {
+    let document = serde_yaml::Deserializer::from_str(text).next()?;
+    let arrival = Walk(path).deserialize(document).err()?;
+    Some(arrival.location()?.line())
+}
+
+/// The error by which a walk makes the parser tell its position.
+fn arrived<E: serde::de::Error>() -> E {
+    E::custom("here")
+}
+
+/// Follows the steps that are left. A scalar ends the walk too, since it has no visitor.
 struct Walk<'a>(&'a [Step<'a>]);
 
 impl<'de> DeserializeSeed<'de> for Walk<'_> {
@@ -81,25 +46,30 @@ impl<'de> Visitor<'de> for Walk<'_> {
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
         let [Step::Index(index), rest @ ..] = self.0 else {
-            return Err(serde::de::Error::custom("here"));
+            return Err(arrived());
         };
+
         for _ in 0..*index {
             items.next_element::<IgnoredAny>()?;
         }
         items.next_element_seed(Walk(rest))?;
+
+        // The parser would fail on a list that is not read to its end, and so give a false position.
         while items.next_element::<IgnoredAny>()?.is_some() {}
         Ok(())
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<(), A::Error> {
         let [Step::Key(wanted), rest @ ..] = self.0 else {
-            return Err(serde::de::Error::custom("here"));
+            return Err(arrived());
         };
-        while let Some(found) = entries.next_key_seed(Key {
+
+        let key = Key {
             wanted,
             is_last: rest.is_empty(),
-        })? {
-            if found {
+        };
+        while let Some(is_wanted) = entries.next_key_seed(key)? {
+            if is_wanted {
                 entries.next_value_seed(Walk(rest))?;
             } else {
                 entries.next_value::<IgnoredAny>()?;
@@ -109,6 +79,8 @@ impl<'de> Visitor<'de> for Walk<'_> {
     }
 }
 
+/// Reads a key, and tells whether it is the wanted one. At the path's last step, it ends the walk.
+#[derive(Clone, Copy)]
 struct Key<'a> {
     wanted: &'a str,
     is_last: bool,
@@ -130,9 +102,10 @@ impl Visitor<'_> for Key<'_> {
     }
 
     fn visit_str<E: serde::de::Error>(self, key: &str) -> Result<bool, E> {
-        match key == self.wanted {
-            true if self.is_last => Err(E::custom("here")),
-            found => Ok(found),
+        let is_wanted = key == self.wanted;
+        if is_wanted && self.is_last {
+            return Err(arrived());
         }
+        Ok(is_wanted)
     }
 }

@@ -5,12 +5,14 @@ pub(crate) mod edit;
 mod locate;
 mod nesting;
 mod read;
+mod step;
+mod value;
 mod write;
 
-pub(crate) use locate::{Step, line_of};
-pub(crate) use locate::{path, pointer};
-pub(crate) use read::check_node_count;
-pub(crate) use read::{MAX_DEPTH, YamlError, parse};
+pub(crate) use locate::line_of;
+pub(crate) use nesting::MAX_DEPTH;
+pub(crate) use read::{Fault, YamlError, check_node_count, parse};
+pub(crate) use step::{Step, path, pointer};
 pub(crate) use write::to_string;
 
 /// Reads a data file that is built into the binary, which a test has therefore read before.

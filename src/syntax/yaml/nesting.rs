@@ -1,10 +1,13 @@
-//! Points to places that may be nested far past the limit. The parser counts depth only after it has
-//! read everything, in time quadratic in the depth of brackets and with memory for every level.
+//! Finds places that may be nested far past the limit, before the parser gets there.
 //!
-//! Only the parser knows which bracket starts a collection and which is text. So every reading is
-//! followed at once, keeping for each state of the lexer the deepest reading that is in it.
+//! The parser checks the depth only after it has read everything. That takes memory for every level,
+//! and time that is quadratic in the depth of brackets.
+//!
+//! Only the parser knows which bracket opens a collection and which is text. So this follows every
+//! possible reading at once, and keeps the greatest depth for each state that the lexer could be in.
 
-use super::MAX_DEPTH;
+/// The parser's own limit on nesting.
+pub(crate) const MAX_DEPTH: usize = 128;
 
 /// The parser gets through a text this short at once, however deep it is.
 const HARMLESS_BYTES: usize = 8 << 10;
@@ -33,61 +36,68 @@ const STATES: [State; 7] = [
     Escaped,
 ];
 
-/// Returns byte offsets, in no particular order.
+/// The byte offsets at which the nesting may be too deep, in no particular order.
 pub(super) fn suspects(bytes: &[u8]) -> impl Iterator<Item = usize> {
-    let bytes = if bytes.len() > HARMLESS_BYTES {
-        bytes
-    } else {
-        &[]
-    };
-    let may_be_deep = memchr::memchr2_iter(b'[', b'{', bytes)
-        .nth(SUSPECT_DEPTH)
-        .is_some();
-    deep_brackets(if may_be_deep { bytes } else { &[] }).chain(long_indicator_runs(bytes))
+    let is_long = bytes.len() > HARMLESS_BYTES;
+    let mut brackets = memchr::memchr2_iter(b'[', b'{', bytes);
+    let has_many_brackets = is_long && brackets.nth(SUSPECT_DEPTH).is_some();
+
+    let in_flow_style = deep_brackets(if has_many_brackets { bytes } else { &[] });
+    let in_block_style = long_indicator_runs(if is_long { bytes } else { &[] });
+    in_flow_style.chain(in_block_style)
 }
 
 /// Each `-`, `?` or `:` at the start of a line opens a level.
 fn long_indicator_runs(bytes: &[u8]) -> impl Iterator<Item = usize> {
-    let starts =
-        std::iter::once(0).chain(memchr::memchr2_iter(b'\n', b'\r', bytes).map(|at| at + 1));
-    starts.filter_map(|start| {
-        let run = bytes[start..]
-            .iter()
-            .enumerate()
-            .take_while(|(_, byte)| b" \t-?:".contains(byte));
-        let mut indicators = run.filter(|&(at, &byte)| {
-            byte != b' '
-                && bytes
-                    .get(start + at + 1)
-                    .is_some_and(u8::is_ascii_whitespace)
-        });
-        Some(start + indicators.nth(SUSPECT_DEPTH)?.0)
+    let later_lines = memchr::memchr2_iter(b'\n', b'\r', bytes).map(|line_break| line_break + 1);
+
+    std::iter::once(0).chain(later_lines).filter_map(|start| {
+        (start..bytes.len())
+            .take_while(|&at| b" \t-?:".contains(&bytes[at]))
+            .filter(|&at| bytes[at] != b' ' && is_before_space(bytes, at))
+            .nth(SUSPECT_DEPTH)
     })
 }
 
+fn is_before_space(bytes: &[u8], at: usize) -> bool {
+    bytes.get(at + 1).is_some_and(u8::is_ascii_whitespace)
+}
+
+/// For each state, the greatest depth of any reading that is in it.
+type Depths = [usize; STATES.len()];
+
 fn deep_brackets(bytes: &[u8]) -> impl Iterator<Item = usize> {
-    let mut depths = [0_usize; STATES.len()];
+    let mut depths = Depths::default();
+
     (0..bytes.len()).filter(move |&at| {
-        let after_space = at > 0 && bytes[at - 1].is_ascii_whitespace();
-        let before_space = bytes.get(at + 1).is_some_and(u8::is_ascii_whitespace);
-        let mut next = [0; STATES.len()];
-        for state in STATES
-            .into_iter()
-            .filter(|&state| depths[state as usize] > 0 || state == BeforeToken)
-        {
-            let (to, change) = step(state, bytes[at], after_space, before_space);
-            next[to as usize] =
-                next[to as usize].max(depths[state as usize].saturating_add_signed(change));
+        depths = advance(depths, bytes, at);
+
+        let is_suspect = depths[BeforeToken as usize] > SUSPECT_DEPTH;
+        if is_suspect {
+            // A caller that asks for the next suspect has found this one to be within the limit.
+            depths = depths.map(|depth| depth.min(MAX_DEPTH));
         }
-        let is_suspect = next[BeforeToken as usize] > SUSPECT_DEPTH;
-        // A caller that goes on has found this place to be within the limit.
-        depths = if is_suspect {
-            next.map(|depth| depth.min(MAX_DEPTH))
-        } else {
-            next
-        };
         is_suspect
     })
+}
+
+/// Moves every reading past the byte at `at`.
+fn advance(depths: Depths, bytes: &[u8], at: usize) -> Depths {
+    let after_space = at > 0 && bytes[at - 1].is_ascii_whitespace();
+    let before_space = is_before_space(bytes, at);
+
+    let mut next = Depths::default();
+    for state in STATES {
+        let depth = depths[state as usize];
+        // Outside all brackets, the only reading that matters is one that may open the first.
+        if depth == 0 && state != BeforeToken {
+            continue;
+        }
+
+        let (to, change) = step(state, bytes[at], after_space, before_space);
+        next[to as usize] = next[to as usize].max(depth.saturating_add_signed(change));
+    }
+    next
 }
 
 /// The next state between brackets, and the change in depth.

@@ -12,8 +12,7 @@ pub(crate) fn to_string(value: &Value) -> String {
         compact_list_indent: true,
         prefer_block_scalars: !value.any_text(&is_unfit_for_a_block),
     };
-    // JSON is YAML too.
-    serde_saphyr::to_string_with_options(value, options).unwrap_or_else(|_| format!("{value}\n"))
+    serde_saphyr::to_string_with_options(value, options).expect("every JSON value has a YAML form")
 }
 
 /// The writer would put these in a block scalar that Go's parser refuses or reads otherwise.

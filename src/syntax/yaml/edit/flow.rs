@@ -4,39 +4,53 @@ use std::ops::Range;
 
 use serde_json::Value;
 
-use super::{Splice, addition, child};
-use crate::syntax::yaml::Step;
+use super::splice::{Splice, addition, child};
+use crate::syntax::yaml::step::Step;
 
-/// The collection that opens at `open` should become `wanted`.
+/// The change at `path` by which the collection that opens at `open` becomes `wanted`.
 pub(super) fn splice(text: &str, open: usize, path: &[Step], wanted: &Value) -> Option<Splice> {
     let (&step, rest) = path.split_first()?;
     let members = members(text, open)?;
-    let found = match step {
-        Step::Key(key) => members.iter().rev().find_map(|member| {
-            let value_start =
-                skip_trivia(text, member.start + key_length(&text[member.clone()], key)?);
-            Some(value_start.min(member.end)..member.end)
-        }),
-        Step::Index(index) => members.get(index).cloned(),
+
+    let Some(old) = find_value(text, &members, step) else {
+        return Some(insertion(open, &members, &addition(wanted, step)));
     };
-    match found {
-        Some(old) if !rest.is_empty() && text[old.clone()].starts_with(['{', '[']) => {
-            splice(text, old.start, rest, child(wanted, step))
-        }
-        Some(old) => Some(Splice {
-            range: old,
-            text: child(wanted, step).to_string(),
+
+    let is_collection = text[old.clone()].starts_with(['{', '[']);
+    if is_collection && !rest.is_empty() {
+        return splice(text, old.start, rest, child(wanted, step));
+    }
+
+    Some(Splice {
+        range: old,
+        text: child(wanted, step).to_string(),
+    })
+}
+
+/// The text of the value that `step` leads to. Of two equal keys, the last counts.
+fn find_value(text: &str, members: &[Range<usize>], step: Step) -> Option<Range<usize>> {
+    match step {
+        Step::Index(index) => members.get(index).cloned(),
+        Step::Key(key) => members.iter().rev().find_map(|member| {
+            let after_key = member.start + key_length(&text[member.clone()], key)?;
+            let start = skip_trivia(text, after_key).min(member.end);
+            Some(start..member.end)
         }),
-        None => {
-            let json = addition(wanted, step).to_string();
-            let (at, comma) = members
-                .last()
-                .map_or((open + 1, ""), |last| (last.end, ", "));
-            Some(Splice {
-                range: at..at,
-                text: format!("{comma}{}", &json[1..json.len() - 1]),
-            })
-        }
+    }
+}
+
+/// Adds the members of `added` after the last of `members`.
+fn insertion(open: usize, members: &[Range<usize>], added: &Value) -> Splice {
+    let json = added.to_string();
+    let without_brackets = &json[1..json.len() - 1];
+
+    let (at, separator) = match members.last() {
+        Some(last) => (last.end, ", "),
+        None => (open + 1, ""),
+    };
+    Splice {
+        range: at..at,
+        text: format!("{separator}{without_brackets}"),
     }
 }
 
@@ -45,11 +59,15 @@ fn members(text: &str, open: usize) -> Option<Vec<Range<usize>>> {
     let bytes = text.as_bytes();
     let mut members = Vec::new();
     let mut current: Option<Range<usize>> = None;
-    let (mut at, mut depth, mut may_quote) = (open + 1, 0_usize, true);
+    let mut at = open + 1;
+    let mut depth = 0_usize;
+    let mut may_quote = true;
+
     loop {
         let start = at;
         let byte = *bytes.get(at)?;
         at += 1;
+
         match byte {
             _ if byte.is_ascii_whitespace() => continue,
             b'#' if bytes[start - 1].is_ascii_whitespace() => {
@@ -58,32 +76,33 @@ fn members(text: &str, open: usize) -> Option<Vec<Range<usize>>> {
             }
             b',' | b']' | b'}' if depth == 0 => {
                 members.extend(current.take());
-                may_quote = true;
-                if byte == b',' {
-                    continue;
-                } else {
+                if byte != b',' {
                     return Some(members);
                 }
+                may_quote = true;
+                continue;
             }
             b'[' | b'{' => depth += 1,
             b']' | b'}' => depth -= 1,
             b'"' | b'\'' if may_quote => at = past_quote(bytes, start)?,
             _ => {}
         }
-        // Anywhere else a quote is a letter, as in `it's`. Two single quotes read as two strings.
+
+        // A quote opens a string only at the start of a value. Elsewhere it is a letter, as in
+        // `it's`. The escape `''` is taken for the end of one string and the start of another.
         may_quote = b"[{,:".contains(&byte) || byte == b'\'' && may_quote;
         current.get_or_insert(start..at).end = at;
     }
 }
 
+/// The position after the string whose quote is at `opening`.
 fn past_quote(bytes: &[u8], opening: usize) -> Option<usize> {
+    let quote = bytes[opening];
+
     let mut at = opening + 1;
-    while *bytes.get(at)? != bytes[opening] {
-        at += if bytes[at] == b'\\' && bytes[opening] == b'"' {
-            2
-        } else {
-            1
-        };
+    while *bytes.get(at)? != quote {
+        let is_escape = quote == b'"' && bytes[at] == b'\\';
+        at += if is_escape { 2 } else { 1 };
     }
     Some(at + 1)
 }
@@ -97,8 +116,10 @@ pub(super) fn key_length(entry: &str, key: &str) -> Option<usize> {
             .strip_prefix(quote)?
             .trim_start_matches(' ')
             .strip_prefix(':')?;
-        (!quote.is_empty() || rest.chars().next().is_none_or(char::is_whitespace))
-            .then(|| entry.len() - rest.len())
+
+        // After a plain key, a colon that no space follows is part of the word.
+        let ends_key = !quote.is_empty() || rest.chars().next().is_none_or(char::is_whitespace);
+        ends_key.then_some(entry.len() - rest.len())
     })
 }
 

@@ -5,12 +5,12 @@
 
 mod block;
 mod flow;
-
-use std::ops::Range;
+mod splice;
 
 use serde_json::Value;
 
-use super::{Step, YamlError, parse};
+use super::read::{YamlError, parse};
+use super::step::Step;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum EditError {
@@ -36,12 +36,14 @@ pub(crate) fn append(text: &str, path: &[Step], items: Vec<Value>) -> Result<Str
     if items.is_empty() {
         return Ok(text.to_owned());
     }
+
     let mut wanted = parse(text)?;
     let list = slot(&mut wanted, path)?;
     if list.is_null() {
         *list = Value::Array(Vec::new());
     }
     let list = list.as_array_mut().ok_or(EditError::Shape)?;
+
     let first_new = [path, &[Step::Index(list.len())]].concat();
     list.extend(items);
     rewrite(text, &first_new, &wanted)
@@ -56,45 +58,13 @@ pub(crate) fn slot<'v>(root: &'v mut Value, path: &[Step]) -> Result<&'v mut Val
     })
 }
 
-/// Text to put in place of a range.
-struct Splice {
-    range: Range<usize>,
-    text: String,
-}
-
+/// Changes `text` at `path`, so that it means `wanted`.
 fn rewrite(text: &str, path: &[Step], wanted: &Value) -> Result<String, EditError> {
-    let apply = |Splice { range, text: new }| {
-        let new = if text.contains("\r\n") {
-            new.replace('\n', "\r\n")
-        } else {
-            new
-        };
-        let edited = [text.get(..range.start)?, &new, text.get(range.end..)?].concat();
-        (parse(&edited).ok()? == *wanted).then_some(edited)
-    };
     block::splices(text, path, wanted)
         .into_iter()
-        .find_map(apply)
+        .filter_map(|splice| splice.apply(text))
+        .find(|edited| parse(edited).is_ok_and(|meaning| meaning == *wanted))
         .ok_or(EditError::Unsafe)
-}
-
-fn child<'v>(value: &'v Value, step: Step) -> &'v Value {
-    match step {
-        Step::Key(key) => &value[key],
-        Step::Index(index) => &value[index],
-    }
-}
-
-/// The part of `parent` from `step` on: one key, or every remaining item.
-fn addition(parent: &Value, step: Step) -> Value {
-    match step {
-        Step::Key(key) => serde_json::json!({key: parent[key]}),
-        Step::Index(index) => parent
-            .as_array()
-            .and_then(|items| items.get(index..))
-            .unwrap_or_default()
-            .into(),
-    }
 }
 
 #[cfg(test)]
