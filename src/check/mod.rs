@@ -7,6 +7,8 @@ pub(crate) mod live;
 mod release;
 mod rules;
 mod serving;
+mod uninstall;
 mod workloads;
+mod writers;
 
 pub(crate) use rules::check;

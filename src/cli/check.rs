@@ -148,59 +148,79 @@ fn in_cluster(
     targets: &TargetSettings,
     lint: &LintSettings,
 ) -> Result<Answer> {
-    let Inventory {
-        mut objects,
-        seen,
-        unseen,
-    } = block_on(async {
-        let config = Login::new(arguments.kubeconfig.clone(), arguments.context.clone())
-            .config()
-            .await?;
-        Ok(Inventory::take(&Api::new(config).context("cannot use the kubeconfig")?).await?)
+    let mut inventory = block_on(async {
+        let login = Login::new(arguments.kubeconfig.clone(), arguments.context.clone());
+        let api = Api::new(login.config().await?).context("cannot use the kubeconfig")?;
+        Ok(Inventory::take(&api).await?)
     })?;
+    let gaps = gaps_in(&inventory);
+
     // A note on what could not be read needs an object to stand at.
-    objects.insert(0, json!({"kind": "User", "metadata": {"name": "you"}}));
+    let user = json!({"kind": "User", "metadata": {"name": "you"}});
+    inventory.objects.insert(0, user);
     let source = Source {
         name: "the cluster".to_owned(),
         text: String::new(),
     };
-    let manifest = &Manifest::of_values(objects, &source);
-    let flags = [
-        (
-            "kubeconfig",
-            arguments
-                .kubeconfig
-                .as_ref()
-                .map(|it| it.display().to_string()),
-        ),
-        ("context", arguments.context.clone()),
-    ];
-    let kubectl = &Kubectl(
-        flags
-            .into_iter()
-            .filter_map(|(flag, value)| Some(format!("--{flag}={}", value?)))
-            .collect(),
-    );
-    let mut findings = Cluster {
-        manifest,
-        seen: &seen,
-        kubectl,
+    let manifest = Manifest::of_values(inventory.objects, &source);
+    let operators = inventory
+        .operators
+        .map(|objects| Manifest::of_values(objects, &source));
+
+    let cluster = Cluster {
+        manifest: &manifest,
+        seen: &inventory.seen,
+        operators: operators.as_ref(),
+        kubectl: &kubectl(arguments),
         now: Timestamp::now().as_second(),
-    }
-    .findings(targets, lint)?;
-    if !unseen.is_empty() && !lint.ignore.contains(&RuleId::NotAnalysed) {
-        let message = format!(
-            "you have no right to list these, so what they would show is not checked: {}",
-            unseen.join(", ")
-        );
-        let note = Finding::new(
-            RuleId::NotAnalysed,
-            Severity::Note,
-            &manifest.all()[0],
-            Vec::new(),
-            message,
-        );
-        findings.push(note.remedy("Run it as a user who may list them."));
+    };
+    let mut findings = cluster.findings(targets, lint);
+
+    if !lint.ignore.contains(&RuleId::NotAnalysed) {
+        let user = &manifest.all()[0];
+        for (message, remedy) in gaps {
+            let note = Finding::new(RuleId::NotAnalysed, Severity::Note, user, vec![], message);
+            findings.push(note.remedy(remedy));
+        }
     }
     conclude(arguments, findings, lint, |_| {})
+}
+
+/// A message and a remedy for each reason why part of the cluster was not read.
+fn gaps_in(inventory: &Inventory) -> Vec<(String, &'static str)> {
+    const MAX_NAMED: usize = 5;
+    let mut gaps = Vec::new();
+
+    if !inventory.forbidden.is_empty() {
+        let paths = inventory.forbidden.join(", ");
+        let message = format!(
+            "you have no right to list these, so what they would show is not checked: {paths}"
+        );
+        gaps.push((message, "Run it as a user who may list them."));
+    }
+
+    let kinds = &inventory.unread_kinds;
+    if !kinds.is_empty() {
+        let mut named = kinds[..kinds.len().min(MAX_NAMED)].join(", ");
+        if kinds.len() > MAX_NAMED {
+            named += &format!(" and {} more", kinds.len() - MAX_NAMED);
+        }
+        let message =
+            format!("these cannot be listed, so any that is stuck Terminating is missed: {named}");
+        let remedy = "Run it as a user who may list them, or mend their conversion.";
+        gaps.push((message, remedy));
+    }
+
+    gaps
+}
+
+fn kubectl(arguments: &Arguments) -> Kubectl {
+    let mut flags = Vec::new();
+    if let Some(path) = &arguments.kubeconfig {
+        flags.push(format!("--kubeconfig={}", path.display()));
+    }
+    if let Some(context) = &arguments.context {
+        flags.push(format!("--context={context}"));
+    }
+    Kubectl { flags }
 }

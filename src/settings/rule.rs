@@ -44,6 +44,10 @@ pub(crate) enum RuleId {
     CertificateTooLate,
     RuleMatchesNothing,
     KubeletPort,
+    OutlivesOperator,
+    RolloutOutage,
+    GuardsSystemObjects,
+    StuckTerminating,
 
     // The rules of `fleet` and `order`.
     MissingDependency,

@@ -17,6 +17,11 @@ ROOT = Path(__file__).resolve().parents[2]
 CORPUS = Path(os.environ.get("WEBHOOK_GATE_CORPUS", ROOT.parent / "shared/corpus"))
 SLOW = {"LISTEN_AFTER": "8"}
 PROBES = {"script": (), "native": ("--image", NATIVE_IMAGE)}
+# Every kind that a gate is made of, or that its controllers make.
+GATE_KINDS = """
+    serviceaccounts configmaps jobs deployments statefulsets replicasets controllerrevisions pods networkpolicies
+    roles rolebindings clusterroles clusterrolebindings validatingwebhookconfigurations
+""".split()
 
 
 def kubectl_json(*arguments):
@@ -160,7 +165,7 @@ class Operator:
 
     def gate_objects(self):
         """The kinds of this namespace's gate objects that are in the cluster now."""
-        kinds = "sa,jobs,deploy,pods,netpol,rolebindings,clusterroles,clusterrolebindings,validatingwebhookconfigurations"
+        kinds = ",".join(GATE_KINDS)
         rendered = documents(sh(GATE, stdin=self.yaml()).stdout)
         name = rendered[-1]["metadata"]["labels"]["webhook-gate/gate"]
         found = kubectl_json("get", kinds, "-n", self.ns, "-l", f"webhook-gate/gate={name}")["items"]

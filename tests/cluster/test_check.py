@@ -225,7 +225,7 @@ def test_certificate_too_late(operator):
     op = operator()
     op.objects["Secret"]["metadata"]["annotations"] = {"helm.sh/hook": "post-install"}
     assert errors(op) == {"certificate-too-late"}
-    failed(op.helm(4, "install", "op", op.chart(), "--wait", "--timeout=12s"))
+    assert "not ready" in failed(op.helm(4, "install", "op", op.chart(), "--wait", "--timeout=12s"))
     assert "FailedMount" in op.kubectl("get", "events").stdout
     op.helm(4, "uninstall", "op")
     op.objects["Secret"]["metadata"]["annotations"] = {"helm.sh/hook": "pre-install"}

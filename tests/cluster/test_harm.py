@@ -179,7 +179,7 @@ def test_a_broken_webhook_that_guards_everything_elsewhere_does_not_block_its_ow
     op.objects["ValidatingWebhookConfiguration"]["webhooks"].append(guard)
     succeeded(op.deploy(4))
     op.set_env(LISTEN_AFTER=9999)
-    failed(op.deploy(4, "--timeout=6s"))
+    assert "post-upgrade hooks failed" in failed(op.deploy(4, "--timeout=6s"))
     assert "failed calling webhook" in failed(
         sh("kubectl", "create", "clusterrole", op.ns, "--verb=get", "--resource=pods", check=False)
     )

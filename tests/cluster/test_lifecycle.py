@@ -73,7 +73,7 @@ def test_the_sentinel_explains_recovers_and_is_uninstalled(operator, probe):
 
 def test_keep_failed_leaves_the_job_and_its_message_past_an_uninstall_but_no_right(operator):
     op = operator(cert="expired")
-    failed(op.deploy(4, "--timeout=10s", "--keep-failed"))
+    assert "expired" in failed(op.deploy(4, "--timeout=10s", "--keep-failed"))
     succeeded(op.helm(4, "uninstall", "op"))
     assert op.gate_objects() == {"Job", "Pod"}
     [pod] = kubectl_json("get", "pods", "-n", op.ns, "-l", "webhook-gate/gate")["items"]

@@ -119,7 +119,7 @@ def test_proxy_only(operator, probe):
     op = operator(env=SLOW)
     succeeded(op.deploy(3, "--proxy-only", *probe))
     assert op.admission_works()
-    assert op.gate_objects() == {"ServiceAccount", "ClusterRole", "RoleBinding", "Deployment", "Pod"}
+    assert op.gate_objects() == {"ServiceAccount", "ClusterRole", "RoleBinding", "Deployment", "ReplicaSet", "Pod"}
 
 
 def test_hostile_paths_stay_text(operator, probe):

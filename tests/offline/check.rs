@@ -278,13 +278,16 @@ fn self_deadlock() {
             .and(|it| it.webhook()["namespaceSelector"] = selector)
     };
     let not_in = |key: &str, value: &str| json!({"matchExpressions": [{"key": key, "operator": "NotIn", "values": [value]}]});
-    assert_finds(&["error self-deadlock"], &on_pods(Value::Null));
+    assert_finds(
+        &["error self-deadlock", "warning guards-system-objects"],
+        &on_pods(Value::Null),
+    );
     assert_finds(
         &["error self-deadlock"],
         &on_pods(not_in("kubernetes.io/metadata.name", "kube-system")),
     );
     assert_finds(
-        &[],
+        &["warning guards-system-objects"],
         &on_pods(not_in("kubernetes.io/metadata.name", "widgets")),
     );
     assert_finds(

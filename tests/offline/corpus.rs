@@ -106,6 +106,15 @@ fn working_software_yields_no_error() {
             findings.iter().all(|finding| !finding.starts_with("error")),
             "{name}: {findings:?}"
         );
+        for rule in [
+            "outlives-operator",
+            "rollout-outage",
+            "guards-system-objects",
+        ] {
+            let warning = format!("warning {rule}");
+            assert!(!findings.contains(&warning), "{name}: {rule}");
+        }
+
         let is_off_port = findings.contains(&"warning readiness-off-port".to_owned());
         let is_one_of = |charts: &[&str]| charts.iter().any(|chart| name.contains(chart));
         assert!(

@@ -34,19 +34,56 @@ fn every_rule_has_a_page_and_a_test() {
     );
     for id in ids {
         assert_has!(run(&["explain", id], "").ok(), id, "**Remedy:**");
-        let tests = concat!(
-            include_str!("check.rs"),
-            include_str!("faults.rs"),
-            include_str!("order.rs"),
-            include_str!("../fleet/test_findings.py")
-        );
         assert!(
-            ["fn ", "def test_"]
-                .iter()
-                .any(|start| tests.contains(&format!("{start}{}", id.replace('-', "_")))),
-            "{id}"
+            is_expected_by_a_test(id),
+            "no test expects the finding {id}"
         );
     }
+}
+
+/// Whether a fixture's first line, or a string in a test, expects a finding with this id.
+///
+/// The name of a function, a comment, a flag such as `--ignore=ID` and a `not ID` expect nothing.
+fn expects(text: &str, id: &str) -> bool {
+    let is_comment = |line: &&str| line.trim().starts_with("//") || line.trim().starts_with('#');
+    let mut strings = text
+        .lines()
+        .filter(|line| !is_comment(line))
+        .flat_map(|line| line.split('"').skip(1).step_by(2));
+    let names_finding = |string: &str| {
+        let words: Vec<_> = string.split(' ').collect();
+        matches!(words[..], ["error" | "warning" | "note", word, ..] | [word, ..] if word == id)
+    };
+
+    text.starts_with(&format!("# expect: {id}\n")) || strings.any(names_finding)
+}
+
+fn is_expected_by_a_test(id: &str) -> bool {
+    let folders = [
+        "fixtures/check",
+        "tests/offline",
+        "tests/fleet",
+        "tests/cluster",
+    ];
+    let files = folders
+        .into_iter()
+        .flat_map(|folder| std::fs::read_dir(folder).unwrap())
+        .map(|entry| entry.unwrap().path());
+
+    files
+        .filter(|path| path.is_file() && !path.ends_with("docs.rs"))
+        .any(|path| expects(&std::fs::read_to_string(path).unwrap(), id))
+}
+
+#[test]
+fn a_name_alone_expects_no_finding() {
+    let empty_test = "// \"no-backend\"\nfn no_backend() { run(&[\"--ignore=no-backend\"]); }";
+    assert!(!expects(empty_test, "no-backend"));
+    assert!(!expects("# expect: not no-backend\n", "no-backend"));
+    assert!(expects(
+        "assert_finds(&[\"error no-backend\"])",
+        "no-backend"
+    ));
 }
 
 #[test]

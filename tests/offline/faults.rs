@@ -48,31 +48,30 @@ fn with_right(resource: &str, group: &str) -> String {
 
 #[test]
 fn every_fixture_gives_what_its_first_line_expects() {
-    let files: Vec<_> = std::fs::read_dir("fixtures/check")
+    let mut files: Vec<_> = std::fs::read_dir("fixtures/check")
         .unwrap()
         .map(|it| it.unwrap().path())
         .collect();
-    assert!(files.len() > 30);
+    files.sort();
+
+    let mut all_findings = String::new();
     for file in files {
         let text = std::fs::read_to_string(&file).unwrap();
-        let (expected, found) = (
-            text.lines()
-                .next()
-                .unwrap()
-                .strip_prefix("# expect: ")
-                .unwrap(),
-            check(&text).findings(),
-        );
+        let first_line = text.lines().next().unwrap();
+        let expected = first_line.strip_prefix("# expect: ").unwrap();
+        let found = check(&text).findings();
+
+        let has = |wanted: String| found.iter().any(|finding| finding.contains(&wanted));
         let holds = match expected.strip_prefix("not ") {
-            Some(id) => !found
-                .iter()
-                .any(|it| it.ends_with(id) || it.starts_with("error")),
-            None => found
-                .iter()
-                .any(|it| it.ends_with(expected) && !it.starts_with("note")),
+            Some(id) => !has(format!(" {id}")) && !has("error ".to_owned()),
+            None => has(format!("warning {expected}")) || has(format!("error {expected}")),
         };
         assert!(holds, "{file:?}: {found:?}");
+
+        let name = file.file_stem().unwrap().display();
+        all_findings += &format!("{name}: [{}]\n", found.join(", "));
     }
+    insta::assert_snapshot!("all_findings", all_findings);
 }
 
 #[test]
@@ -106,8 +105,8 @@ fn second_writer() {
             it.configuration["metadata"]["annotations"] = json!({annotation: value});
         });
         assert_eq!(
-            check(&annotated.yaml()).findings().len(),
-            count,
+            check(&annotated.yaml()).findings(),
+            vec!["warning second-writer"; count],
             "{annotation}"
         );
     }
@@ -151,6 +150,236 @@ fn left_after_uninstall() {
             "helm.sh/hook-delete-policy: hook-succeeded\n    helm.sh/hook:",
             "",
         )],
+    );
+}
+
+#[test]
+fn a_converting_crd_is_left_if_it_is_kept_or_in_crds() {
+    let source = "# Source: op/templates/crd.yaml\n";
+    let first_of_file = "# Source: op/crds/all.yaml\n{apiVersion: apiextensions.k8s.io/v1, \
+        kind: CustomResourceDefinition, metadata: {name: other}}\n---\n";
+    assert_variants(
+        "left-after-uninstall.not-crd-removed",
+        &[
+            (source, "# Source: op/crds/crd.yaml\n", "warning"),
+            (source, "# Source: op/charts/sub/crds/crd.yaml\n", "warning"),
+            (source, "# Source: op/crds/crd.yaml\n---\n", "warning"),
+            (source, first_of_file, "warning"),
+            (source, "# Source: op/charts/crds/templates/crd.yaml\n", ""),
+            (
+                source,
+                &format!("# Source: op/crds/none.yaml\n---\n{source}"),
+                "",
+            ),
+            (source, "", ""),
+        ],
+    );
+
+    assert_variants(
+        "left-after-uninstall.conversion",
+        &[("", &delete_job("pre-delete"), ""), kept("Service")],
+    );
+    assert_variants(
+        "left-after-uninstall.not-post-delete-twin",
+        &[(",hook-succeeded", "", "warning")],
+    );
+}
+
+fn delete_job(event: &str) -> String {
+    hook(job("tidy", &[]), event, 0).to_string()
+}
+
+/// A row for [`assert_variants`] in which the fixture's Service or Deployment is kept, and no finding is left.
+fn kept(kind: &str) -> (&'static str, &'static str, &'static str) {
+    match kind {
+        "Service" => (
+            "kind: Service\nmetadata: {",
+            "kind: Service\nmetadata: {annotations: {helm.sh/resource-policy: keep}, ",
+            "",
+        ),
+        _ => (
+            "kind: Deployment\nmetadata: {",
+            "kind: Deployment\nmetadata: {annotations: {helm.sh/resource-policy: keep}, ",
+            "",
+        ),
+    }
+}
+
+#[test]
+fn outlives_operator() {
+    let widget = "{name: default, namespace: ops";
+    let annotated = |annotation: &str| format!("{widget}, annotations: {{{annotation}}}");
+    let (before, after) = (delete_job("pre-delete"), delete_job("post-delete"));
+    let of_the_object = "kind: Widget\nmetadata: ".to_owned() + widget;
+
+    for name in [
+        "outlives-operator.conversion",
+        "outlives-operator.finalizer",
+    ] {
+        let with = |annotation| format!("kind: Widget\nmetadata: {}", annotated(annotation));
+        assert_variants(
+            name,
+            &[
+                (&of_the_object, &with("helm.sh/resource-policy: keep"), ""),
+                (&of_the_object, &with("helm.sh/hook: post-install"), ""),
+                ("", &before, ""),
+                ("", &after, "warning"),
+                kept("Deployment"),
+            ],
+        );
+    }
+
+    assert_variants(
+        "outlives-operator.conversion",
+        &[
+            kept("Service"),
+            (
+                "name: hook, namespace: ops, path",
+                "name: away, namespace: far, path",
+                "",
+            ),
+        ],
+    );
+    assert_variants(
+        "outlives-operator.finalizer",
+        &[
+            ("patch]", "get]", ""),
+            (
+                "resources: [widgets]",
+                "resources: [widgets/finalizers]",
+                "",
+            ),
+            ("resources: [widgets]", "resources: ['*']", "warning"),
+            (
+                "resources: [widgets]",
+                "resources: [widgets], resourceNames: [other]",
+                "",
+            ),
+            (
+                "ServiceAccount, name: default",
+                "ServiceAccount, name: other",
+                "",
+            ),
+            (
+                "name: default, namespace: ops}]",
+                "name: default, namespace: far}]",
+                "",
+            ),
+            ("ClusterRole", "Role", "warning"),
+            (
+                "ClusterRoleBinding\nmetadata: {",
+                "RoleBinding\nmetadata: {namespace: far, ",
+                "",
+            ),
+            (
+                "ClusterRole, name: hook",
+                "ClusterRole, name: cluster-admin",
+                "warning",
+            ),
+            ("widgets.example/tidy", "foregroundDeletion", ""),
+        ],
+    );
+}
+
+#[test]
+fn rollout_outage() {
+    let one = "replicas: 1";
+    let surge = |replicas: &str, surge: &str| {
+        format!("{replicas}\n  strategy: {{rollingUpdate: {{maxSurge: {surge}}}}}")
+    };
+    assert_variants(
+        "rollout-outage.not-one-replica",
+        &[
+            (one, &surge(one, "0"), "warning"),
+            (one, &surge("", "'0%'"), "warning"),
+            (one, &surge(one, "'10%'"), ""),
+            (one, &surge("replicas: 2", "0"), ""),
+        ],
+    );
+
+    let second = "{apiVersion: apps/v1, kind: Deployment, metadata: {name: second, namespace: ops}, \
+        spec: {template: {metadata: {labels: {app: hook}}}}}";
+    assert_variants("rollout-outage.recreate", &[("", second, "")]);
+    assert_variants("rollout-outage.statefulset", &[("serviceName", "replicas: 2\n  serviceName", "")]);
+    assert_variants(
+        "rollout-outage.versioned-selector",
+        &[
+            (
+                "app.kubernetes.io/version: \"2.1.0\"",
+                "helm.sh/chart: op-0.3.1",
+                "warning",
+            ),
+            ("2.1.0", "v2", ""),
+            ("app.kubernetes.io/version", "protocol", ""),
+        ],
+    );
+
+    let scaled = fixture("rollout-outage.statefulset")
+        + "---\n{apiVersion: autoscaling/v2, kind: HorizontalPodAutoscaler, metadata: {name: h}, \
+           spec: {minReplicas: 2, scaleTargetRef: {kind: StatefulSet, name: hook}}}";
+    assert_eq!(check(&scaled).findings(), [""; 0]);
+    let down_to_one = scaled.replace("minReplicas: 2", "minReplicas: 1");
+    assert_eq!(check(&down_to_one).findings(), ["warning rollout-outage"]);
+}
+
+#[test]
+fn rollout_outage_of_one_upgrade() {
+    let old = fixture("rollout-outage.not-one-replica");
+    let folder = Folder::new();
+    let previous = folder.write("old.yaml", &old);
+    let upgrade = |new: &str| run(&["check", "--format=json", "--previous", &previous], new);
+
+    let relabelled = upgrade(&old.replace("{app: hook}", "{app: hook, part: webhook}"));
+    assert_eq!(relabelled.findings(), ["warning rollout-outage"]);
+    assert_has!(relabelled.stdout, "misses the pods that are running");
+
+    let new_path = old.replace("namespace: ops}}", "namespace: ops, path: /v2}}");
+    let new_image = |text: &str| text.replace("hook:1", "hook:2");
+    let both = upgrade(&new_image(&new_path));
+    assert_eq!(both.findings(), ["warning rollout-outage"]);
+    assert_has!(both.stdout, "new path /v2", "may");
+
+    let failing_open = new_image(&new_path) + "  failurePolicy: Ignore\n";
+    for harmless in [new_path, new_image(&old), failing_open] {
+        assert_eq!(upgrade(&harmless).findings(), [""; 0], "{harmless}");
+    }
+}
+
+#[test]
+fn guards_system_objects() {
+    let last_line = "  sideEffects: None";
+    let with = |field: &str| format!("{last_line}\n  {field}");
+    let exempting = |names: &str| {
+        let key = "kubernetes.io/metadata.name";
+        with(&format!(
+            "namespaceSelector: {{matchExpressions: [{{key: {key}, operator: NotIn, values: [{names}]}}]}}"
+        ))
+    };
+    assert_variants(
+        "guards-system-objects.leases",
+        &[
+            (last_line, &exempting("kube-system"), "warning"),
+            (last_line, &exempting("kube-system, kube-node-lease"), ""),
+            (
+                last_line,
+                &with("matchConditions: [{expression: 'true'}]"),
+                "",
+            ),
+            ("[UPDATE]", "[DELETE]", ""),
+            (
+                "{service: {name: hook, namespace: ops}}",
+                "{url: 'https://hook.test'}",
+                "warning",
+            ),
+        ],
+    );
+    assert_variants(
+        "guards-system-objects.pods",
+        &[
+            ("[CREATE]", "[UPDATE]", ""),
+            ("[pods]", "[pods/exec]", ""),
+            ("key: kubernetes.io/metadata.name", "key: exempt", ""),
+        ],
     );
 }
 
@@ -243,9 +472,12 @@ fn policy_blocks_apiserver() {
     let blocks = |spec: Value| {
         let mut policy = object("networking.k8s.io/v1", "NetworkPolicy", "p");
         policy["spec"] = spec;
-        !check(&Operator::with(|it| it.more.push(policy)).yaml())
-            .findings()
-            .is_empty()
+        let found = check(&Operator::with(|it| it.more.push(policy)).yaml()).findings();
+        assert!(
+            found.is_empty() || found == ["warning policy-blocks-apiserver"],
+            "{found:?}"
+        );
+        !found.is_empty()
     };
     let by_name = |name: &str| json!({"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": name}}});
     for (rule, expected) in [

@@ -8,13 +8,16 @@ mod certificate_too_late;
 mod conversion_misrouted;
 mod crd_in_same_release;
 mod gate_missing;
+mod guards_system_objects;
 mod intercepts_own_object;
 mod kubelet_port;
 mod left_after_uninstall;
 mod no_backend;
+mod outlives_operator;
 mod policy_blocks_apiserver;
 mod port_missing;
 mod readiness_off_port;
+mod rollout_outage;
 mod rule_matches_nothing;
 mod san_mismatch;
 mod second_writer;
@@ -59,6 +62,9 @@ const TABLE: &[(RuleId, Find)] = &[
     (RuleId::CertificateTooLate, certificate_too_late::find),
     (RuleId::RuleMatchesNothing, rule_matches_nothing::find),
     (RuleId::KubeletPort, kubelet_port::find),
+    (RuleId::OutlivesOperator, outlives_operator::find),
+    (RuleId::RolloutOutage, rollout_outage::find),
+    (RuleId::GuardsSystemObjects, guards_system_objects::find),
 ];
 
 /// Runs every rule that is not ignored, and returns one finding for each cause, the gravest first.

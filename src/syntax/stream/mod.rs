@@ -231,16 +231,7 @@ impl<'a> Document<'a> {
 
     /// The subcharts that lead to this document's file, and its path in the last of them.
     pub(crate) fn place_in_chart(&self) -> Option<(Vec<&'a str>, &'a str)> {
-        let (_chart, mut rest) = self.template()?.split_once('/')?;
-        let mut subcharts = Vec::new();
-        while let Some((name, below)) = rest
-            .strip_prefix("charts/")
-            .and_then(|in_charts| in_charts.split_once('/'))
-        {
-            subcharts.push(name);
-            rest = below;
-        }
-        Some((subcharts, rest))
+        place_in_chart(self.template()?)
     }
 
     /// An error at `line` of this document, counted from 1.
@@ -254,4 +245,24 @@ impl<'a> Document<'a> {
             cause: cause.into(),
         }
     }
+}
+
+/// The template that the last `# Source:` line in `text` names.
+pub(crate) fn last_template_in(text: &str) -> Option<&str> {
+    let mut lines = text.lines().rev();
+    lines.find_map(|line| Some(line.strip_prefix(SOURCE_COMMENT)?.trim()))
+}
+
+/// Splits `app/charts/db/crds/a.yaml` into the subcharts on the way, and the path in the last of them.
+pub(crate) fn place_in_chart(template: &str) -> Option<(Vec<&str>, &str)> {
+    let (_chart, mut rest) = template.split_once('/')?;
+
+    let mut subcharts = Vec::new();
+    while let Some(in_charts) = rest.strip_prefix("charts/")
+        && let Some((name, below)) = in_charts.split_once('/')
+    {
+        subcharts.push(name);
+        rest = below;
+    }
+    Some((subcharts, rest))
 }
