@@ -4,16 +4,16 @@ import base64
 import json
 import os
 import subprocess
-import time
 from pathlib import Path
 
 import faults
-import yaml
 from faults import sh
+from harness import GATE, ROOT, documents, eventually, failed, output, succeeded
 
-GATE = os.environ["WEBHOOK_GATE"]
+# The cluster tests take the harness from here, with the rest.
+__all__ = ["GATE", "ROOT", "documents", "eventually", "failed", "output", "succeeded"]
+
 NATIVE_IMAGE = "lab.test/gate:1"
-ROOT = Path(__file__).resolve().parents[2]
 CORPUS = Path(os.environ.get("WEBHOOK_GATE_CORPUS", ROOT.parent / "shared/corpus"))
 SLOW = {"LISTEN_AFTER": "8"}
 PROBES = {"script": (), "native": ("--image", NATIVE_IMAGE)}
@@ -26,33 +26,6 @@ GATE_KINDS = """
 
 def kubectl_json(*arguments):
     return json.loads(sh("kubectl", *arguments, "-o", "json").stdout)
-
-
-def documents(text):
-    return [document for document in yaml.load_all(text, yaml.CSafeLoader) if document]
-
-
-def output(done):
-    return done.stdout + done.stderr
-
-
-def succeeded(done):
-    assert done.returncode == 0, output(done)
-    return output(done)
-
-
-def failed(done):
-    assert done.returncode != 0, output(done)
-    return output(done)
-
-
-def eventually(condition, seconds=30):
-    """The first truthy value of `condition()`."""
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"still false after {seconds} s"
-        time.sleep(0.3)
-    return value
 
 
 def definition_of(group, kind, plural, scope="Namespaced", versions=("v1",)):
