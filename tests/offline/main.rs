@@ -20,6 +20,7 @@ mod order;
 mod probe;
 mod properties;
 mod render;
+mod stored;
 mod template;
 #[path = "../../src/testing.rs"]
 mod testing;
