@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use k8s_openapi::api::core::v1::{Affinity, Toleration};
@@ -12,10 +12,13 @@ use crate::settings::hosts::HostChoice;
 use crate::settings::{Delivery, NamespacedName, ServiceRef, Settings, Timeout};
 use crate::system::files;
 
+/// It names the config file where `--config` does not, as under a host that passes no arguments.
+const CONFIG_VARIABLE: &str = "WEBHOOK_GATE_CONFIG";
+
 #[derive(Args)]
 #[command(next_help_heading = "Targets")]
 pub(super) struct TargetFlags {
-    /// Read options from a YAML file; flags win over it
+    /// Read options from a YAML file; flags win over it [default: $WEBHOOK_GATE_CONFIG]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// The namespace of objects that name none
@@ -34,16 +37,15 @@ pub(super) struct TargetFlags {
 
 impl TargetFlags {
     pub(super) fn settings(&self) -> Result<Settings> {
-        validated(self.over(Settings::default())?)
+        validated(self.over(read_settings(self.config.as_deref())?))
     }
 
-    fn over(&self, base: Settings) -> Result<Settings> {
-        let mut settings = read_settings(self.config.as_deref(), base)?;
+    fn over(&self, mut settings: Settings) -> Settings {
         settings.targets.namespace = self.namespace.clone().or(settings.targets.namespace);
         settings.targets.services.extend(self.services.clone());
         settings.targets.skip.extend(self.skip.clone());
         settings.targets.no_infer |= self.no_infer;
-        Ok(settings)
+        settings
     }
 }
 
@@ -164,11 +166,16 @@ impl GateFlags {
     }
 
     pub(super) fn settings(&self) -> Result<Settings> {
-        self.over(Settings::default())
+        self.over(self.file()?)
+    }
+
+    /// The config file's settings, without the flags.
+    pub(super) fn file(&self) -> Result<Settings> {
+        read_settings(self.targets.config.as_deref())
     }
 
     pub(super) fn over(&self, base: Settings) -> Result<Settings> {
-        let mut settings = self.targets.over(base)?;
+        let mut settings = self.targets.over(base);
         let (delivery, pod) = (&self.delivery, &self.pod);
         settings.delivery.host = delivery.host.unwrap_or(settings.delivery.host);
         settings.delivery.mode = delivery.delivery.or(settings.delivery.mode);
@@ -220,9 +227,20 @@ impl GateFlags {
     }
 }
 
-/// `base` stands in for the file where none is named.
-pub(super) fn read_settings(path: Option<&Path>, base: Settings) -> Result<Settings> {
-    path.map_or(Ok(base), |path| Ok(Settings::read(&files::read(path)?)?))
+/// Reads the config file that `flag` names, or else the environment. Without one, gives the defaults.
+pub(super) fn read_settings(flag: Option<&Path>) -> Result<Settings> {
+    let read = |path: &Path| -> Result<Settings> {
+        tracing::debug!(path = %path.display(), "reading the config file");
+        Ok(Settings::read(&files::read(path)?)?)
+    };
+
+    if let Some(path) = flag {
+        return read(path);
+    }
+    match std::env::var_os(CONFIG_VARIABLE) {
+        Some(path) if !path.is_empty() => read(path.as_ref()).context(CONFIG_VARIABLE),
+        _ => Ok(Settings::default()),
+    }
 }
 
 fn validated(settings: Settings) -> Result<Settings> {

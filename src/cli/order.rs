@@ -13,7 +13,7 @@ use super::report::{self, FindingFlags, GraphFormat};
 use crate::flux::model::rendered::{Inputs, Render};
 use crate::flux::order::Analysis;
 use crate::k8s::manifest;
-use crate::settings::{NamespacedName, Settings};
+use crate::settings::NamespacedName;
 use crate::syntax::stream::Source;
 use crate::syntax::text;
 use crate::system::files;
@@ -47,7 +47,7 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn run(arguments: &Arguments) -> Result<Answer> {
-    let mut settings = read_settings(arguments.config.as_deref(), Settings::default())?;
+    let mut settings = read_settings(arguments.config.as_deref())?;
     settings.lint = arguments.findings.over(settings.lint);
     settings.targets.namespace = arguments.namespace.clone().or(settings.targets.namespace);
     settings.validate()?;

@@ -105,7 +105,7 @@ fn gate(flags: &GateFlags, changed: Option<&Source>, original: &Source) -> Resul
         Ok(settings)
     };
     if let Some(list) = krm::resource_list(source)? {
-        let settings = settings_over(krm::function_settings(&list)?)?;
+        let settings = settings_over(krm::function_settings(&list, flags.file()?)?)?;
         let output = krm::transform(
             &list,
             &settings,
@@ -114,7 +114,7 @@ fn gate(flags: &GateFlags, changed: Option<&Source>, original: &Source) -> Resul
         files::tell_all(&output.notes);
         return files::print(&[&output.text]);
     }
-    let settings = settings_over(Settings::default())?;
+    let settings = settings_over(flags.file()?)?;
     let caller = std::cell::LazyCell::new(Caller::find);
     // The process is about to end, and freeing every parsed value would take a tenth of its time.
     let manifest = std::mem::ManuallyDrop::new(plan::read(source, &settings)?);

@@ -7,6 +7,7 @@ use crate::syntax::json::Labels;
 
 /// An operator whose webhook configuration is not in its stream. Every field given must match.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub(crate) struct KnownOperator {
     pub name: String,
@@ -25,6 +26,7 @@ pub(crate) struct KnownOperator {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub(crate) struct KnownConfiguration {
     pub kind: ConfigurationKind,
@@ -33,6 +35,7 @@ pub(crate) struct KnownConfiguration {
 
 /// A kind of custom resource that runs a database, for `order`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub(crate) struct DatabaseKind {
     pub api_version: String,
@@ -47,6 +50,7 @@ pub(crate) struct DatabaseKind {
 
 /// CEL expressions, as in a HelmRelease's `healthCheckExprs`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub(crate) struct Health {
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -14,11 +14,13 @@ use crate::syntax::json::{Labels, View};
 pub(crate) const DEFAULT_KUBE_VERSION: &str = "1.34.0";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct FleetSettings {
     pub entries: Vec<String>,
     pub kube_version: Option<String>,
     pub api_versions: Vec<String>,
+    #[cfg_attr(test, schemars(with = "super::tests::Mapping"))]
     pub variables: Labels,
     /// A folder that stands in for a source, by the source's `NAMESPACE/NAME`.
     pub sources: BTreeMap<String, PathBuf>,

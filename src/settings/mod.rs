@@ -5,6 +5,8 @@ mod fleet;
 pub(crate) mod hosts;
 mod read;
 pub(crate) mod rule;
+#[cfg(test)]
+mod tests;
 mod validate;
 mod values;
 
@@ -27,6 +29,7 @@ pub(crate) const DEFAULT_CURL_IMAGE: &str = "docker.io/curlimages/curl:8.20.0";
 ///
 /// Take the default, or [read](Self::read) a config file. `docs/configuration.md` lists its keys.
 #[derive(Clone, Debug, Default, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Settings {
     #[serde(flatten)]
     pub(crate) targets: TargetSettings,
@@ -43,6 +46,7 @@ pub struct Settings {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct TargetSettings {
     pub namespace: Option<String>,
@@ -53,6 +57,7 @@ pub(crate) struct TargetSettings {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct ProbeSettings {
     pub timeout: Timeout,
@@ -75,6 +80,7 @@ impl ProbeSettings {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct DeliverySettings {
     pub host: HostChoice,
@@ -85,13 +91,17 @@ pub(crate) struct DeliverySettings {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct PodSettings {
     pub labels: IndexMap<String, String>,
     pub annotations: IndexMap<String, String>,
+    #[cfg_attr(test, schemars(with = "Option<tests::Mapping>"))]
     pub resources: Option<ResourceRequirements>,
     pub node_selector: Option<Labels>,
+    #[cfg_attr(test, schemars(with = "Option<Vec<tests::Mapping>>"))]
     pub tolerations: Option<Vec<Toleration>>,
+    #[cfg_attr(test, schemars(with = "Option<tests::Mapping>"))]
     pub affinity: Option<Affinity>,
     pub priority_class_name: Option<String>,
     pub image_pull_secrets: Vec<String>,
@@ -101,6 +111,7 @@ pub(crate) struct PodSettings {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct LintSettings {
     pub ignore: Vec<RuleId>,

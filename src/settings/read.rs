@@ -37,11 +37,19 @@ impl Settings {
             return Err(second.error(1, "a config file holds one document"));
         }
 
-        Self::from_value(&parse_document(document)?, document, &[])
+        let mut place = Place {
+            document,
+            base: Vec::new(),
+        };
+        let options = options_in(&parse_document(document)?, &mut place)?;
+        Self::from_options(&options, &place)
     }
 
-    /// Reads the options in `value`, which stands at `base` in `document`.
-    pub(crate) fn from_value(
+    /// Lays the options in `value` over these settings. `value` stands at `base` in `document`.
+    ///
+    /// Lists add up, and mappings are merged key by key. Any other option replaces the present one.
+    pub(crate) fn merged_with(
+        &self,
         value: &Value,
         document: &Document,
         base: &[Step],
@@ -50,23 +58,19 @@ impl Settings {
             document,
             base: base.to_vec(),
         };
+        let options = options_in(value, &mut place)?;
+        // They are first read alone, so that an error in a list names the right item.
+        Self::from_options(&options, &place)?;
 
-        match value["apiVersion"].nonempty() {
-            Some(API_VERSION) => Self::from_options(&normalised(value), &place),
-            Some("v1") if value["kind"] == "ConfigMap" => {
-                refuse_option_beside_data(value, &place)?;
-                place.base.push(Step::Key("data"));
-                Self::from_options(&normalised(&unpacked(&value["data"])), &place)
-            }
-            Some(other) => {
-                let cause = format!("this version reads apiVersion {API_VERSION}, not {other:?}");
-                Err(place.error(&[Step::Key("apiVersion")], cause))
-            }
-            None => {
-                let cause = format!("a config file needs `apiVersion: {API_VERSION}`");
-                Err(place.error(&[], cause))
+        let mut merged = json!(self);
+        for (key, value) in entries(&options) {
+            match key.as_str() {
+                // Terms from two sources would combine into a rule that neither meant.
+                "affinity" => merged[key] = value.clone(),
+                _ => merge(&mut merged[key], value),
             }
         }
+        Self::from_options(&merged, &place)
     }
 
     /// The file's keys are flat, so each group picks its own from all of them.
@@ -113,6 +117,38 @@ impl Place<'_> {
             let explanation = explain(&failure.inner().to_string());
             self.error(&path, format!("{}: {explanation}", failure.path()))
         })
+    }
+}
+
+/// The options of a config file or a ConfigMap. For the latter, this moves `place` to its `data`.
+fn options_in(file: &Value, place: &mut Place) -> Result<Value, InputError> {
+    match file["apiVersion"].nonempty() {
+        Some(API_VERSION) => Ok(normalised(file)),
+        Some("v1") if file["kind"] == "ConfigMap" => {
+            refuse_option_beside_data(file, place)?;
+            place.base.push(Step::Key("data"));
+            Ok(normalised(&unpacked(&file["data"])))
+        }
+        Some(other) => {
+            let cause = format!("this version reads apiVersion {API_VERSION}, not {other:?}");
+            Err(place.error(&[Step::Key("apiVersion")], cause))
+        }
+        None => {
+            let cause = format!("a config file needs `apiVersion: {API_VERSION}`");
+            Err(place.error(&[], cause))
+        }
+    }
+}
+
+fn merge(present: &mut Value, new: &Value) {
+    match (present, new) {
+        (Value::Array(items), Value::Array(more)) => items.extend_from_slice(more),
+        (Value::Object(map), Value::Object(more)) => {
+            for (key, value) in more {
+                merge(map.entry(key).or_insert(Value::Null), value);
+            }
+        }
+        (present, new) => *present = new.clone(),
     }
 }
 

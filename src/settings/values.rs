@@ -10,6 +10,7 @@ use super::is_dns_label;
 use crate::k8s::manifest::{Address, View};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Delivery {
     /// A hook Job under a stable name

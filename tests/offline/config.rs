@@ -1,5 +1,7 @@
 //! The config file.
 
+use serde_json::{Value, json};
+
 use crate::assert_has;
 use crate::kit::*;
 
@@ -107,4 +109,104 @@ fn a_mistake_is_named_with_its_line() {
         with_config("apiVersion: webhook-gate/v9", &[]).refused(),
         "not \"webhook-gate/v9\""
     );
+}
+
+fn with_variable(path: &str, arguments: &[&str], stdin: &str) -> Run {
+    finish(command(arguments).env("WEBHOOK_GATE_CONFIG", path), stdin)
+}
+
+#[test]
+fn the_environment_names_the_file_unless_a_flag_does() {
+    let folder = Folder::new();
+    let team = folder.write("team.yaml", "apiVersion: webhook-gate/v1\ntimeout: 10\n");
+    let own = folder.write("own.yaml", "apiVersion: webhook-gate/v1\nstrict: true\n");
+    let by_flags = |flags: &[&str]| run(flags, OPERATOR).ok();
+
+    assert_eq!(
+        with_variable(&team, &[], OPERATOR).ok(),
+        by_flags(&["--timeout=10"])
+    );
+    assert_eq!(
+        with_variable(&team, &["--config", &own], OPERATOR).ok(),
+        by_flags(&["--strict"])
+    );
+    assert_eq!(with_variable("", &[], OPERATOR).ok(), by_flags(&[]));
+}
+
+#[test]
+fn every_command_reads_the_file_that_the_environment_names() {
+    let folder = Folder::new();
+    let mistaken = folder.write("team.yaml", "apiVersion: webhook-gate/v1\ntimout: 10\n");
+    let (root, release) = (folder.path(""), "fixtures/helmrelease.yaml");
+
+    for arguments in [
+        &["render"][..],
+        &["list"],
+        &["check"],
+        &["template"],
+        &["flux", "--release", release],
+        &["order", release, "--rendered", &root],
+        &["fleet", &root],
+        &["wait", "-f", "-", "--kubeconfig", &folder.path("none")],
+        &["helm", "install", "op", &folder.path("none")],
+    ] {
+        let refusal = with_variable(&mistaken, arguments, OPERATOR).refused();
+        assert_has!(refusal, "WEBHOOK_GATE_CONFIG", "team.yaml, line 2");
+    }
+
+    let refusal = with_variable(&folder.path("absent.yaml"), &[], OPERATOR).refused();
+    assert_has!(refusal, "WEBHOOK_GATE_CONFIG", "absent.yaml");
+}
+
+/// The items that kustomize gets back from the function.
+fn as_function(file: &str, function_config: Value, flags: &[&str]) -> Run {
+    let list = json!({
+        "apiVersion": "config.kubernetes.io/v1",
+        "kind": "ResourceList",
+        "items": objects(OPERATOR),
+        "functionConfig": function_config,
+    });
+    with_variable(file, flags, &list.to_string())
+}
+
+#[test]
+fn a_function_config_is_merged_over_the_file() {
+    let folder = Folder::new();
+    let file = folder.write(
+        "team.yaml",
+        "apiVersion: webhook-gate/v1\ntimeout: 10\nstrict: true\nomitUid: true\n\
+         labels: {team: a, tier: a}\nimagePullSecrets: [a]\n",
+    );
+    let own = json!({
+        "apiVersion": "webhook-gate/v1",
+        "timeout": 20, "strict": false, "labels": {"tier": "b"}, "imagePullSecrets": ["b"],
+    });
+    let as_flags = "--timeout=20 --omit-uid --label=team=a --label=tier=b \
+        --image-pull-secret=a --image-pull-secret=b";
+    let items = |done: Run| objects(&done.ok());
+    let expected = items(as_function(
+        "",
+        Value::Null,
+        &Vec::from_iter(as_flags.split(' ')),
+    ));
+
+    assert_eq!(items(as_function(&file, own.clone(), &[])), expected);
+    assert_eq!(items(as_function("", own, &["--config", &file])), expected);
+
+    let clash = json!({"apiVersion": "v1", "kind": "ConfigMap", "data": {"proxyOnly": "true"}});
+    assert_has!(
+        as_function(&file, clash, &[]).refused(),
+        "cannot pass with --proxy-only"
+    );
+}
+
+#[test]
+fn a_function_config_without_options_keeps_every_option_of_the_file() {
+    let empty = json!({"apiVersion": "webhook-gate/v1"});
+    for file in ["fixtures/v1/config.yaml", "fixtures/v1/config-rest.yaml"] {
+        assert_eq!(
+            objects(&as_function(file, empty.clone(), &[]).ok()),
+            objects(&as_function(file, Value::Null, &[]).ok())
+        );
+    }
 }

@@ -300,7 +300,10 @@ fn rollout_outage() {
     let second = "{apiVersion: apps/v1, kind: Deployment, metadata: {name: second, namespace: ops}, \
         spec: {template: {metadata: {labels: {app: hook}}}}}";
     assert_variants("rollout-outage.recreate", &[("", second, "")]);
-    assert_variants("rollout-outage.statefulset", &[("serviceName", "replicas: 2\n  serviceName", "")]);
+    assert_variants(
+        "rollout-outage.statefulset",
+        &[("serviceName", "replicas: 2\n  serviceName", "")],
+    );
     assert_variants(
         "rollout-outage.versioned-selector",
         &[

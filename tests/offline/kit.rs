@@ -60,7 +60,7 @@ impl Run {
 
 pub fn command(arguments: &[&str]) -> assert_cmd::Command {
     let mut command = assert_cmd::cargo::cargo_bin_cmd!("webhook-gate");
-    command.args(arguments);
+    command.args(arguments).env_remove("WEBHOOK_GATE_CONFIG");
     command
 }
 

@@ -37,11 +37,11 @@ pub(crate) fn resource_list(source: &Source) -> Result<Option<Object<'_>>, Input
         .then_some(list))
 }
 
-/// Reads the options in `functionConfig`.
-pub(crate) fn function_settings(list: &Object) -> Result<Settings, InputError> {
+/// Lays the options in `functionConfig` over those of the config `file`.
+pub(crate) fn function_settings(list: &Object, file: Settings) -> Result<Settings, InputError> {
     match &list.value["functionConfig"] {
-        Value::Null => Ok(Settings::default()),
-        value => Settings::from_value(value, &list.document, &path!["functionConfig"]),
+        Value::Null => Ok(file),
+        value => file.merged_with(value, &list.document, &path!["functionConfig"]),
     }
 }
 
