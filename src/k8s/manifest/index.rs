@@ -12,6 +12,8 @@ pub(crate) struct Manifest<'a> {
     objects: Vec<Object<'a>>,
     /// The positions of all objects, by `KIND/NAME`.
     by_name: HashMap<String, Vec<usize>>,
+    /// The same, by `KIND/NAME` and the object's own namespace, which may be empty.
+    by_place: HashMap<(String, String), Vec<usize>>,
     /// The positions of the release's own objects, which are those that belong to no gate.
     own: Vec<usize>,
     /// The same positions as `own`, by kind.
@@ -23,11 +25,17 @@ pub(crate) struct Manifest<'a> {
 impl<'a> Manifest<'a> {
     pub(crate) fn new(objects: Vec<Object<'a>>, namespace: Option<&str>) -> Self {
         let mut by_name: HashMap<_, Vec<_>> = HashMap::new();
+        let mut by_place: HashMap<_, Vec<_>> = HashMap::new();
         let mut by_kind: HashMap<_, Vec<_>> = HashMap::new();
         let mut own = Vec::new();
 
         for (position, object) in objects.iter().enumerate() {
             let (name, kind) = (object.to_string(), object.kind().to_owned());
+            let place = (
+                name.clone(),
+                object.namespace().unwrap_or_default().to_owned(),
+            );
+            by_place.entry(place).or_default().push(position);
             by_name.entry(name).or_default().push(position);
             if object.gate().is_none() {
                 own.push(position);
@@ -38,6 +46,7 @@ impl<'a> Manifest<'a> {
         Self {
             objects,
             by_name,
+            by_place,
             own,
             by_kind,
             namespace: namespace.map(str::to_owned),
@@ -101,10 +110,15 @@ impl<'a> Manifest<'a> {
         namespace: &str,
         name: &str,
     ) -> Option<&Object<'a>> {
-        self.named(group, kind, name)
-            .into_iter()
-            .filter(|object| self.may_be_in(object, namespace))
-            .max_by_key(|object| object.namespace().is_some())
+        let last_with_own = |namespace: &str| {
+            let place = (format!("{kind}/{name}"), namespace.to_owned());
+            let positions = self.by_place.get(&place)?.iter();
+            let mut objects = positions.map(|&position| &self.objects[position]);
+            objects.rfind(|object| object.group() == group)
+        };
+
+        let object = last_with_own(namespace).or_else(|| last_with_own(""))?;
+        self.may_be_in(object, namespace).then_some(object)
     }
 
     /// The object's own namespace, or else the release's.
