@@ -28,9 +28,9 @@ fn upgrade(old: &Operator, new: &Operator) -> Run {
 }
 
 fn with_certgen(hosts: &str) -> Operator {
-    Operator::with(|it| {
-        it.without_issuer();
-        it.certificate = hook(
+    Operator::with(|op| {
+        op.without_issuer();
+        op.certificate = hook(
             job(
                 "certgen",
                 &[
@@ -43,33 +43,33 @@ fn with_certgen(hosts: &str) -> Operator {
             "pre-install",
             0,
         );
-        it.certificate["metadata"]["namespace"] = "widgets".into();
-        it.certificate["spec"]["template"]["spec"]["containers"][0]["env"] =
+        op.certificate["metadata"]["namespace"] = "widgets".into();
+        op.certificate["spec"]["template"]["spec"]["containers"][0]["env"] =
             json!([{"name": "NS", "valueFrom": {"fieldRef": {"fieldPath": "metadata.namespace"}}}]);
     })
 }
 
 fn with_fresh_ca(host: &str) -> Operator {
     let ca = authority("ca");
-    Operator::with(|it| it.inline(&issue(&ca, host, |_| {}), &ca.pem()))
+    Operator::with(|op| op.inline(&issue(&ca, host, |_| {}), &ca.pem()))
 }
 
 #[test]
 fn service_missing() {
     assert_finds(
         &["warning service-missing"],
-        &Operator::with(|it| it.service["metadata"]["namespace"] = "other".into()),
+        &Operator::with(|op| op.service["metadata"]["namespace"] = "other".into()),
     );
     assert_finds(
         &[],
-        &Operator::with(|it| it.service["metadata"]["namespace"] = Value::Null),
+        &Operator::with(|op| op.service["metadata"]["namespace"] = Value::Null),
     );
 }
 
 #[test]
 fn port_missing() {
     let port = |field: &str, value: Value| {
-        Operator::with(|it| it.service["spec"]["ports"][0][field] = value)
+        Operator::with(|op| op.service["spec"]["ports"][0][field] = value)
     };
     assert_finds(&["error port-missing"], &port("port", 8443.into()));
     assert_finds(&["error port-missing"], &port("protocol", "UDP".into()));
@@ -78,7 +78,7 @@ fn port_missing() {
     assert_finds(
         &[],
         &port("port", 8443.into())
-            .and(|it| it.webhook()["clientConfig"]["service"]["port"] = 8443.into()),
+            .and(|op| op.webhook()["clientConfig"]["service"]["port"] = 8443.into()),
     );
 }
 
@@ -86,22 +86,22 @@ fn port_missing() {
 fn no_backend() {
     assert_finds(
         &["error no-backend"],
-        &Operator::with(|it| it.service["spec"]["selector"]["tier"] = "web".into()),
+        &Operator::with(|op| op.service["spec"]["selector"]["tier"] = "web".into()),
     );
     assert_finds(
         &["error no-backend"],
-        &Operator::with(|it| it.workload["metadata"]["namespace"] = "other".into()),
+        &Operator::with(|op| op.workload["metadata"]["namespace"] = "other".into()),
     );
     assert_finds(
         &[],
-        &Operator::with(|it| {
-            it.workload["spec"]["template"]["metadata"]["labels"]["tier"] = "web".into()
+        &Operator::with(|op| {
+            op.workload["spec"]["template"]["metadata"]["labels"]["tier"] = "web".into()
         }),
     );
     assert_finds(
         &[],
-        &Operator::with(|it| {
-            (it.workload["apiVersion"], it.workload["kind"]) =
+        &Operator::with(|op| {
+            (op.workload["apiVersion"], op.workload["kind"]) =
                 ("argoproj.io/v1alpha1".into(), "Rollout".into())
         }),
     );
@@ -110,7 +110,7 @@ fn no_backend() {
 #[test]
 fn san_mismatch() {
     let named =
-        |name: &str| Operator::with(|it| it.certificate["spec"]["dnsNames"] = json!([name]));
+        |name: &str| Operator::with(|op| op.certificate["spec"]["dnsNames"] = json!([name]));
     assert_finds(
         &["error san-mismatch"],
         &named("widget-webhook.widgets.svc.cluster.local"),
@@ -124,8 +124,8 @@ fn san_mismatch() {
     assert_finds(&["error san-mismatch"], &with_certgen("old,old.$(NS).svc"));
     assert_finds(&[], &with_certgen("old,widget-webhook.$(NS).svc"));
     assert_finds(&[], &with_certgen("$(UNKNOWN)"));
-    let second_secret = |it: &mut Operator| {
-        it.pod()["volumes"]
+    let second_secret = |op: &mut Operator| {
+        op.pod()["volumes"]
             .as_array_mut()
             .unwrap()
             .push(json!({"secret": {"secretName": "minted"}}))
@@ -139,18 +139,18 @@ fn san_mismatch() {
 #[test]
 fn ca_mismatch() {
     let (ca, other) = (authority("ca"), authority("ca").pem());
-    let trusting = |bundle: &str| Operator::with(|it| it.inline(&issue(&ca, HOST, |_| {}), bundle));
-    let forgetful = trusting(&ca.pem()).and(|it| {
-        let second = json!({"name": "second", "clientConfig": {"service": it.webhook()["clientConfig"]["service"]}});
-        it.configuration["webhooks"].as_array_mut().unwrap().push(second);
+    let trusting = |bundle: &str| Operator::with(|op| op.inline(&issue(&ca, HOST, |_| {}), bundle));
+    let forgetful = trusting(&ca.pem()).and(|op| {
+        let second = json!({"name": "second", "clientConfig": {"service": op.webhook()["clientConfig"]["service"]}});
+        op.configuration["webhooks"].as_array_mut().unwrap().push(second);
     });
     assert_finds(&["warning ca-mismatch"], &forgetful);
     assert_finds(&["error ca-mismatch"], &trusting(&other));
     assert_finds(&[], &trusting(&(other.clone() + &ca.pem())));
     assert_finds(
         &["warning ca-mismatch"],
-        &trusting(&other).and(|it| {
-            it.more
+        &trusting(&other).and(|op| {
+            op.more
                 .push(hook(job("patch", &["set-cabundle"]), "post-install", 0))
         }),
     );
@@ -161,10 +161,10 @@ fn certificate_expired() {
     let ca = authority("ca");
     let year = |year| rcgen::date_time_ymd(year, 1, 1);
     let dated = |from, to| {
-        Operator::with(|it| {
-            it.inline(
-                &issue(&ca, HOST, |it| {
-                    (it.not_before, it.not_after) = (year(from), year(to))
+        Operator::with(|op| {
+            op.inline(
+                &issue(&ca, HOST, |params| {
+                    (params.not_before, params.not_after) = (year(from), year(to))
                 }),
                 &ca.pem(),
             )
@@ -179,19 +179,19 @@ fn certificate_expired() {
         rcgen::CertifiedIssuer::self_signed(params, rcgen::KeyPair::generate().unwrap()).unwrap();
     assert_finds(
         &["error certificate-expired"],
-        &Operator::with(|it| it.inline(&issue(&old, HOST, |_| {}), &old.pem())),
+        &Operator::with(|op| op.inline(&issue(&old, HOST, |_| {}), &old.pem())),
     );
     assert_finds(
         &[],
-        &Operator::with(|it| it.inline(&issue(&ca, HOST, |_| {}), &(old.pem() + &ca.pem()))),
+        &Operator::with(|op| op.inline(&issue(&ca, HOST, |_| {}), &(old.pem() + &ca.pem()))),
     );
 }
 
 #[test]
 fn ca_source_missing() {
     let from = |reference: &str| {
-        Operator::with(|it| {
-            it.configuration["metadata"]["annotations"]["cert-manager.io/inject-ca-from"] =
+        Operator::with(|op| {
+            op.configuration["metadata"]["annotations"]["cert-manager.io/inject-ca-from"] =
                 reference.into()
         })
     };
@@ -205,14 +205,14 @@ fn ca_source_missing() {
     assert_finds(
         &[],
         &from("widgets/widget-webhook")
-            .and(|it| it.certificate["metadata"]["namespace"] = Value::Null),
+            .and(|op| op.certificate["metadata"]["namespace"] = Value::Null),
     );
 }
 
 #[test]
 fn readiness_off_port() {
     let probing =
-        |probe: Value| Operator::with(|it| it.pod()["containers"][0]["readinessProbe"] = probe);
+        |probe: Value| Operator::with(|op| op.pod()["containers"][0]["readinessProbe"] = probe);
     assert_finds(&["warning readiness-off-port"], &probing(Value::Null));
     assert_finds(
         &["note readiness-off-port"],
@@ -236,8 +236,8 @@ fn readiness_off_port() {
 #[test]
 fn intercepts_own_object() {
     let widget = object("widgets.example/v1", "Widget", "default");
-    let holding = Operator::with(|it| it.more.push(widget.clone()));
-    let with = |field: &str, value: Value| holding.clone().and(|it| it.webhook()[field] = value);
+    let holding = Operator::with(|op| op.more.push(widget.clone()));
+    let with = |field: &str, value: Value| holding.clone().and(|op| op.webhook()[field] = value);
     assert_finds(&["error intercepts-own-object"], &holding);
     assert_finds(&[], &with("failurePolicy", "Ignore".into()));
     assert_finds(
@@ -246,7 +246,7 @@ fn intercepts_own_object() {
     );
     assert_finds(
         &[],
-        &Operator::with(|it| it.more.push(hook(widget.clone(), "post-install", 0))),
+        &Operator::with(|op| op.more.push(hook(widget.clone(), "post-install", 0))),
     );
     for doubtful in [
         with("matchConditions", json!([{"expression": "true"}])),
@@ -263,19 +263,19 @@ fn intercepts_own_object() {
     crd["spec"] = json!({"group": "widgets.example", "names": {"kind": "Widget", "plural": "widgetry"}, "versions": [{"name": "v1"}]});
     assert_finds(
         &["warning rule-matches-nothing"],
-        &holding.clone().and(|it| it.more.push(crd)),
+        &holding.clone().and(|op| op.more.push(crd)),
     );
     assert_finds(
         &["warning intercepts-own-object"],
-        &Operator::with(|it| it.intercept("", "services")),
+        &Operator::with(|op| op.intercept("", "services")),
     );
 }
 
 #[test]
 fn self_deadlock() {
     let on_pods = |selector: Value| {
-        Operator::with(|it| it.intercept("", "pods"))
-            .and(|it| it.webhook()["namespaceSelector"] = selector)
+        Operator::with(|op| op.intercept("", "pods"))
+            .and(|op| op.webhook()["namespaceSelector"] = selector)
     };
     let not_in = |key: &str, value: &str| json!({"matchExpressions": [{"key": key, "operator": "NotIn", "values": [value]}]});
     assert_finds(
@@ -294,7 +294,7 @@ fn self_deadlock() {
         &["warning self-deadlock"],
         &on_pods(not_in("exempt", "true")),
     );
-    assert_finds(&[], &Operator::with(|it| it.intercept("", "pods/exec")));
+    assert_finds(&[], &Operator::with(|op| op.intercept("", "pods/exec")));
 }
 
 #[test]
@@ -318,9 +318,9 @@ fn gate_missing() {
 
 #[test]
 fn service_renamed() {
-    let renamed = |it: &mut Operator| {
-        it.service["metadata"]["name"] = "hooks".into();
-        it.webhook()["clientConfig"]["service"]["name"] = "hooks".into();
+    let renamed = |op: &mut Operator| {
+        op.service["metadata"]["name"] = "hooks".into();
+        op.webhook()["clientConfig"]["service"]["name"] = "hooks".into();
     };
     let by_certgen = upgrade(
         &with_certgen(HOST),
@@ -341,7 +341,7 @@ fn service_renamed() {
     let new_secret = minted
         .clone()
         .and(renamed)
-        .and(|it| it.pod()["volumes"][0]["secret"]["secretName"] = "hooks-tls".into());
+        .and(|op| op.pod()["volumes"][0]["secret"]["secretName"] = "hooks-tls".into());
     assert!(upgrade(&minted, &new_secret).findings().is_empty());
     let both = with_certgen(&format!("{HOST},hooks.widgets.svc"));
     assert!(
@@ -363,7 +363,7 @@ fn ca_changed_without_restart() {
         upgrade(
             &old,
             &new.and(
-                |it| it.workload["spec"]["template"]["metadata"]["annotations"] =
+                |op| op.workload["spec"]["template"]["metadata"]["annotations"] =
                     json!({"checksum": "2"})
             )
         )
@@ -410,7 +410,7 @@ fn thresholds_and_silence() {
     ] {
         assert_eq!((silenced.findings(), silenced.code), (vec![], 0));
     }
-    let warned = Operator::with(|it| it.service = Value::Null).yaml();
+    let warned = Operator::with(|op| op.service = Value::Null).yaml();
     assert_eq!(
         ["error", "warning"].map(|severity| check(&["--fail-on", severity], &warned).code),
         [0, 1]
@@ -441,8 +441,8 @@ fn a_folder_is_one_release() {
 
 #[test]
 fn no_report_shows_key_material() {
-    let operator = Operator::with(|it| {
-        it.inline(
+    let operator = Operator::with(|op| {
+        op.inline(
             &issue(&authority("ca"), "other", |_| {}),
             &authority("ca").pem(),
         )

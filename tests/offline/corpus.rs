@@ -28,12 +28,12 @@ fn the_expected_services_are_gated_after_the_input_and_only_once() {
             .items()
             .iter()
             .filter(|target| !target["backend"].is_null());
-        let address = |it: &Value| {
+        let address = |target: &Value| {
             format!(
                 "{}/{}:{}",
-                it["namespace"].text(),
-                it["service"].text(),
-                it["port"]
+                target["namespace"].text(),
+                target["service"].text(),
+                target["port"]
             )
         };
         let expected: BTreeSet<_> = declared
@@ -46,7 +46,9 @@ fn the_expected_services_are_gated_after_the_input_and_only_once() {
             let gate = objects(output.strip_prefix(text).expect(name));
             let lists: Vec<_> = gate
                 .iter()
-                .filter_map(|it| it["metadata"]["annotations"]["webhook-gate/targets"].as_str())
+                .filter_map(|object| {
+                    object["metadata"]["annotations"]["webhook-gate/targets"].as_str()
+                })
                 .collect();
             let addresses: Vec<_> = lists
                 .iter()
@@ -187,7 +189,7 @@ fn each_loss_in_the_seaweedfs_fleet_is_one_finding_that_fix_clears() {
         report["findings"]
             .items()
             .iter()
-            .map(|it| format!("{} {}", it["id"].text(), it["object"].text()))
+            .map(|found| format!("{} {}", found["id"].text(), found["object"].text()))
             .collect::<Vec<_>>()
     };
     let extra = objects(&chart("cozystack-seaweedfs-extra"));
@@ -195,8 +197,8 @@ fn each_loss_in_the_seaweedfs_fleet_is_one_finding_that_fix_clears() {
         let mut changed = extra.clone();
         changed
             .iter_mut()
-            .filter(|it| it["kind"] == "HelmRelease")
-            .for_each(|it| change(&mut it["spec"]));
+            .filter(|object| object["kind"] == "HelmRelease")
+            .for_each(|release| change(&mut release["spec"]));
         folder.write("renders/tenant-root/seaweedfs.yaml", &stream(&changed));
     };
     write_extra(&|_| {});

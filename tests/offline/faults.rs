@@ -27,7 +27,7 @@ fn assert_variants(name: &str, rows: &[(&str, &str, &str)]) {
         let found = check(&changed).findings();
         let severities: Vec<_> = found
             .iter()
-            .filter_map(|it| it.strip_suffix(id))
+            .filter_map(|finding| finding.strip_suffix(id))
             .map(str::trim)
             .collect();
         assert_eq!(
@@ -50,7 +50,7 @@ fn with_right(resource: &str, group: &str) -> String {
 fn every_fixture_gives_what_its_first_line_expects() {
     let mut files: Vec<_> = std::fs::read_dir("fixtures/check")
         .unwrap()
-        .map(|it| it.unwrap().path())
+        .map(|entry| entry.unwrap().path())
         .collect();
     files.sort();
 
@@ -78,12 +78,12 @@ fn every_fixture_gives_what_its_first_line_expects() {
 fn second_writer() {
     let pem = base64(&authority("ca").pem());
     let with = |bundle: Value, is_injected: bool| {
-        let operator = Operator::with(|it| it.webhook()["clientConfig"]["caBundle"] = bundle);
+        let operator = Operator::with(|op| op.webhook()["clientConfig"]["caBundle"] = bundle);
         check(
             &operator
-                .and(|it| {
+                .and(|op| {
                     if !is_injected {
-                        it.without_issuer()
+                        op.without_issuer()
                     }
                 })
                 .yaml(),
@@ -99,10 +99,10 @@ fn second_writer() {
         ("service.alpha.openshift.io/inject-cabundle", "true", 1),
         ("service.beta.openshift.io/inject-cabundle", "false", 0),
     ] {
-        let annotated = Operator::with(|it| {
-            it.without_issuer();
-            it.webhook()["clientConfig"]["caBundle"] = pem.clone().into();
-            it.configuration["metadata"]["annotations"] = json!({annotation: value});
+        let annotated = Operator::with(|op| {
+            op.without_issuer();
+            op.webhook()["clientConfig"]["caBundle"] = pem.clone().into();
+            op.configuration["metadata"]["annotations"] = json!({annotation: value});
         });
         assert_eq!(
             check(&annotated.yaml()).findings(),
@@ -425,9 +425,9 @@ fn selector_too_wide() {
         "error selector-too-wide"
     );
     let with_pod = |pod: Value| {
-        let pod = Operator::with(|it| it.more.push(pod)).and(|it| {
-            it.service["spec"]["ports"][0]["targetPort"] = 9443.into();
-            it.more[0]["metadata"]["labels"] = json!({"app": "widget-operator"});
+        let pod = Operator::with(|op| op.more.push(pod)).and(|op| {
+            op.service["spec"]["ports"][0]["targetPort"] = 9443.into();
+            op.more[0]["metadata"]["labels"] = json!({"app": "widget-operator"});
         });
         check(&pod.yaml()).findings()
     };
@@ -475,7 +475,7 @@ fn policy_blocks_apiserver() {
     let blocks = |spec: Value| {
         let mut policy = object("networking.k8s.io/v1", "NetworkPolicy", "p");
         policy["spec"] = spec;
-        let found = check(&Operator::with(|it| it.more.push(policy)).yaml()).findings();
+        let found = check(&Operator::with(|op| op.more.push(policy)).yaml()).findings();
         assert!(
             found.is_empty() || found == ["warning policy-blocks-apiserver"],
             "{found:?}"
@@ -569,11 +569,11 @@ fn certificate_too_late() {
             .is_empty()
     );
     let with_certgen = |words: &[&str]| {
-        let operator = Operator::with(|it| {
-            it.more
+        let operator = Operator::with(|op| {
+            op.more
                 .push(crate::kit::hook(job("certgen", words), "post-install", 0))
         });
-        let found = check(&operator.and(|it| it.certificate = Value::Null).yaml()).findings();
+        let found = check(&operator.and(|op| op.certificate = Value::Null).yaml()).findings();
         found.contains(&"error certificate-too-late".to_owned())
     };
     assert!(with_certgen(&[
@@ -598,12 +598,12 @@ fn rule_matches_nothing() {
         );
         definition["spec"] =
             json!({"group": "widgets.example", "names": {"kind": "Policy", "plural": "policies"}});
-        let operator = Operator::with(|it| it.intercept(group, ""))
-            .and(|it| it.webhook()["rules"][0]["resources"] = resources);
-        let found = check(&operator.and(|it| it.more.push(definition)).yaml()).findings();
+        let operator = Operator::with(|op| op.intercept(group, ""))
+            .and(|op| op.webhook()["rules"][0]["resources"] = resources);
+        let found = check(&operator.and(|op| op.more.push(definition)).yaml()).findings();
         found
             .iter()
-            .filter(|it| *it == "warning rule-matches-nothing")
+            .filter(|finding| *finding == "warning rule-matches-nothing")
             .count()
     };
     let with = |resources| in_group("widgets.example", resources);
@@ -676,7 +676,7 @@ fn the_rules_that_grew_keep_quiet_where_something_explains_it() {
 #[test]
 fn a_service_that_is_dialled_by_the_wrong_name_is_an_error_and_strict_refuses_it() {
     let renamed =
-        Operator::with(|it| it.webhook()["clientConfig"]["service"]["name"] = "custom".into());
+        Operator::with(|op| op.webhook()["clientConfig"]["service"]["name"] = "custom".into());
     let input = renamed.yaml();
     assert_eq!(check(&input).findings(), ["error service-missing"]);
     let lenient = run(&[], &input);
@@ -698,10 +698,10 @@ fn a_service_that_is_dialled_by_the_wrong_name_is_an_error_and_strict_refuses_it
     );
     let elsewhere = renamed
         .clone()
-        .and(|it| it.webhook()["clientConfig"]["service"]["namespace"] = "mesh".into());
-    let metrics = renamed.and(|it| it.service["metadata"]["name"] = "widget-metrics".into());
+        .and(|op| op.webhook()["clientConfig"]["service"]["namespace"] = "mesh".into());
+    let metrics = renamed.and(|op| op.service["metadata"]["name"] = "widget-metrics".into());
     assert_eq!(
-        [elsewhere, metrics].map(|it| check(&it.yaml()).findings()),
+        [elsewhere, metrics].map(|op| check(&op.yaml()).findings()),
         [["warning service-missing"]; 2]
     );
 }
@@ -709,20 +709,20 @@ fn a_service_that_is_dialled_by_the_wrong_name_is_an_error_and_strict_refuses_it
 #[test]
 fn a_wrong_name_is_told_by_the_certificate_or_by_the_port() {
     let renamed =
-        Operator::with(|it| it.webhook()["clientConfig"]["service"]["name"] = "custom".into());
+        Operator::with(|op| op.webhook()["clientConfig"]["service"]["name"] = "custom".into());
     let severity = |operator: &Operator| check(&operator.yaml()).findings().remove(0);
-    let plain_port = renamed.clone().and(|it| {
-        it.service["metadata"]["name"] = "plain".into();
-        it.service["spec"]["ports"][0]["targetPort"] = 8443.into();
+    let plain_port = renamed.clone().and(|op| {
+        op.service["metadata"]["name"] = "plain".into();
+        op.service["spec"]["ports"][0]["targetPort"] = 8443.into();
     });
     let by_port = renamed.and(Operator::without_issuer);
     let other_port = by_port
         .clone()
-        .and(|it| it.service["spec"]["ports"][0]["port"] = 8443.into());
-    let homeless = by_port.clone().and(|it| {
-        [&mut it.service, &mut it.workload]
+        .and(|op| op.service["spec"]["ports"][0]["port"] = 8443.into());
+    let homeless = by_port.clone().and(|op| {
+        [&mut op.service, &mut op.workload]
             .into_iter()
-            .for_each(|it| it["metadata"]["namespace"] = Value::Null);
+            .for_each(|object| object["metadata"]["namespace"] = Value::Null);
     });
     assert_eq!(
         [&plain_port, &other_port, &homeless].map(severity),
@@ -744,8 +744,8 @@ fn a_wrong_name_is_told_by_the_certificate_or_by_the_port() {
 }
 
 fn with_widgets(names: &[&str]) -> String {
-    Operator::with(|it| {
-        it.more = names
+    Operator::with(|op| {
+        op.more = names
             .iter()
             .map(|name| object("widgets.example/v1", "Widget", name))
             .collect()
@@ -825,7 +825,7 @@ fn a_baseline_outlives_a_new_order_and_sees_a_second_configuration() {
     );
     let configuration = first
         .split("---\n")
-        .find(|it| it.contains("kind: ValidatingWebhookConfiguration"))
+        .find(|document| document.contains("kind: ValidatingWebhookConfiguration"))
         .unwrap();
     let second = configuration.replace("metadata: {name: hook", "metadata: {name: second");
     let with = |text: &str| {

@@ -230,7 +230,9 @@ fn a_name_under_two_wildcards_is_no_configurations() {
     let input = creator()
         .and(|it| it.more[0]["rules"].as_array_mut().unwrap().push(named))
         .yaml();
-    assert!(!stream(&appended(&[], &input)).contains("leader-lock"));
+    let gate = stream(&appended(&[], &input));
+    assert_has!(gate, "widgets/op-webhook:443");
+    assert!(!gate.contains("leader-lock"));
 }
 
 #[test]

@@ -42,11 +42,11 @@ impl Run {
     /// Each finding as "severity id".
     #[track_caller]
     pub fn findings(&self) -> Vec<String> {
-        let name = |it: &Value| {
+        let name = |finding: &Value| {
             format!(
                 "{} {}",
-                it["severity"].as_str().unwrap(),
-                it["id"].as_str().unwrap()
+                finding["severity"].as_str().unwrap(),
+                finding["id"].as_str().unwrap()
             )
         };
         self.json()["findings"]

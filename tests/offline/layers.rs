@@ -116,23 +116,58 @@ fn the_pure_folders_touch_nothing_outside() {
     }
 }
 
+/// A sign that `code` asks which host it runs under, and not what that host can do.
+fn host_by_name(code: &str, names: &[String]) -> Option<String> {
+    let mut signs = ["Host::", "ARGOCD_", "SKAFFOLD_", "host.name"]
+        .map(str::to_owned)
+        .to_vec();
+    signs.extend(names.iter().map(|name| format!("\"{name}\"")));
+
+    // A host's name may stand in a message or in the log, but may decide nothing.
+    let decides = |line: &&str| {
+        let marks = [
+            "==",
+            "!=",
+            "match ",
+            "matches!",
+            "=>",
+            "if ",
+            ".starts_with",
+            ".contains",
+        ];
+        !line.contains("host.name") || marks.iter().any(|mark| line.contains(mark))
+    };
+    let lines: Vec<_> = code.lines().filter(decides).collect();
+    signs
+        .into_iter()
+        .find(|sign| lines.iter().any(|line| line.contains(sign)))
+}
+
+/// The values of `--host`, from the refusal of a wrong one.
+fn host_names() -> Vec<String> {
+    let refusal = crate::kit::run(&["--host=?"], "").refused();
+    let (_, rest) = refusal.split_once("[possible values: ").unwrap();
+    let (list, _) = rest.split_once(']').unwrap();
+
+    let names = list.split(',').map(|name| name.trim().to_owned());
+    names.filter(|name| name != "auto").collect()
+}
+
 #[test]
 fn only_the_table_of_hosts_names_a_host() {
+    let names = host_names();
+    for planted in [
+        "if host.name != other {",
+        "match host.name {",
+        "name == \"pulumi\"",
+    ] {
+        assert!(host_by_name(planted, &names).is_some(), "{planted}");
+    }
+
     for (path, _, code) in sources() {
-        let found = [
-            "Host::",
-            "\"helm3\"",
-            "\"helm4",
-            "\"argocd\"",
-            "ARGOCD_",
-            "host.name ==",
-        ]
-        .into_iter()
-        .find(|it| code.contains(it));
-        assert!(
-            found.is_none() || path.ends_with("settings/hosts.rs"),
-            "{path:?} has {found:?}"
-        );
+        if !path.starts_with("src/settings/hosts") && !path.ends_with("settings/hosts.rs") {
+            assert_eq!(host_by_name(&code, &names), None, "{path:?}");
+        }
     }
 }
 

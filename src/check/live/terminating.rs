@@ -1,6 +1,7 @@
 //! Custom resources and namespaces whose deletion cannot end, because their operator or its webhook
 //! is gone.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeSet, HashMap};
 
 use k8s_openapi::jiff::Timestamp;
@@ -39,7 +40,7 @@ pub(super) fn find<'m>(cluster: &Cluster<'_, 'm>, broken: &[Dial<'m>]) -> Vec<Fi
         let Some((group, kind)) = definition.defined_kind() else {
             continue;
         };
-        let writers = all_writers.as_ref().map(|all| all.of(definition));
+        let writers = LazyCell::new(|| all_writers.as_ref().map(|all| all.of(definition)));
 
         for resource in manifest.of_kind(group, kind) {
             let age = seconds_terminating(resource, cluster.now);
