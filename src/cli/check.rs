@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use k8s_openapi::jiff::Timestamp;
 use rayon::prelude::*;
 use serde_json::json;
@@ -150,7 +150,7 @@ fn in_cluster(
 ) -> Result<Answer> {
     let mut inventory = block_on(async {
         let login = Login::new(arguments.kubeconfig.clone(), arguments.context.clone());
-        let api = Api::new(login.config().await?).context("cannot use the kubeconfig")?;
+        let api = Api::over(login.connect().await?.client);
         Ok(Inventory::take(&api).await?)
     })?;
     let gaps = gaps_in(&inventory);

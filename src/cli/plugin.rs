@@ -1,13 +1,14 @@
 //! `webhook-gate plugin`: Helm 4 runs a post-renderer only as a plugin.
 
+use std::env;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
 use anyhow::{Context, Result, bail};
+use fs_err as fs;
 
 use super::Answer;
 use crate::system::files;
-use crate::system::plugins::{default_folder, manifest, manifest_in, program_name};
+use crate::system::plugins::{self, default_folder, manifest, manifest_in, program_name};
 
 const NAME: &str = "webhook-gate";
 
@@ -28,76 +29,91 @@ pub(super) struct Location {
 
 pub(super) fn run(command: &Command) -> Result<Answer> {
     let (Command::Install(location) | Command::Uninstall(location)) = command;
-    let plugins = location.dir.clone().map_or_else(default_folder, Ok)?;
-    let own = plugins.join(NAME);
-    if own.exists() && !manifest_in(&own).is_some_and(|manifest| manifest["name"] == NAME) {
+    let folder = location.dir.clone().map_or_else(default_folder, Ok)?;
+
+    let own = folder.join(NAME);
+    let is_ours = manifest_in(&own).is_some_and(|manifest| manifest["name"] == NAME);
+    if own.exists() && !is_ours {
         bail!("{} is not this plugin, so it is left alone", own.display());
     }
+
     let report = match command {
         Command::Install(_) => {
-            install(&plugins, &own)
-                .with_context(|| format!("cannot install into {}", plugins.display()))?;
-            warn_of_helm3(&plugins);
-            let variable = location
-                .dir
-                .as_ref()
-                .map(|dir| format!("HELM_PLUGINS={} ", dir.display()))
-                .unwrap_or_default();
+            spare_helm3(&folder, is_ours)?;
+            install(&folder, &own)
+                .with_context(|| format!("cannot install into {}", folder.display()))?;
+
+            let variable = match &location.dir {
+                Some(dir) => format!("HELM_PLUGINS={} ", quoted(dir)),
+                None => String::new(),
+            };
             format!(
                 "Installed in {}. Use it with:\n  {variable}helm install ... --post-renderer {NAME}\n",
                 own.display()
             )
         }
-        Command::Uninstall(_) if own.exists() => {
-            fs::remove_dir_all(&own).with_context(|| format!("cannot remove {}", own.display()))?;
+        Command::Uninstall(_) if is_ours => {
+            fs::remove_dir_all(&own)?;
             format!("Removed {}.\n", own.display())
         }
-        Command::Uninstall(_) => format!("Not installed in {}.\n", plugins.display()),
+        Command::Uninstall(_) => format!("Not installed in {}.\n", folder.display()),
     };
     files::print(&[&report])?;
     Ok(Answer::Yes)
 }
 
 /// Helm sees either the old plugin or the whole new one.
-fn install(plugins: &Path, own: &Path) -> Result<()> {
-    fs::create_dir_all(plugins)?;
-    let staging = tempfile::tempdir_in(plugins)?;
+fn install(folder: &Path, own: &Path) -> Result<()> {
+    fs::create_dir_all(folder)?;
+    let staging = tempfile::tempdir_in(folder)?;
     let staged = staging.path().join(NAME);
-    let names = [program_name(), "plugin.yaml".to_owned()];
+
+    let (program, description) = (program_name(), "plugin.yaml");
     fs::create_dir(&staged)?;
-    fs::copy(env::current_exe()?, staged.join(&names[0]))?;
-    fs::write(staged.join(&names[1]), manifest(NAME))?;
+    fs::copy(env::current_exe()?, staged.join(&program))?;
+    fs::write(staged.join(description), manifest(NAME))?;
+
     if own.exists() {
-        names
-            .iter()
-            .try_for_each(|name| fs::rename(staged.join(name), own.join(name)))?;
+        fs::rename(staged.join(&program), own.join(&program))?;
+        fs::rename(staged.join(description), own.join(description))?;
     } else {
         fs::rename(staged, own)?;
     }
     Ok(())
 }
 
-fn warn_of_helm3(plugins: &Path) {
-    let folders = fs::read_dir(plugins)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|entry| entry.path());
-    let manifests = folders.filter_map(|folder| manifest_in(&folder));
-    let mut legacy: Vec<_> = manifests
-        .filter(|it| it["apiVersion"] != "v1")
-        .filter_map(|it| it["name"].as_str().map(str::to_owned))
-        .collect();
-    legacy.sort();
-    if !legacy.is_empty() {
-        let (shared, other) = (plugins.display(), plugins.with_file_name("plugins-helm4"));
-        files::tell(&format!(
-            "warning: Helm 3 cannot load any plugin from a folder that holds a Helm 4 one, and {shared} has: {}.\n\
-             If you still run Helm 3, give Helm 4 a folder of its own:\n  \
-             {NAME} plugin uninstall --dir {shared}\n  {NAME} plugin install --dir {other}\n  \
-             HELM_PLUGINS={other} helm ...",
-            legacy.join(", "),
-            other = other.display(),
-        ));
+/// Helm 3 loads no plugin at all from a folder that holds one of Helm 4's, and both Helms use the
+/// same folder by default. Helm 4 runs the older kind too, so those alone do not show a Helm 3.
+fn spare_helm3(folder: &Path, is_installed: bool) -> Result<()> {
+    let names = plugins::of_helm3_in(folder);
+    if names.is_empty() {
+        return Ok(());
     }
+
+    let other = quoted(&folder.with_file_name("plugins-helm4"));
+    let advice = format!(
+        "Helm 3 cannot load any plugin from a folder that holds a Helm 4 one, and {} has: {}.\n\
+         To run both, give Helm 4 a folder of its own:\n  \
+         {NAME} plugin install --dir {other}\n  \
+         HELM_PLUGINS={other} helm ...",
+        folder.display(),
+        names.join(", "),
+    );
+
+    if is_installed {
+        let shared = quoted(folder);
+        files::tell(&format!(
+            "warning: {advice}\n  {NAME} plugin uninstall --dir {shared}"
+        ));
+    } else if let Some(helm3) = plugins::helm3_on_path() {
+        bail!("nothing was installed, because {helm3} is Helm 3. {advice}");
+    } else {
+        files::tell(&format!("warning: {advice}"));
+    }
+    Ok(())
+}
+
+fn quoted(path: &Path) -> String {
+    let text = path.to_string_lossy();
+    shlex::try_quote(&text).unwrap_or_default().into_owned()
 }

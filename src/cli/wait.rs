@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use tokio::time::Instant;
 
 use super::Answer;
@@ -72,15 +72,13 @@ pub(super) fn run(arguments: &Arguments) -> Result<Answer> {
 
 async fn wait(arguments: &Arguments, settings: &Settings, sources: &[Source]) -> Result<Answer> {
     let deadline = Instant::now() + Duration::from_secs(settings.probe.timeout.seconds);
-    let kubeconfig = Login::new(arguments.kubeconfig.clone(), arguments.context.clone())
-        .config()
-        .await?;
+    let login = Login::new(arguments.kubeconfig.clone(), arguments.context.clone());
+    let api = Api::over(login.connect().await?.client);
     let namespace = settings
         .targets
         .namespace
         .clone()
-        .unwrap_or(kubeconfig.default_namespace.clone());
-    let api = Api::new(kubeconfig).context("cannot use the kubeconfig")?;
+        .unwrap_or(api.client.default_namespace().to_owned());
     let search = Search {
         targets: &settings.targets,
         probe: &settings.probe,

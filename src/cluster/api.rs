@@ -97,12 +97,16 @@ impl Api {
         config.connect_timeout = Some(REQUEST_LIMIT - Duration::from_secs(1));
         // kube's own policy would repeat a 503, which for a proxy request is the answer that we want.
         config.default_retry = false;
-        let client = kube::Client::try_from(config)?;
-        Ok(Self {
+        Ok(Self::over(kube::Client::try_from(config)?))
+    }
+
+    /// Takes a client that repeats no request by itself, as that of a login.
+    pub(crate) fn over(client: kube::Client) -> Self {
+        Self {
             client,
             not_before: Cell::new(Instant::now()),
             in_flight: Semaphore::new(MAX_IN_FLIGHT),
-        })
+        }
     }
 
     pub(crate) async fn get(&self, path: &str) -> Reply {

@@ -77,7 +77,10 @@ impl CommandLine {
             return Ok(None);
         }
         let (mut login, mut own_renderer) = (
-            Login::from_helms_variables(variables)?,
+            {
+                let all: std::collections::HashMap<_, _> = variables.collect();
+                Login::from_helms_variables(|name| all.get(name).cloned())
+            },
             OwnRenderer::default(),
         );
         let mut groups = Vec::new();
@@ -93,8 +96,7 @@ impl CommandLine {
                 }
                 "--post-renderer-args" => own_renderer.arguments.push(value.to_owned()),
                 "--kube-as-group" => groups.push(value.to_owned()),
-                _ if login.set(flag, value)? => {}
-                _ => bail!("{flag} cannot be honoured through the relay, so nothing was run"),
+                _ => login.set(flag, value)?,
             }
         }
         if !groups.is_empty() {

@@ -7,13 +7,12 @@ use std::{env, fs, io};
 use anyhow::{Context, Result, bail};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use kube::config::{AuthInfo, Cluster};
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
 use super::server::{Listener, RENDER_PATH};
 use crate::cluster::api::Reply;
-use crate::cluster::login::{Login, alone};
+use crate::cluster::login::Login;
 use crate::system::plugins;
 
 /// The hidden command by which Helm runs us.
@@ -62,18 +61,20 @@ impl Home {
             let _ = fs::remove_dir_all(&path);
             report(panic);
         }));
-        let cluster = Cluster {
-            server: Some(format!("https://{}", listener.address)),
-            certificate_authority_data: Some(STANDARD.encode(&listener.certificate)),
-            ..Cluster::default()
-        };
-        let user = AuthInfo {
-            token: Some(listener.token.clone().into()),
-            ..AuthInfo::default()
-        };
+        let kubeconfig = serde_json::json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "relay",
+            "contexts": [{"name": "relay", "context": {"cluster": "relay", "user": "relay", "namespace": namespace}}],
+            "clusters": [{"name": "relay", "cluster": {
+                "server": format!("https://{}", listener.address),
+                "certificate-authority-data": STANDARD.encode(&listener.certificate),
+            }}],
+            "users": [{"name": "relay", "user": {"token": listener.token}}],
+        });
         // Such a file is its owner's alone, and Helm warns of one that is not.
         let file = tempfile::NamedTempFile::new_in(&folder)?;
-        serde_json::to_writer(&file, &alone(cluster, user, Some(namespace.to_owned())))?;
+        serde_json::to_writer(&file, &kubeconfig)?;
         file.persist(folder.path().join(KUBECONFIG))?;
         fs::write(folder.path().join(RENDERER), serde_json::to_vec(own)?)?;
         let program = env::current_exe()?;
@@ -145,11 +146,8 @@ fn link(target: &Path, place: &Path) -> io::Result<()> {
 
 /// Runs in the post-renderer's process. It hands the render to the relay, and returns what Helm should apply.
 pub(crate) async fn send_render(home: &Path, render: String) -> Result<String> {
-    let client = kube::Client::try_from(
-        Login::new(Some(home.join(KUBECONFIG)), None)
-            .config()
-            .await?,
-    )?;
+    let login = Login::new(Some(home.join(KUBECONFIG)), None);
+    let client = login.connect().await?.client;
     let response = client
         .send(http::Request::post(RENDER_PATH).body(render.into_bytes().into())?)
         .await?;

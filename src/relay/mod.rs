@@ -50,26 +50,22 @@ pub(crate) async fn run(
         let helm = helm.clone();
         move || helm.run(["version", "--short"])
     });
-    let config = line.login.config().await?;
+    let client = line.login.connect().await?.client;
+    let default_namespace = client.default_namespace().to_owned();
     let socket = Listener::bind()
         .await
         .context("cannot listen on loopback")?;
     let has_plugins = !version.await??.starts_with(b"v3.");
-    let home = Home::create(
-        &socket,
-        &config.default_namespace,
-        has_plugins,
-        &line.own_renderer,
-    )?;
+    let home = Home::create(&socket, &default_namespace, has_plugins, &line.own_renderer)?;
     // Helm shows its namespace in its first request. Until then, this is the one that it would take.
     let namespace = line
         .namespace
         .clone()
         .or_else(|| variable("HELM_NAMESPACE"))
-        .unwrap_or(config.default_namespace.clone());
+        .unwrap_or(default_namespace);
     settings.targets.namespace = Some(namespace);
     let (cancel, mut cancelled) = mpsc::unbounded_channel();
-    let api = Api::new(config).context("cannot use the kubeconfig")?;
+    let api = Api::over(client);
     let session = Rc::new(Session::new(
         api,
         settings,
@@ -81,7 +77,7 @@ pub(crate) async fn run(
     let mut child = helm.start(
         &line.with(&home.renderer_flags()),
         &home.variables(),
-        &line.login.variables(),
+        &Vec::from_iter(crate::cluster::login::Login::helms_variables()),
     )?;
     let mut is_interrupted = false;
     let status = loop {

@@ -206,16 +206,19 @@ def test_the_native_sentinel_stays_ready_and_obeys_sigterm(operator):
     op.kubectl("delete", "pod", pod["metadata"]["name"], "--grace-period=600", "--timeout=60s")
 
 
-def test_plugin_install_warns_of_what_helm3_then_does(tmp_path):
-    (tmp_path / "diff").mkdir()
-    (tmp_path / "diff/plugin.yaml").write_text("name: diff\nversion: 1.0.0\ncommand: /bin/true\n")
+def test_plugin_install_leaves_helm3s_plugins_working(tmp_path):
+    shared = tmp_path / "plugins"
+    (shared / "diff").mkdir(parents=True)
+    (shared / "diff/plugin.yaml").write_text("name: diff\nversion: 1.0.0\ncommand: /bin/true\n")
 
-    def helm(major, *arguments):
-        return sh("env", f"HELM_PLUGINS={tmp_path}", f"helm{major}", *arguments, check=False)
+    def beside(*command):
+        return sh("env", f"HELM_PLUGINS={shared}", *command, check=False)
 
-    succeeded(helm(3, "diff"))
-    assert "Helm 3 cannot load" in sh(GATE, "plugin", "install", "--dir", tmp_path).stderr
-    assert "postrenderer/v1" in succeeded(helm(4, "plugin", "list"))
-    failed(helm(3, "diff"))
-    sh(GATE, "plugin", "uninstall", "--dir", tmp_path)
-    succeeded(helm(3, "diff"))
+    assert f"--dir {tmp_path}/plugins-helm4" in failed(beside(GATE, "plugin", "install"))
+    succeeded(beside("helm3", "diff"))
+
+    # Helm 4 runs such plugins too, so on a machine with no Helm 3 nothing stands in the way.
+    succeeded(beside(f"PATH={tmp_path}", GATE, "plugin", "install"))
+    assert "postrenderer/v1" in succeeded(beside("helm4", "plugin", "list"))
+    succeeded(beside("helm4", "diff"))
+    failed(beside("helm3", "diff"))
