@@ -1,34 +1,49 @@
 //! `webhook-gate helm`, and the post-renderer that it gives Helm.
 
-use std::path::Path;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 use std::process::{ExitCode, ExitStatus};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
+use serde_json::{Value, json};
 
 use super::Answer;
 use super::options::{ProbeFlags, TargetFlags};
 use super::probe::block_on;
 use super::render;
 use super::status::Status;
-use crate::relay::{self, CommandLine, Ending, Event, OwnRenderer};
-use crate::settings::Timeout;
+use crate::relay::{self, CommandLine, Event, Helm, Invocation, OwnRenderer, Report};
 use crate::settings::hosts::HostChoice;
+use crate::settings::{Settings, Timeout};
+use crate::syntax::yaml;
+use crate::system::caller::variable;
 use crate::system::files;
-use crate::system::programs::Program;
 
-#[derive(clap::Args)]
-#[command(
-    after_help = "These options go before Helm's command. install, upgrade and rollback are guarded, and the rest \
-pass through.
+const AFTER_HELP: &str = "\
+These options go before Helm's command. install, upgrade, rollback and uninstall are guarded, also
+where a plugin runs them. The rest pass through.
+
+Started through a link named helm or helm-gate, the program is this command. It then takes its
+options from $WEBHOOK_GATE_OPTIONS, and the Helm program from $WEBHOOK_GATE_HELM.
 
 Examples:
   webhook-gate helm upgrade --install app ./umbrella --wait
-  webhook-gate helm --helm helm3 --timeout 5m install app ./chart -n app --atomic"
-)]
+  webhook-gate helm --helm helm3 --timeout 5m install app ./chart -n app --atomic";
+
+#[derive(clap::Args)]
+#[command(after_help = AFTER_HELP)]
 pub(super) struct Arguments {
     /// The Helm program
-    #[arg(long, value_name = "PROGRAM", default_value = "helm")]
+    #[arg(
+        long,
+        value_name = "PROGRAM",
+        default_value = "helm",
+        overrides_with = "helm"
+    )]
     helm: String,
+    /// Write what was held, for how long and with which verdict, as JSON
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
     #[command(flatten)]
     targets: TargetFlags,
     #[command(flatten)]
@@ -39,103 +54,144 @@ pub(super) struct Arguments {
     /// Helm's own command line
     #[arg(
         value_name = "HELM_ARGUMENT",
-        required = true,
         trailing_var_arg = true,
         allow_hyphen_values = true
     )]
     words: Vec<String>,
 }
 
-/// Helm gives each of its waits this long, unless it is told otherwise.
-const HELMS_TIMEOUT_SECONDS: u64 = 300;
-
-pub(super) fn run(arguments: &Arguments) -> Result<Answer> {
+/// `own_words` is this process's whole command line.
+pub(super) fn run(arguments: &Arguments, own_words: &[OsString]) -> Result<Answer> {
     let mut settings = arguments.probe.over(arguments.targets.settings()?)?;
-    let helm = Program::helm(&arguments.helm, &[])?;
+    let helm = Helm::find(&arguments.helm)?;
+
     // Before Helm's command, `-n` is read as ours, and means the same.
-    let namespace = settings
-        .targets
-        .namespace
-        .iter()
-        .map(|namespace| format!("--namespace={namespace}"));
-    let words: Vec<_> = namespace.chain(arguments.words.clone()).collect();
-    let variables = std::env::vars_os()
-        .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-    let Some(line) = CommandLine::read(&words, variables)? else {
-        return Ok(as_helm(helm.take_over(&words)?));
+    let namespace = settings.targets.namespace.take();
+    let mut words = Vec::from_iter(namespace.map(|name| format!("--namespace={name}")));
+    words.extend_from_slice(&arguments.words);
+
+    let status = match Invocation::read(&words, variable)? {
+        Invocation::Plain => helm.take_over(&words)?,
+        Invocation::Plugin => {
+            let options = own_options(own_words, arguments.words.len());
+            block_on(relay::run_plugin(&helm, &words, &options))?
+        }
+        Invocation::Guarded(line) => return guard(arguments, &helm, *line, settings),
     };
+    Ok(Answer::Code(exit_code(status)))
+}
+
+/// The words between `webhook-gate helm` and Helm's own command line.
+fn own_options(own_words: &[OsString], helms_count: usize) -> Vec<String> {
+    let ours = own_words[1..own_words.len() - helms_count].iter();
+
+    ours.skip_while(|word| *word != "helm")
+        .skip(1)
+        .filter(|word| *word != "--")
+        .map(|word| word.to_string_lossy().into_owned())
+        .collect()
+}
+
+fn guard(
+    arguments: &Arguments,
+    helm: &Helm,
+    line: CommandLine,
+    mut settings: Settings,
+) -> Result<Answer> {
+    if let Some(path) = &arguments.report {
+        start_report(path)?;
+    }
+
+    // Unless the user has said otherwise, we wait no longer than Helm would.
     let helms_own = Timeout {
-        seconds: line
-            .timeout
-            .map_or(HELMS_TIMEOUT_SECONDS, |it| it.as_secs().max(1)),
+        seconds: line.timeout.as_secs().max(1),
     };
     let probe = &mut settings.probe;
     probe.rollout_timeout = arguments
         .rollout_timeout
         .or(probe.rollout_timeout)
         .or(Some(helms_own));
-    if probe.timeout == Timeout::default() {
+    if probe.timeout == Timeout::default() && !has_own_timeout(arguments)? {
         probe.timeout.seconds = probe.timeout.seconds.min(helms_own.seconds);
     }
+
     let status = Status::new("webhook-gate: ");
-    let Ending { status, is_working } = block_on(relay::run(
-        &helm,
-        line,
-        settings,
-        Box::new(move |event| show(&status, event)),
-    ))?;
-    Ok(if status.success() {
-        is_working.into()
-    } else {
-        as_helm(status)
-    })
+    let listener = Box::new(move |event: Event<'_>| show(&status, event));
+    let ending = block_on(relay::run(helm, line, settings, listener))?;
+
+    let code = match exit_code(ending.status) {
+        0 => u8::from(!ending.is_sound),
+        code => code,
+    };
+    if let Some(path) = &arguments.report {
+        write_report(path, &ending.report, Some(code))?;
+    }
+    Ok(Answer::Code(code))
 }
 
-fn show(status: &Status, event: Event) {
+/// The settings alone cannot show a timeout that was given and equals the default.
+fn has_own_timeout(arguments: &Arguments) -> Result<bool> {
+    let Some(config) = arguments.targets.config_file() else {
+        return Ok(arguments.probe.timeout.is_some());
+    };
+
+    let config = yaml::parse(&files::read(&config)?.text).unwrap_or_default();
+    Ok(arguments.probe.timeout.is_some() || !config["timeout"].is_null())
+}
+
+/// Finds a bad path before Helm runs, and leaves no report of an earlier run to be taken for this one's.
+fn start_report(path: &Path) -> Result<()> {
+    if !path.is_file() {
+        return Ok(fs_err::write(path, "")?);
+    }
+
+    let content = fs_err::read(path)?;
+    let earlier: Value = serde_json::from_slice(&content).unwrap_or_default();
+    if !content.is_empty() && !earlier["holds"].is_array() {
+        bail!("{} is not a report, so it is left alone", path.display());
+    }
+    write_report(path, &Report::default(), None)
+}
+
+fn write_report(path: &Path, report: &Report, code: Option<u8>) -> Result<()> {
+    let mut report = json!(report);
+    report["exitCode"] = code.into();
+    Ok(fs_err::write(path, format!("{report:#}\n"))?)
+}
+
+fn show(status: &Status, event: Event<'_>) {
     match event {
         Event::Waiting { subject, state } => status.show(subject, state),
         Event::Over { subject } => status.clear(subject),
-        Event::Note(note) => status.aside(|| files::tell_all(&[note.to_owned()])),
-        Event::Probed(summary) => status.aside(|| {
-            let names: Vec<_> = summary.targets.iter().map(|target| target.name()).collect();
-            let verdict = if summary.ready {
-                "passed"
-            } else {
-                "does not work"
-            };
-            let line = format!(
-                "{} {verdict} after {:.1}s\n{}",
-                names.join(", "),
-                summary.seconds,
-                summary.remarks()
-            );
-            files::tell(line.trim_end());
-        }),
+        Event::Note(note) => status.aside(|| files::tell(note)),
     }
 }
 
 /// A shell gives 128 and the number of the signal for a program that died of one.
-fn as_helm(status: ExitStatus) -> Answer {
+fn exit_code(status: ExitStatus) -> u8 {
     #[cfg(unix)]
-    let code = status
-        .code()
-        .or(std::os::unix::process::ExitStatusExt::signal(&status).map(|signal| 128 + signal));
+    let signal = std::os::unix::process::ExitStatusExt::signal(&status);
     #[cfg(not(unix))]
-    let code = status.code();
-    Answer::Code(code.and_then(|code| code.try_into().ok()).unwrap_or(1))
+    let signal: Option<i32> = None;
+
+    let code = status.code().or(signal.map(|signal| 128 + signal));
+    code.and_then(|code| code.try_into().ok()).unwrap_or(1)
 }
 
 /// Runs as Helm's post-renderer. `home` is the private folder of the run that started Helm.
 pub(super) fn post_render(home: &Path) -> ExitCode {
-    let rendered = files::read_stdin().and_then(|source| {
-        let OwnRenderer { program, arguments } = OwnRenderer::read(home)?;
-        let own = program
-            .map(|name| render::run_first(&name, &arguments, &source, HostChoice::default()));
-        let text = own.transpose()?.unwrap_or(source).text;
-        files::print(&[&block_on(relay::send_render(home, text))?])
-    });
-    rendered.map_or_else(
-        |error| render::fail(&format!("{error:#}"), Some(""), HostChoice::default()),
-        |()| ExitCode::SUCCESS,
-    )
+    match relay_render(home) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => render::fail(&format!("{error:#}"), Some(""), HostChoice::default()),
+    }
+}
+
+fn relay_render(home: &Path) -> Result<()> {
+    let mut source = files::read_stdin()?;
+
+    let OwnRenderer { program, arguments } = OwnRenderer::read(home)?;
+    if let Some(name) = program {
+        source = render::run_first(&name, &arguments, &source, HostChoice::default())?;
+    }
+    files::print(&[&block_on(relay::send_render(home, source.text))?])
 }

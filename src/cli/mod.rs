@@ -130,7 +130,12 @@ impl From<bool> for Answer {
 /// }
 /// ```
 pub fn run() -> ExitCode {
-    let cli = match Cli::from_words(std::env::args_os().collect()) {
+    let words = match crate::relay::as_own_command(std::env::args_os().collect()) {
+        Ok(words) => words,
+        Err(error) => return trouble(&format!("{error:#}")),
+    };
+
+    let cli = match Cli::from_words(words.clone()) {
         Ok(cli) => cli,
         Err(usage) if usage.use_stderr() && render::needs_care() => {
             return render::fail(
@@ -149,7 +154,7 @@ pub fn run() -> ExitCode {
 
     let answer = match cli.command.unwrap_or(Command::Render(cli.render)) {
         Command::Render(arguments) => return render::run(&arguments),
-        Command::Helm(arguments) => helm::run(&arguments),
+        Command::Helm(arguments) => helm::run(&arguments, &words),
         Command::RelayRender { home } => return helm::post_render(&home),
         Command::List(arguments) => list::run(&arguments),
         Command::Check(arguments) => check::run(&arguments),

@@ -40,6 +40,12 @@ impl TargetFlags {
         validated(self.over(read_settings(self.config.as_deref())?))
     }
 
+    /// The config file that [`Self::settings`] reads.
+    pub(super) fn config_file(&self) -> Option<PathBuf> {
+        let from_variable = crate::system::caller::variable(CONFIG_VARIABLE);
+        self.config.clone().or(from_variable.map(PathBuf::from))
+    }
+
     fn over(&self, mut settings: Settings) -> Settings {
         settings.targets.namespace = self.namespace.clone().or(settings.targets.namespace);
         settings.targets.services.extend(self.services.clone());
@@ -54,7 +60,7 @@ impl TargetFlags {
 pub(super) struct ProbeFlags {
     /// How long to wait for the webhooks [default: 120s]
     #[arg(long, value_name = "TIME")]
-    timeout: Option<Timeout>,
+    pub timeout: Option<Timeout>,
     /// Fail on a stage that cannot be proved
     #[arg(long)]
     strict: bool,

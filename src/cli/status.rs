@@ -9,11 +9,19 @@ use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
 use crate::syntax::text::one_line;
 
+const TEMPLATE: &str = "{spinner:.cyan} {elapsed:>3} {prefix} {wide_msg}";
+
+struct Line {
+    bar: ProgressBar,
+    /// What was last logged, without its digits.
+    gist: String,
+}
+
 pub(super) struct Status {
     started: Instant,
     screen: MultiProgress,
-    /// Each subject's line on a terminal, and the gist of what was last said of it.
-    lines: RefCell<HashMap<String, (ProgressBar, String)>>,
+    /// One line for each subject.
+    lines: RefCell<HashMap<String, Line>>,
     /// This starts each line in a log that other programs write to as well.
     prefix: &'static str,
 }
@@ -30,29 +38,30 @@ impl Status {
 
     pub(super) fn show(&self, subject: &str, state: &str) {
         let mut lines = self.lines.borrow_mut();
-        let (bar, last) = lines
-            .entry(subject.to_owned())
-            .or_insert_with(|| (self.bar(subject), String::new()));
+        let line = lines.entry(subject.to_owned()).or_insert_with(|| Line {
+            bar: self.bar(subject),
+            gist: String::new(),
+        });
+
         let (subject, state) = (one_line(subject), one_line(state));
-        // Counts, addresses and times change from try to try while the cause stays the same.
-        let gist: String = state.chars().filter(|c| !c.is_ascii_digit()).collect();
         if !self.screen.is_hidden() {
-            bar.set_message(state);
-        } else if std::mem::replace(last, gist.clone()) != gist {
-            let _ = writeln!(
-                std::io::stderr(),
-                "{}{:4}s {subject} {state}",
-                self.prefix,
-                self.started.elapsed().as_secs()
-            );
+            line.bar.set_message(state);
+            return;
+        }
+
+        // Counts, addresses and times change from try to try while the cause stays the same.
+        let gist = state.replace(|letter: char| letter.is_ascii_digit(), "");
+        if line.gist != gist {
+            line.gist = gist;
+            let (prefix, seconds) = (self.prefix, self.started.elapsed().as_secs());
+            let _ = writeln!(std::io::stderr(), "{prefix}{seconds:4}s {subject} {state}");
         }
     }
 
     pub(super) fn clear(&self, subject: &str) {
-        self.lines
-            .borrow_mut()
-            .remove(subject)
-            .inspect(|(bar, _)| bar.finish_and_clear());
+        if let Some(line) = self.lines.borrow_mut().remove(subject) {
+            line.bar.finish_and_clear();
+        }
     }
 
     /// Lets `print` write above the live lines.
@@ -62,16 +71,13 @@ impl Status {
 
     fn bar(&self, subject: &str) -> ProgressBar {
         // The console crate leaves the colour out under NO_COLOR.
-        let style =
-            ProgressStyle::with_template("{spinner:.cyan} {elapsed:>3} {prefix} {wide_msg}");
-        let Some(style) = style.ok().filter(|_| !self.screen.is_hidden()) else {
-            return ProgressBar::hidden();
+        let style = match ProgressStyle::with_template(TEMPLATE) {
+            Ok(style) if !self.screen.is_hidden() => style,
+            _ => return ProgressBar::hidden(),
         };
-        let bar = self.screen.add(
-            ProgressBar::new_spinner()
-                .with_style(style)
-                .with_prefix(one_line(subject)),
-        );
+
+        let spinner = ProgressBar::new_spinner().with_style(style);
+        let bar = self.screen.add(spinner.with_prefix(one_line(subject)));
         bar.enable_steady_tick(Duration::from_millis(120));
         bar
     }
@@ -79,9 +85,8 @@ impl Status {
 
 impl Drop for Status {
     fn drop(&mut self) {
-        self.lines
-            .get_mut()
-            .values()
-            .for_each(|(bar, _)| bar.finish_and_clear());
+        for line in self.lines.get_mut().values() {
+            line.bar.finish_and_clear();
+        }
     }
 }

@@ -1,22 +1,26 @@
 //! The private folder of one run: Helm's kubeconfig, and this program as its post-renderer.
 
-use std::ffi::OsString;
-use std::path::Path;
-use std::{env, fs, io};
+use std::path::{Path, PathBuf};
+use std::{env, io};
 
 use anyhow::{Context, Result, bail};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use fs_err as fs;
 use serde::{Deserialize, Serialize};
-use tempfile::TempDir;
+use serde_json::json;
+use tempfile::{NamedTempFile, TempDir};
 
-use super::server::{Listener, RENDER_PATH};
 use crate::cluster::api::Reply;
 use crate::cluster::login::Login;
 use crate::system::plugins;
 
 /// The hidden command by which Helm runs us.
 pub(crate) const RENDER_COMMAND: &str = "relay-render";
+
+/// The post-renderer's process sends the render to this path of the relay.
+pub(super) const RENDER_PATH: &str = "/webhook-gate/render";
+
 const PLUGIN: &str = "webhook-gate-relay";
 const KUBECONFIG: &str = "kubeconfig";
 const RENDERER: &str = "renderer.json";
@@ -34,83 +38,105 @@ impl OwnRenderer {
     }
 }
 
+/// Helm 3 runs a program as its post-renderer, and Helm 4 only a plugin.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum RendererKind {
+    Program,
+    Plugin,
+}
+
+/// How Helm reaches the relay. All of it is made for one run.
+pub(super) struct Access {
+    pub server: String,
+    /// The relay's certificate, as PEM. Its key never leaves this process.
+    pub certificate: String,
+    pub token: String,
+}
+
 pub(super) struct Home {
     folder: TempDir,
-    /// The value of `--post-renderer`.
-    renderer: String,
-    has_plugins: bool,
 }
 
 impl Home {
-    pub(super) fn create(
-        listener: &Listener,
-        namespace: &str,
-        has_plugins: bool,
-        own: &OwnRenderer,
-    ) -> Result<Self> {
-        let mut builder = tempfile::Builder::new();
-        #[cfg(unix)]
-        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
-        let folder = builder
-            .prefix("webhook-gate-")
-            .tempdir()
-            .context("cannot make a private folder")?;
-        // A panic aborts, and so would run no destructor.
-        let (path, report) = (folder.path().to_owned(), std::panic::take_hook());
-        std::panic::set_hook(Box::new(move |panic| {
-            let _ = fs::remove_dir_all(&path);
-            report(panic);
-        }));
-        let kubeconfig = serde_json::json!({
+    pub(super) fn create(access: &Access, namespace: &str) -> Result<Self> {
+        let folder = private_folder()?;
+
+        let context = json!({"cluster": "relay", "user": "relay", "namespace": namespace});
+        let cluster = json!({
+            "server": access.server,
+            "certificate-authority-data": STANDARD.encode(&access.certificate),
+        });
+        let kubeconfig = json!({
             "apiVersion": "v1",
             "kind": "Config",
             "current-context": "relay",
-            "contexts": [{"name": "relay", "context": {"cluster": "relay", "user": "relay", "namespace": namespace}}],
-            "clusters": [{"name": "relay", "cluster": {
-                "server": format!("https://{}", listener.address),
-                "certificate-authority-data": STANDARD.encode(&listener.certificate),
-            }}],
-            "users": [{"name": "relay", "user": {"token": listener.token}}],
+            "contexts": [{"name": "relay", "context": context}],
+            "clusters": [{"name": "relay", "cluster": cluster}],
+            "users": [{"name": "relay", "user": {"token": access.token}}],
         });
+
         // Such a file is its owner's alone, and Helm warns of one that is not.
-        let file = tempfile::NamedTempFile::new_in(&folder)?;
+        let file = NamedTempFile::new_in(&folder)?;
         serde_json::to_writer(&file, &kubeconfig)?;
         file.persist(folder.path().join(KUBECONFIG))?;
-        fs::write(folder.path().join(RENDERER), serde_json::to_vec(own)?)?;
+        Ok(Self { folder })
+    }
+
+    /// The variables that lead Helm to the relay.
+    pub(super) fn variables(&self) -> Vec<(&'static str, PathBuf)> {
+        vec![
+            ("KUBECONFIG", self.folder.path().join(KUBECONFIG)),
+            // Helm keeps its cache by the server's address, which is new in each run.
+            ("KUBECACHEDIR", self.folder.path().join("cache")),
+        ]
+    }
+
+    /// Returns the flags that make this program Helm's post-renderer, and adds to Helm's `variables`.
+    pub(super) fn offer_renderer(
+        &self,
+        kind: RendererKind,
+        own: &OwnRenderer,
+        variables: &mut Vec<(&'static str, PathBuf)>,
+    ) -> Result<Vec<String>> {
+        let home = self.folder.path();
+        fs::write(home.join(RENDERER), serde_json::to_vec(own)?)?;
+
         let program = env::current_exe()?;
-        if has_plugins {
-            lay_out_plugins(&folder.path().join("plugins"), &program)
-                .context("cannot offer Helm a plugin")?;
-        }
-        let renderer = if has_plugins {
-            PLUGIN.to_owned()
-        } else {
-            program.display().to_string()
+        let name = match kind {
+            RendererKind::Program => program.display().to_string(),
+            RendererKind::Plugin => {
+                let folder = home.join("plugins");
+                lay_out_plugins(&folder, &program).context("cannot offer Helm a plugin")?;
+                variables.push(("HELM_PLUGINS", folder));
+                PLUGIN.to_owned()
+            }
         };
-        Ok(Self {
-            folder,
-            renderer,
-            has_plugins,
-        })
-    }
 
-    pub(super) fn renderer_flags(&self) -> Vec<String> {
-        let arguments = [RENDER_COMMAND, &self.folder.path().to_string_lossy()]
-            .map(|it| format!("--post-renderer-args={it}"));
-        [format!("--post-renderer={}", self.renderer)]
-            .into_iter()
-            .chain(arguments)
-            .collect()
+        Ok(vec![
+            format!("--post-renderer={name}"),
+            format!("--post-renderer-args={RENDER_COMMAND}"),
+            format!("--post-renderer-args={}", home.display()),
+        ])
     }
+}
 
-    pub(super) fn variables(&self) -> Vec<(&'static str, OsString)> {
-        // Helm's cache is kept by the server's address, which is new in each run.
-        let places = [("KUBECONFIG", KUBECONFIG), ("KUBECACHEDIR", "cache")].into_iter();
-        let places = places.chain(self.has_plugins.then_some(("HELM_PLUGINS", "plugins")));
-        places
-            .map(|(name, place)| (name, self.folder.path().join(place).into()))
-            .collect()
-    }
+pub(super) fn private_folder() -> Result<TempDir> {
+    let mut builder = tempfile::Builder::new();
+    #[cfg(unix)]
+    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
+    let folder = builder
+        .prefix("webhook-gate-")
+        .tempdir()
+        .context("cannot make a private folder")?;
+
+    // A panic aborts, and so would run no destructor.
+    let path = folder.path().to_owned();
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        let _ = fs::remove_dir_all(&path);
+        report(panic);
+    }));
+    Ok(folder)
 }
 
 /// The user's own plugins stay within reach, since one may fetch the chart or its values.
@@ -119,46 +145,44 @@ fn lay_out_plugins(folder: &Path, program: &Path) -> io::Result<()> {
     fs::create_dir_all(&own)?;
     fs::write(own.join("plugin.yaml"), plugins::manifest(PLUGIN))?;
     link(program, &own.join(plugins::program_name()))?;
-    let mut others = plugins::installed()
-        .enumerate()
-        .filter(|(_, it)| it.is_dir());
-    others.try_for_each(|(number, other)| {
+
+    let others = plugins::installed().filter(|other| other.is_dir());
+    for (number, other) in others.enumerate() {
         link(
             &std::path::absolute(other)?,
             &folder.join(number.to_string()),
-        )
-    })
+        )?;
+    }
+    Ok(())
 }
 
 #[cfg(unix)]
-fn link(target: &Path, place: &Path) -> io::Result<()> {
-    std::os::unix::fs::symlink(target, place)
+pub(super) fn link(target: &Path, place: &Path) -> io::Result<()> {
+    fs::os::unix::fs::symlink(target, place)
 }
 
 #[cfg(windows)]
-fn link(target: &Path, place: &Path) -> io::Result<()> {
+pub(super) fn link(target: &Path, place: &Path) -> io::Result<()> {
     if target.is_dir() {
-        std::os::windows::fs::symlink_dir(target, place)
+        fs::os::windows::fs::symlink_dir(target, place)
     } else {
         fs::copy(target, place).map(drop)
     }
 }
 
-/// Runs in the post-renderer's process. It hands the render to the relay, and returns what Helm should apply.
+/// Runs in the post-renderer's process. Hands the render to the relay, and returns what Helm should apply.
 pub(crate) async fn send_render(home: &Path, render: String) -> Result<String> {
     let login = Login::new(Some(home.join(KUBECONFIG)), None);
     let client = login.connect().await?.client;
-    let response = client
-        .send(http::Request::post(RENDER_PATH).body(render.into_bytes().into())?)
-        .await?;
+
+    let request = http::Request::post(RENDER_PATH).body(render.into_bytes().into())?;
+    let response = client.send(request).await?;
+
     let code = response.status().as_u16();
     let body = String::from_utf8(response.into_body().collect_bytes().await?.into())?;
     if code != 200 {
-        bail!(
-            Reply::Http { code, body }
-                .status_message()
-                .unwrap_or_default()
-        );
+        let reply = Reply::Http { code, body };
+        bail!(reply.status_message().unwrap_or_default());
     }
     Ok(body)
 }

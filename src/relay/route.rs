@@ -1,15 +1,38 @@
 //! What a request to the apiserver is about.
 
+use std::fmt;
+
 use http::Method;
 use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 
 use crate::syntax::json::Labels;
+use crate::syntax::url::url_segment;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Verb {
+    Read,
+    Create,
+    Replace,
+    Patch,
+    Delete,
+}
+
+impl Verb {
+    /// The operations that admission may see. A patch may create, and Helm reads in order to write.
+    pub(super) fn operations(self) -> &'static [&'static str] {
+        match self {
+            Self::Create => &["CREATE"],
+            Self::Replace => &["UPDATE"],
+            Self::Patch | Self::Read => &["CREATE", "UPDATE"],
+            Self::Delete => &["DELETE"],
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
 pub(super) struct Route {
-    /// The operations that admission may see in it. A read has none, and a patch may create.
-    pub operations: &'static [&'static str],
+    pub verb: Verb,
     pub group: String,
     pub version: String,
     pub namespace: Option<String>,
@@ -35,13 +58,17 @@ struct Metadata {
 impl Route {
     /// Returns `None` for discovery, a subresource, and all else that is no object or collection.
     pub(super) fn read(method: &Method, path: &str, body: &[u8]) -> Option<Self> {
-        let parts: Vec<_> = path
-            .trim_matches('/')
-            .split('/')
-            .map(|it| percent_decode_str(it).decode_utf8_lossy())
-            .collect();
-        let parts: Vec<&str> = parts.iter().map(|it| &**it).collect();
-        let (group, version, rest) = match parts[..] {
+        let verb = match *method {
+            Method::GET => Verb::Read,
+            Method::POST => Verb::Create,
+            Method::PUT => Verb::Replace,
+            Method::PATCH => Verb::Patch,
+            Method::DELETE => Verb::Delete,
+            _ => return None,
+        };
+
+        let segments: Vec<_> = path.trim_matches('/').split('/').collect();
+        let (group, version, rest) = match segments[..] {
             ["api", version, ref rest @ ..] => ("", version, rest),
             ["apis", group, version, ref rest @ ..] => (group, version, rest),
             _ => return None,
@@ -53,33 +80,56 @@ impl Route {
             ["namespaces", namespace, plural, name] => (Some(namespace), plural, name),
             _ => return None,
         };
-        let operations: &[&str] = match *method {
-            Method::POST => &["CREATE"],
-            Method::PUT => &["UPDATE"],
-            Method::PATCH => &["CREATE", "UPDATE"],
-            _ => &[],
-        };
-        let created = (method == Method::POST)
-            .then(|| serde_json::from_slice::<Created>(body).ok())
-            .flatten();
-        let (name, labels) = created.map_or((name.to_owned(), None), |it| {
-            (it.metadata.name, it.metadata.labels)
-        });
-        let (group, version, plural) = (group.to_owned(), version.to_owned(), plural.to_owned());
-        Some(Self {
-            operations,
-            group,
-            version,
+
+        let mut route = Self {
+            verb,
+            group: group.to_owned(),
+            version: version.to_owned(),
             namespace: namespace.map(str::to_owned),
-            plural,
-            name,
-            labels,
-        })
+            plural: plural.to_owned(),
+            name: percent_decode_str(name).decode_utf8_lossy().into_owned(),
+            labels: None,
+        };
+        if verb == Verb::Create
+            && let Ok(Created { metadata }) = serde_json::from_slice(body)
+        {
+            route.name = metadata.name;
+            route.labels = metadata.labels;
+        }
+        Some(route)
+    }
+
+    /// The path of the collection.
+    pub(super) fn collection(&self) -> String {
+        let mut path = match self.group.as_str() {
+            "" => format!("/api/{}", url_segment(&self.version)),
+            group => format!(
+                "/apis/{}/{}",
+                url_segment(group),
+                url_segment(&self.version)
+            ),
+        };
+        if let Some(namespace) = &self.namespace {
+            path += &format!("/namespaces/{}", url_segment(namespace));
+        }
+        format!("{path}/{}", url_segment(&self.plural))
+    }
+
+    /// The path of the object.
+    pub(super) fn path(&self) -> String {
+        format!("{}/{}", self.collection(), url_segment(&self.name))
+    }
+
+    pub(super) fn is_definition(&self) -> bool {
+        self.group == "apiextensions.k8s.io" && self.plural == "customresourcedefinitions"
     }
 }
 
-impl std::fmt::Display for Route {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(format!("{}/{}", self.plural, self.name).trim_end_matches('/'))
+impl fmt::Display for Route {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.name.as_str() {
+            "" => formatter.write_str(&self.plural),
+            name => write!(formatter, "{}/{name}", self.plural),
+        }
     }
 }

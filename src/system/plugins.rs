@@ -75,9 +75,10 @@ pub(crate) fn of_helm3_in(folder: &Path) -> Vec<String> {
 
 /// The path of a Helm 3 that is on the PATH under one of its usual names.
 pub(crate) fn helm3_on_path() -> Option<String> {
-    let names = ["helm", "helm3", "helm-3", "helm_3", "helm-v3", "helmv3"];
-    let mut candidates = names
+    let suffixes = ["", "3", "-3", "_3", "-v3", "v3"];
+    let mut candidates = suffixes
         .into_iter()
+        .map(|suffix| format!("helm{suffix}"))
         .flat_map(which::which_all)
         .flatten()
         .map(|path| path.display().to_string());

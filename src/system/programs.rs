@@ -1,8 +1,7 @@
 //! The one place that starts a program.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::path::PathBuf;
-use std::process::ExitStatus;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -47,31 +46,6 @@ impl Program {
             .metadata()
             .map(|metadata| (metadata.len(), metadata.modified().ok()));
         format!("{:?} {:?}", self.path, stamp.ok())
-    }
-
-    /// Starts it on our own stdin, stdout and stderr, with the variables in `set` and without those in `unset`.
-    pub(crate) fn start(
-        &self,
-        arguments: &[String],
-        set: &[(&str, OsString)],
-        unset: &[&str],
-    ) -> Result<tokio::process::Child> {
-        let mut command = tokio::process::Command::new(&self.path);
-        unset.iter().for_each(|name| _ = command.env_remove(name));
-        let started = command.args(arguments).envs(set.iter().cloned()).spawn();
-        started.with_context(|| format!("cannot start {}", self.path.display()))
-    }
-
-    /// Lets it take this process's place. Where the system cannot do that, this returns how it ended.
-    pub(crate) fn take_over(&self, arguments: &[String]) -> Result<ExitStatus> {
-        let mut command = std::process::Command::new(&self.path);
-        #[cfg(unix)]
-        let ended = Err(std::os::unix::process::CommandExt::exec(
-            command.args(arguments),
-        ));
-        #[cfg(not(unix))]
-        let ended = command.args(arguments).status();
-        ended.with_context(|| format!("cannot start {}", self.path.display()))
     }
 
     /// Gives it no stdin, and returns its stdout. The error holds what it wrote to stderr.

@@ -2,41 +2,32 @@
 
 use std::io::Result;
 
-/// Listens from the moment of the call. As a container's first process we get no default handler.
-#[cfg(unix)]
-pub(crate) fn interruption() -> Result<impl Future<Output = ()>> {
-    use tokio::signal::unix::{SignalKind, signal};
-    let (mut interrupt, mut terminate, mut hangup) = (
-        signal(SignalKind::interrupt())?,
-        signal(SignalKind::terminate())?,
-        signal(SignalKind::hangup())?,
-    );
-    Ok(async move {
-        tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {}, _ = hangup.recv() => {} }
-    })
-}
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
-#[cfg(windows)]
+#[cfg(unix)]
+use rustix::process::Signal as Os;
+
+/// Listens from the moment of the call. As a container's first process we get no default handler.
 pub(crate) fn interruption() -> Result<impl Future<Output = ()>> {
-    let mut interrupt = tokio::signal::windows::ctrl_c()?;
+    let mut endings = Endings::listen()?;
     Ok(async move {
-        interrupt.recv().await;
+        endings.next().await;
     })
 }
 
 /// A signal that can be passed on.
 #[derive(Clone, Copy)]
-pub(crate) struct Signal(#[cfg(unix)] rustix::process::Signal);
+pub(crate) struct Signal(#[cfg(unix)] Os);
 
 #[cfg(unix)]
 impl Signal {
-    pub(crate) const TERMINATE: Self = Self(rustix::process::Signal::TERM);
+    pub(crate) const TERMINATE: Self = Self(Os::TERM);
 
     pub(crate) fn send(self, child: &tokio::process::Child) {
-        let pid = child
-            .id()
-            .and_then(|id| rustix::process::Pid::from_raw(id.try_into().ok()?));
-        pid.map(|pid| rustix::process::kill_process(pid, self.0));
+        let id = child.id().and_then(|id| i32::try_from(id).ok());
+        if let Some(pid) = id.and_then(rustix::process::Pid::from_raw) {
+            let _ = rustix::process::kill_process(pid, self.0);
+        }
     }
 }
 
@@ -48,33 +39,61 @@ impl Signal {
     pub(crate) fn send(self, _: &tokio::process::Child) {}
 }
 
-/// Catches each signal that would end this process, from the moment of the call.
-pub(crate) fn endings() -> Result<tokio::sync::mpsc::UnboundedReceiver<Signal>> {
-    let (sender, receiver) = tokio::sync::mpsc::unbounded_channel();
-    #[cfg(unix)]
-    let all = {
-        use rustix::process::Signal as Os;
-        let listen = |it: Os| Ok((tokio::signal::unix::signal(it.as_raw().into())?, Signal(it)));
-        [
-            Os::INT,
-            Os::TERM,
-            Os::HUP,
-            Os::QUIT,
-            Os::USR1,
-            Os::USR2,
-            Os::ALARM,
-        ]
-        .into_iter()
-        .map(listen)
-        .collect::<Result<Vec<_>>>()?
-    };
-    #[cfg(windows)]
-    let all = [(tokio::signal::windows::ctrl_c()?, Signal())];
-    for (mut stream, signal) in all {
-        let sender = sender.clone();
-        tokio::spawn(async move {
-            while stream.recv().await.is_some() && sender.send(signal).is_ok() {}
-        });
+/// Catches each signal that would end this process.
+pub(crate) struct Endings(UnboundedReceiver<Signal>);
+
+impl Endings {
+    pub(crate) fn listen() -> Result<Self> {
+        #[cfg(unix)]
+        let streams = unix_streams()?;
+        #[cfg(windows)]
+        let streams = [(tokio::signal::windows::ctrl_c()?, Signal())];
+
+        let (sender, receiver) = unbounded_channel();
+        for (mut stream, signal) in streams {
+            let sender = sender.clone();
+            tokio::spawn(async move {
+                while stream.recv().await.is_some() && sender.send(signal).is_ok() {}
+            });
+        }
+        Ok(Self(receiver))
     }
-    Ok(receiver)
+
+    pub(crate) async fn next(&mut self) -> Signal {
+        match self.0.recv().await {
+            Some(signal) => signal,
+            None => std::future::pending().await,
+        }
+    }
+}
+
+#[cfg(unix)]
+fn unix_streams() -> Result<Vec<(tokio::signal::unix::Signal, Signal)>> {
+    let mut signals = vec![Os::INT, Os::TERM, Os::QUIT, Os::USR1, Os::USR2, Os::ALARM];
+
+    // A handler would undo `nohup`, for us and for each program that we start.
+    if !is_ignored(Os::HUP) {
+        signals.push(Os::HUP);
+    }
+
+    signals
+        .into_iter()
+        .map(|signal| {
+            Ok((
+                tokio::signal::unix::signal(signal.as_raw().into())?,
+                Signal(signal),
+            ))
+        })
+        .collect()
+}
+
+#[cfg(unix)]
+#[allow(unsafe_code, reason = "no safe call reads a signal's disposition")]
+fn is_ignored(signal: Os) -> bool {
+    // SAFETY: all zeroes are a valid `sigaction`, and with no new action the call only fills that in.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal.as_raw(), std::ptr::null(), &raw mut action) == 0
+            && action.sa_sigaction == libc::SIG_IGN
+    }
 }

@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 
 import faults
+import pytest
 from faults import sh
 from kit import CORPUS, GATE, documents
 
@@ -67,11 +68,32 @@ def test_its_memory_with_a_large_release(operator):
         text += "\n---\n" + faults.as_yaml([filler])
     (chart / "templates/large.yaml").write_text(text)
     for command in ("install", "upgrade"):
-        peak = 0
-        with subprocess.Popen([GATE, "helm", "--helm", "helm4", command, "op", chart, "-n", op.ns, "--wait"]) as process:
-            while process.poll() is None:
-                with contextlib.suppress(TypeError):
-                    peak = int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1])
-                time.sleep(0.02)
-        assert process.returncode == 0
-        print(f"\n{command} of {len(text) / 1e6:.1f} MB: {peak / 1024:.1f} MiB")
+        peak = peak_memory(subprocess.Popen([GATE, "helm", "--helm", "helm4", command, "op", chart, "-n", op.ns, "--wait"]))
+        print(f"\n{command} of {len(text) / 1e6:.1f} MB: {peak:.1f} MiB")
+
+
+def peak_memory(process):
+    """Waits for `process`, and returns the most that it held, in MiB."""
+    peak = 0
+    while process.poll() is None:
+        with contextlib.suppress(TypeError):
+            peak = int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1])
+        time.sleep(0.02)
+    assert process.returncode == 0
+    return peak / 1024
+
+
+@pytest.mark.parametrize("count", [1, 2000])
+@pytest.mark.parametrize("helm", ["helm3", "helm4"])
+def test_an_install_and_an_uninstall_beside_plain_helm(operator, helm, count):
+    for name, program in [("plain", [helm]), ("relay", [GATE, "helm", "--helm", helm])]:
+        op = operator()
+        op.objects = {
+            number: {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": f"n{number}"}} for number in range(count)
+        }
+
+        for words in ["install", "op", op.chart()], ["uninstall", "op"]:
+            command = ["sh", "-c", 'ulimit -Sn 256 && exec "$@"', "sh", *program, *words, "-n", op.ns]
+            started = time.monotonic()
+            peak = peak_memory(subprocess.Popen(command, stdout=subprocess.DEVNULL))
+            print(f"\n{name} {helm} {words[0]} of {count}: {time.monotonic() - started:.2f} s, {peak:.1f} MiB", end="")

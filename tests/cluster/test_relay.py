@@ -99,7 +99,7 @@ def test_a_crd_that_a_failed_install_leaves_is_named_and_then_helms(operator, he
     op = operator()
     crd = as_umbrella(op)
     op.objects["unknown"] = {"apiVersion": "none.lab.test/v1", "kind": "Unknown", "metadata": {"name": "one"}}
-    assert f"kubectl delete crd {crd}" in failed(deploy(op, helm))
+    assert f"the CRD {crd} stays" in failed(deploy(op, helm))
     del op.objects["unknown"]
     succeeded(deploy(op, helm))
     before = kubectl_json("get", "crd", crd)

@@ -18,7 +18,6 @@ use std::process::ExitStatus;
 use crate::system::caller::variable;
 use kubeconfig::{Cluster, Kubeconfig, Profile, User};
 
-#[allow(unused_imports)]
 pub(crate) use transport::is_connection_lost;
 
 /// Each of Helm's variables, and the flag that it stands for.

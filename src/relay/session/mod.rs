@@ -1,98 +1,136 @@
-//! Follows one run of Helm: its render, and each revision that it then tries to bring about.
+//! Follows one command: Helm's render, and each revision that it then tries to bring about.
+//!
+//! Each file takes one kind of request: [`render`] the post-renderer's, [`records`] the writes of
+//! Helm's own records, and [`objects`] all the rest. [`ending`] runs after Helm.
 
+mod begin;
+mod ending;
+mod objects;
+mod records;
+mod render;
 mod revision;
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::rc::Rc;
-use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use tokio::sync::mpsc::UnboundedSender;
-use tokio::time::{Instant, sleep};
+use tokio::sync::{Notify, watch};
 
-use super::definitions::Written;
-use super::holds::Holds;
-use super::record::{self, Step};
-use super::route::Route;
-use super::{definitions, order};
-use crate::cluster::api::Api;
-use crate::gates::{forms, plan};
-use crate::k8s::manifest::{Manifest, Reading, has_annotation};
-use crate::prober::summary::Summary;
-use crate::settings::Settings;
-use crate::settings::hosts::{CallerKind, Clues, HostChoice};
-use crate::syntax::stream::Source;
+use super::arrivals::Arrivals;
+use super::call::{Answer, Call, Failure};
+use super::command::{Action, CommandLine};
+use super::context::Context;
+use super::definitions::Owner;
+use super::leftovers::ServiceName;
+use super::record::{self, Place, Record};
+use super::removal::Removal;
+use super::route::{Route, Verb};
+use super::versions::NewVersions;
 use revision::Revision;
 
-/// How long Helm gets to act on a signal or a refusal.
-const GRACE: Duration = Duration::from_secs(5);
-
-/// What the user should see.
-pub(crate) enum Event<'a> {
-    /// Where something stands that is awaited.
-    Waiting {
-        subject: &'a str,
-        state: &'a str,
-    },
-    Over {
-        subject: &'a str,
-    },
-    Probed(&'a Summary),
-    Note(&'a str),
+/// Where a start of Helm without our post-renderer stands.
+#[derive(Clone, Copy, PartialEq)]
+enum Trial {
+    /// There is none, or Helm's record has been accepted.
+    Over,
+    Running,
+    /// We have refused the record, because its objects are not in the order that they need.
+    Refused,
 }
 
-/// What a revision's tasks share with the session.
-pub(super) struct Shared {
-    pub api: Api,
-    settings: Settings,
-    tell: Box<dyn Fn(Event)>,
+/// What Helm's requests have shown before its record.
+#[derive(Default)]
+struct Overheard {
+    /// The names of the CRDs that it has written from `crds/`, a subchart's too.
+    definitions: BTreeSet<String>,
+    /// The objects that it has read and that are Terminating, each with its description.
+    terminating: Vec<(Route, String)>,
+}
+
+/// An uninstall, which may be that of a failed atomic install.
+struct Uninstall {
+    place: Place,
+    removal: Removal,
 }
 
 pub(super) struct Session {
-    shared: Rc<Shared>,
-    /// The release's name and namespace.
-    release: RefCell<[Option<String>; 2]>,
+    context: Rc<Context>,
+    action: Action,
+    owner: RefCell<Owner>,
+    arrivals: Option<Arrivals>,
+    overheard: RefCell<Overheard>,
+
+    trial: Cell<Trial>,
+    /// Turns true when the output of the trial is to be shown.
+    output_release: watch::Sender<bool>,
+
     /// The last is the present one. An atomic upgrade that fails is followed by a rollback.
     revisions: RefCell<Vec<Rc<Revision>>>,
-    /// The CRDs that were created early.
-    created: RefCell<Vec<String>>,
-    /// A signal has come, or a write has been given up on. Nothing more is waited for, but in a new revision.
+    uninstall: RefCell<Option<Rc<Uninstall>>>,
+    new_versions: RefCell<Vec<Rc<NewVersions>>>,
+    created_definitions: RefCell<Vec<String>>,
+    removed_services: RefCell<BTreeSet<ServiceName>>,
+
+    /// A signal has come, or a write has been tried for its whole time. No write is tried again,
+    /// until a new revision begins.
     has_given_up: Cell<bool>,
-    is_rolling_back: Cell<bool>,
-    cancel: UnboundedSender<()>,
-}
-
-impl std::ops::Deref for Session {
-    type Target = Shared;
-
-    fn deref(&self) -> &Shared {
-        &self.shared
-    }
+    interruption: Notify,
+    cancellation: Notify,
+    cause_of_cancellation: RefCell<Option<String>>,
 }
 
 impl Session {
     pub(super) fn new(
-        api: Api,
-        settings: Settings,
-        name: Option<String>,
-        tell: Box<dyn Fn(Event)>,
-        cancel: UnboundedSender<()>,
+        context: Rc<Context>,
+        line: &CommandLine,
+        namespace: String,
+        arrivals: Option<Arrivals>,
     ) -> Self {
-        let release = RefCell::new([name, settings.targets.namespace.clone()]);
-        let (revisions, created, has_given_up, is_rolling_back) = Default::default();
-        let shared = Rc::new(Shared {
-            api,
-            settings,
-            tell,
-        });
+        let owner = Owner {
+            name: line.release.clone().unwrap_or_default(),
+            namespace,
+        };
+
         Self {
-            shared,
-            release,
-            revisions,
-            created,
-            has_given_up,
-            is_rolling_back,
-            cancel,
+            context,
+            action: line.action,
+            owner: RefCell::new(owner),
+            arrivals,
+            overheard: RefCell::default(),
+            trial: Cell::new(Trial::Over),
+            output_release: watch::Sender::new(false),
+            revisions: RefCell::default(),
+            uninstall: RefCell::default(),
+            new_versions: RefCell::default(),
+            created_definitions: RefCell::default(),
+            removed_services: RefCell::default(),
+            has_given_up: Cell::new(false),
+            interruption: Notify::new(),
+            cancellation: Notify::new(),
+            cause_of_cancellation: RefCell::default(),
+        }
+    }
+
+    /// Answers one request that Helm means for the apiserver.
+    pub(super) async fn relay(&self, call: Call) -> Answer {
+        let Some(route) = Route::read(&call.method, &call.path, &call.body) else {
+            return self.discover(call).await;
+        };
+        if let Some(record) = Record::written_by(&route, &call.body) {
+            return Box::pin(self.write_record(record, call)).await;
+        }
+
+        // Helm's first question about the release shows its name.
+        if self.revision().is_none()
+            && let Some(name) = record::release_in_query(&call.query)
+        {
+            self.owner.borrow_mut().name = name;
+        }
+
+        match route.verb {
+            Verb::Read => Box::pin(self.read(route, call)).await,
+            Verb::Delete => Box::pin(self.delete(route, call)).await,
+            Verb::Create | Verb::Replace | Verb::Patch => Box::pin(self.write(route, call)).await,
         }
     }
 
@@ -100,209 +138,64 @@ impl Session {
         self.revisions.borrow().last().cloned()
     }
 
-    /// Learns the release's name and namespace from Helm's first question about it.
-    pub(super) fn overhear(&self, route: &Route, query: Option<&str>) {
-        if let Some(name) = query
-            .filter(|_| self.revision().is_none())
-            .and_then(record::release_in_query)
-        {
-            self.release.replace([Some(name), route.namespace.clone()]);
-        }
+    /// The receiver turns true when Helm's output is to be shown.
+    pub(super) fn start_trial(&self) -> watch::Receiver<bool> {
+        self.trial.set(Trial::Running);
+        self.output_release.subscribe()
     }
 
-    /// Takes the post-renderer's input, and returns its output.
-    pub(super) async fn render(&self, bytes: Vec<u8>) -> Result<String> {
-        let source = Source::new("the render", bytes)?;
-        let [name, namespace] = self.release.borrow().clone().map(Option::unwrap_or_default);
-        let (reordered, needed) = {
-            let manifest = Manifest::load(
-                [&source],
-                Reading::WithHeaders(&plan::needs()),
-                Some(&namespace),
-            )?;
-            let detection = forms::detect(&manifest, &self.settings)?;
-            detection
-                .omissions()
-                .for_each(|it| (self.tell)(Event::Note(&it)));
-            let has_annotation = &|key: &str| has_annotation(&source, &manifest, key);
-            let host = HostChoice::default().for_stream(&Clues {
-                variable: &|_| None,
-                has_annotation,
-                caller: &|| CallerKind::Helm,
-            });
-            // This serves until Helm's record replaces it, and throughout where Helm keeps its records elsewhere.
-            let holds = Holds::new(&manifest, &detection, &self.settings.probe);
-            self.revisions
-                .borrow_mut()
-                .push(Revision::new(self.shared.clone(), holds, false));
-            (
-                order::reordered(&source, &manifest, &detection, host.creates_in_stream_order),
-                definitions::needed(&manifest)?,
-            )
+    /// The trial's Helm has ended. Returns whether Helm has to run again, with our post-renderer.
+    pub(super) fn end_trial(&self, lacks_a_kind: bool) -> bool {
+        let needs_renderer = match self.trial.replace(Trial::Over) {
+            Trial::Over => false,
+            Trial::Running => lacks_a_kind,
+            Trial::Refused => true,
         };
-        let mut provided = Vec::new();
-        for mut definition in needed {
-            let written = definition.provide(&self.api, [&name, &namespace]).await;
-            let Some(written) =
-                written.with_context(|| format!("cannot apply the CRD {}", definition.name()))?
-            else {
-                continue;
-            };
-            self.created
-                .borrow_mut()
-                .extend((written == Written::Created).then(|| definition.name().to_owned()));
-            (self.tell)(Event::Note(&format!(
-                "applied the CRD {} first, since the release uses it",
-                definition.name()
-            )));
-            provided.push(definition);
-        }
-        for definition in provided {
-            definition
-                .await_discovery(&self.api)
-                .await
-                .with_context(|| format!("the CRD {}", definition.name()))?;
-        }
-        Ok(reordered.unwrap_or(source.text))
-    }
-
-    /// Returns when the request may be forwarded. An error is the answer that Helm gets instead.
-    pub(super) async fn before(&self, route: &Route, body: &[u8]) -> Result<()> {
-        let Some(revision) = self.revision().filter(|_| !route.operations.is_empty()) else {
-            return Ok(());
-        };
-        match Step::of(route, body) {
-            None => revision.hold(route).await,
-            Some(Step::Concludes) if revision.is_recorded_change() => {
-                let Err(fault) = revision.confirm_all().await else {
-                    return Ok(());
-                };
-                // Helm only remarks on a record that it cannot write. When it is cancelled, it fails the
-                // release, and rolls back if it was asked to.
-                if !self.has_given_up.replace(true) {
-                    let _ = self.cancel.send(());
-                }
-                revision.await_helms_failure(GRACE).await;
-                bail!(fault)
-            }
-            Some(Step::Fails) => {
-                self.has_given_up.set(true);
-                revision.note_helms_failure();
-                Ok(())
-            }
-            Some(_) => Ok(()),
-        }
-    }
-
-    /// The apiserver has answered. Helm gets the answer when this returns.
-    pub(super) async fn after(&self, route: &Route, body: &[u8], is_accepted: bool) {
-        (self.tell)(Event::Over {
-            subject: &route.to_string(),
-        });
-        let Some(Step::Begins {
-            record,
-            is_rollback,
-        }) = Step::of(route, body).filter(|_| is_accepted)
-        else {
-            return;
-        };
-        let holds = record::manifests(&self.api, route, &record)
-            .await
-            .and_then(|source| {
-                let manifest = Manifest::load(
-                    [&source],
-                    Reading::WithHeaders(&plan::needs()),
-                    route.namespace.as_deref(),
-                )?;
-                Ok(Holds::new(
-                    &manifest,
-                    &crate::targets::detect(&manifest, &self.settings.targets)?,
-                    &self.settings.probe,
-                ))
-            });
-        match holds {
-            Ok(holds) => {
-                self.has_given_up.set(false);
-                self.is_rolling_back.set(is_rollback);
-                self.revisions.borrow_mut().push(Revision::new(
-                    self.shared.clone(),
-                    holds,
-                    !is_rollback,
-                ));
-                self.revision().inspect(Revision::prepare);
-            }
-            Err(error) => (self.tell)(Event::Note(&format!(
-                "cannot read Helm's record {record}: {error:#}"
-            ))),
-        }
-    }
-
-    /// Whether a request that the apiserver has refused with `message` stored nothing, and may yet succeed.
-    pub(super) fn tries_again(&self, route: &Route, message: &str, started: Instant) -> bool {
-        let is_unanswered = message.contains("failed calling webhook")
-            || message.contains("conversion webhook for");
-        let is_passing =
-            is_unanswered && !message.contains("denied the request") && !self.has_given_up.get();
-        let is_in_time = started.elapsed().as_secs() < self.settings.probe.timeout.seconds;
-        let subject = &route.to_string();
-        if is_passing && is_in_time {
-            (self.tell)(Event::Waiting {
-                subject,
-                state: &format!("refused, trying again: {message}"),
-            });
-        } else {
-            self.has_given_up.set(self.has_given_up.get() || is_passing);
-            (self.tell)(Event::Over { subject });
-        }
-        is_passing && is_in_time
+        needs_renderer && !self.has_given_up.get()
     }
 
     /// A signal has come, and Helm is about to get it.
-    pub(super) async fn interrupt(&self) {
+    pub(super) fn interrupt(&self) {
         self.has_given_up.set(true);
-        // A rollback dies of the signal, and would stay pending. Refused first, it records its failure.
-        if let Some(revision) = self
-            .revision()
-            .filter(|it| it.interrupt() && !it.is_recorded_change())
-        {
-            revision.await_helms_failure(GRACE).await;
-            sleep(Duration::from_millis(200)).await;
+        self.interruption.notify_waiters();
+        if let Some(revision) = self.revision() {
+            revision.fail("the command was interrupted");
         }
     }
 
-    /// Whether every webhook works, now that Helm has ended. After an install or an upgrade that is known already.
-    pub(super) async fn confirm_all(&self, has_succeeded: bool) -> bool {
-        match self.revision() {
-            // An atomic upgrade fails after its rollback, whose webhooks the next command will meet.
-            _ if !has_succeeded && !self.is_rolling_back.get() => false,
-            Some(revision) => revision.confirm_all().await.is_ok(),
-            None => {
-                (self.tell)(Event::Note(
-                    "Helm has shown no manifest, so no webhook was awaited",
-                ));
-                true
-            }
+    /// Runs a wait that belongs to no open revision, until it ends or a signal comes.
+    async fn unless_interrupted<T>(
+        &self,
+        wait: impl Future<Output = Result<T, Failure>>,
+    ) -> Result<T, Failure> {
+        tokio::select! {
+            outcome = wait => outcome,
+            () = self.interruption.notified() => Err(refusal("the command was interrupted")),
         }
     }
 
-    /// Removes the canaries, and says what a failed run has left.
-    pub(super) async fn close(&self, has_succeeded: bool) {
-        for revision in self.revisions.take() {
-            revision.close().await;
-        }
-        for name in self.created.take().into_iter().filter(|_| !has_succeeded) {
-            if self
-                .api
-                .get(&definitions::path(&name))
-                .await
-                .object()
-                .is_some_and(|it| it["metadata"]["deletionTimestamp"].is_null())
-            {
-                let note = format!(
-                    "the CRD {name} stays, and a rerun takes it over. To remove it: kubectl delete crd {name}"
-                );
-                (self.tell)(Event::Note(&note));
-            }
+    /// Ends when Helm should get the signal that makes it fail the release.
+    pub(super) async fn wants_to_cancel(&self) {
+        self.cancellation.notified().await;
+    }
+
+    pub(super) fn cause_of_cancellation(&self) -> Option<String> {
+        self.cause_of_cancellation.borrow().clone()
+    }
+
+    /// Other releases need wait no longer for this one's CRDs and configurations.
+    fn end_arrival(&self) {
+        if let Some(arrivals) = &self.arrivals {
+            arrivals.end();
         }
     }
+}
+
+/// Our words as Helm prints and records them.
+fn signed(cause: &str) -> String {
+    format!("webhook-gate: {cause}")
+}
+
+fn refusal(cause: impl AsRef<str>) -> Failure {
+    Failure::Refused(signed(cause.as_ref()))
 }

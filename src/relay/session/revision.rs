@@ -1,249 +1,122 @@
 //! The waiting of one revision. Each target is probed once, however many writes wait for it.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::rc::Rc;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
-use futures_util::future::try_join_all;
-use tokio::sync::{Mutex, Notify, OnceCell, watch};
-use tokio::task::JoinHandle;
+use futures_util::future::{join_all, try_join_all};
+use tokio::sync::{Mutex, OnceCell, watch};
 use tokio::time::{Instant, timeout};
 
-use super::{Event, Shared};
-use crate::cluster::discover::{Found, Search};
-use crate::contract::brief::Brief;
-use crate::contract::spec::Target;
-use crate::prober::own_canary::OwnCanary;
-use crate::prober::summary::Summary;
-use crate::prober::{self, Vantage, diagnose};
-use crate::relay::holds::Holds;
+use crate::k8s::manifest::Manifest;
+use crate::relay::context::Context;
+use crate::relay::foreign::Foreign;
+use crate::relay::new_paths::NewPaths;
+use crate::relay::plan::{Item, Plan, Turn};
+use crate::relay::probe::{Limits, Prober};
+use crate::relay::record::{Place, Record, Status};
+use crate::relay::removal::Removal;
 use crate::relay::route::Route;
+use crate::targets::Detection;
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Purpose {
+    /// An install or an upgrade. A write whose webhook does not work is refused.
+    Deploy,
+    /// A rollback is never stopped halfway. One that the user asked for can fail at its end.
+    Rollback,
+    /// Helm undoes a failed upgrade. The command has failed already, so we never fail this.
+    AtomicRollback,
+}
+
+#[derive(Clone, Copy, PartialEq)]
 enum State {
     Open,
-    /// A webhook does not work, or a signal has come. The words are what Helm is told.
-    Failed(String),
+    /// We have given up, or a signal has come. Helm does not know yet.
+    Failed,
     /// Helm has recorded a failure, and may now undo its work.
     FailedInHelm,
 }
 
+#[derive(Default)]
+struct TargetState {
+    /// What its last probe found. A probe holds the lock.
+    verdict: Mutex<Option<Result<(), String>>>,
+    /// The writes that wait for it.
+    held: RefCell<BTreeSet<String>>,
+}
+
 pub(super) struct Revision {
-    shared: Rc<Shared>,
-    holds: Holds,
-    is_recorded_change: bool,
-    /// Whether each target has passed. A probe holds its lock.
-    passed: Vec<Mutex<bool>>,
-    /// The writes that wait for each target.
-    held: RefCell<Vec<BTreeSet<String>>>,
-    /// The targets with their canaries, once the cluster has been asked for those.
-    probed: OnceCell<Vec<Target>>,
-    keeper: Cell<Option<JoinHandle<()>>>,
-    closing: Rc<Notify>,
+    context: Rc<Context>,
+    pub purpose: Purpose,
+    /// This is `None` where Helm keeps its records outside the cluster.
+    pub place: Option<Place>,
+    pub began: Instant,
+    pub plan: Plan,
+    pub prober: Rc<Prober>,
+    pub foreign: Foreign,
+    pub new_paths: NewPaths,
+    /// The apiserver has accepted the record that calls it deployed.
+    pub has_concluded: Cell<bool>,
+    /// The records that a rollback has marked as superseded.
+    pub superseded: RefCell<Vec<Place>>,
+    /// Why we have failed it.
+    pub fault: RefCell<Option<String>>,
+    /// The positions of the objects that are known to exist.
+    present: RefCell<HashSet<usize>>,
+    targets: Vec<TargetState>,
+    /// What the revision before it loses.
+    removal: OnceCell<Option<Removal>>,
     state: watch::Sender<State>,
 }
 
 impl Revision {
-    pub(super) fn new(shared: Rc<Shared>, holds: Holds, is_recorded_change: bool) -> Rc<Self> {
-        let passed = holds
-            .found
-            .targets
-            .iter()
-            .map(|_| Mutex::new(false))
-            .collect();
-        let held = RefCell::new(vec![BTreeSet::new(); holds.found.targets.len()]);
-        let ((probed, keeper, closing), state) =
-            (Default::default(), watch::Sender::new(State::Open));
-        Rc::new(Self {
-            shared,
-            holds,
-            is_recorded_change,
-            passed,
-            held,
-            probed,
-            keeper,
-            closing,
-            state,
-        })
-    }
-
-    /// Whether this is an install or an upgrade whose record Helm keeps in the cluster. Only such a one can be cancelled.
-    pub(super) fn is_recorded_change(&self) -> bool {
-        self.is_recorded_change
-    }
-
-    /// The apiserver takes a moment to load a canary, which passes while Helm is at work.
-    pub(super) fn prepare(self: &Rc<Self>) {
-        let own = self.clone();
-        tokio::task::spawn_local(async move { _ = own.targets().await });
-    }
-
-    async fn targets(&self) -> &[Target] {
-        let mut targets = self.holds.found.targets.clone();
-        if targets.is_empty() || self.shared.settings.probe.proxy_only {
-            return &self.holds.found.targets;
-        }
-        let prepare = async || {
-            let (shared, closing, (sender, receiver)) = (
-                self.shared.clone(),
-                self.closing.clone(),
-                tokio::sync::oneshot::channel(),
-            );
-            let keep = async move {
-                let canary = OwnCanary::prepare(&shared.api, &mut targets, Instant::now()).await;
-                let _ = sender.send(targets);
-                let kept = match &canary {
-                    Ok(canary) => {
-                        tokio::join!(canary.keep(), async {
-                            closing.notified().await;
-                            canary.release()
-                        })
-                        .0
-                    }
-                    Err(reply) => Err(format!("no canary: {reply}")),
-                };
-                kept.unwrap_or_else(|problem| (shared.tell)(Event::Note(&problem)));
-            };
-            self.keeper.set(Some(tokio::task::spawn_local(keep)));
-            receiver
-                .await
-                .unwrap_or_else(|_| self.holds.found.targets.clone())
-        };
-        self.probed.get_or_init(prepare).await
-    }
-
-    /// Returns when every webhook that this write needs works.
-    pub(super) async fn hold(&self, route: &Route) -> Result<()> {
-        if *self.state.borrow() == State::FailedInHelm {
-            return Ok(());
-        }
-        let (awaited, name) = (self.holds.awaited_by(route), route.to_string());
-        awaited
-            .iter()
-            .for_each(|&target| _ = self.held.borrow_mut()[target].insert(name.clone()));
-        let outcome = if awaited.is_empty() {
-            Ok(())
-        } else {
-            self.confirm(&awaited).await
-        };
-        awaited
-            .iter()
-            .for_each(|&target| _ = self.held.borrow_mut()[target].remove(&name));
-        // A pass does not outlive a change to what it was about.
-        for &target in self.holds.disturbed_by(route) {
-            self.passed[target]
-                .try_lock()
-                .into_iter()
-                .for_each(|mut passed| *passed = false);
-        }
-        outcome
-    }
-
-    pub(super) async fn confirm_all(&self) -> Result<()> {
-        self.confirm(&Vec::from_iter(0..self.passed.len())).await
-    }
-
-    async fn confirm(&self, targets: &[usize]) -> Result<()> {
-        let mut state = self.state.subscribe();
-        let one = async |target: usize| {
-            let mut passed = self.passed[target].lock().await;
-            *passed = *passed || self.probe(target).await?;
-            anyhow::Ok(())
-        };
-        let outcome = tokio::select! {
-            biased;
-            failed = state.wait_for(|it| *it != State::Open) => Err(match &*failed? {
-                State::Failed(words) => anyhow!(words.clone()),
-                _ => anyhow!("the release has failed"),
-            }),
-            probed = try_join_all(targets.iter().copied().map(one)) => probed.map(drop),
-        };
-        outcome.inspect_err(|error| _ = self.fail(error.to_string()))
-    }
-
-    /// Returns `true`, or the fault as an error.
-    async fn probe(&self, place: usize) -> Result<bool> {
-        let Shared {
-            api,
-            settings,
-            tell,
-        } = &*self.shared;
-        let target = self.targets().await[place].clone();
-        let (subject, canary) = (&target.to_string(), target.canary.clone());
-        let is_inferred = self.holds.found.inferred.contains(&place);
-        let mut found = Found {
-            targets: vec![target],
-            inferred: BTreeSet::from_iter(is_inferred.then_some(0)),
-            notes: Vec::new(),
-        };
-        let show = |state: &str| {
-            let held = &self.held.borrow()[place];
-            let more = if held.len() > 1 {
-                format!(" and {} more", held.len() - 1)
-            } else {
-                String::new()
-            };
-            let holding = held
-                .first()
-                .map(|first| format!("holding {first}{more}: "))
-                .unwrap_or_default();
-            tell(Event::Waiting {
-                subject,
-                state: &(holding + state),
-            });
-        };
-        let (limit, started) = (
-            Duration::from_secs(settings.probe.timeout.seconds),
-            Instant::now(),
-        );
-        if is_inferred {
-            show("waiting for a configuration that dials it");
-            let search = Search {
-                targets: &settings.targets,
-                probe: &settings.probe,
-                namespace: "",
-            };
-            search.confirm(api, &mut found, started + limit).await?;
-            found.targets[0].canary = canary;
-        }
-        let mut brief = Brief::from(crate::targets::spec(&settings.probe, found.targets));
-        (brief.rollout_seconds, brief.inferred) =
-            (Some(settings.probe.rollout_seconds()), found.inferred);
-        // A target that nothing has come to dial has had its time.
-        if !brief.inferred.is_empty() {
-            brief.spec.timeout_seconds = limit.saturating_sub(started.elapsed()).as_secs();
-        }
-        let mut summary = prober::run(api, &brief, Vantage::Outside, &|_, it| {
-            if !it.ready {
-                show(&it.status())
-            }
-        })
-        .await;
-        diagnose::complete(api, &brief.spec.targets, &mut summary).await;
-        tell(Event::Over { subject });
-        tell(Event::Probed(&summary));
-        if summary.ready || settings.probe.warn_only {
-            Ok(true)
-        } else {
-            Err(anyhow!(fault(&summary)))
+    pub(super) fn new(
+        context: Rc<Context>,
+        purpose: Purpose,
+        place: Option<Place>,
+        manifest: &Manifest<'_>,
+        detection: &Detection<'_>,
+    ) -> Self {
+        Self {
+            prober: Prober::of_release(context.clone(), detection),
+            context,
+            purpose,
+            place,
+            began: Instant::now(),
+            plan: Plan::new(manifest, detection),
+            foreign: Foreign::default(),
+            new_paths: NewPaths::default(),
+            has_concluded: Cell::new(false),
+            superseded: RefCell::default(),
+            fault: RefCell::default(),
+            present: RefCell::default(),
+            targets: detection
+                .targets
+                .iter()
+                .map(|_| TargetState::default())
+                .collect(),
+            removal: OnceCell::new(),
+            state: watch::Sender::new(State::Open),
         }
     }
 
-    fn fail(&self, words: String) -> bool {
-        self.state.send_if_modified(|state| {
-            *state == State::Open && {
-                *state = State::Failed(words);
-                true
-            }
-        })
+    pub(super) fn is_open(&self) -> bool {
+        *self.state.borrow() == State::Open
     }
 
-    /// Ends every wait, and says whether a write was held.
-    pub(super) fn interrupt(&self) -> bool {
-        self.fail("webhook-gate was interrupted".to_owned())
-            && self.held.borrow().iter().any(|it| !it.is_empty())
+    pub(super) fn has_failed_in_helm(&self) -> bool {
+        *self.state.borrow() == State::FailedInHelm
+    }
+
+    /// Ends every wait. Only the first cause is kept.
+    pub(super) fn fail(&self, cause: &str) {
+        if self.is_open() {
+            tracing::debug!("failing the revision");
+            self.fault.replace(Some(cause.to_owned()));
+            self.state.send_replace(State::Failed);
+        }
     }
 
     pub(super) fn note_helms_failure(&self) {
@@ -251,28 +124,180 @@ impl Revision {
     }
 
     pub(super) async fn await_helms_failure(&self, limit: Duration) {
-        let _ = timeout(
-            limit,
-            self.state
-                .subscribe()
-                .wait_for(|it| *it == State::FailedInHelm),
-        )
-        .await;
+        let mut state = self.state.subscribe();
+        let _ = timeout(limit, state.wait_for(|state| *state == State::FailedInHelm)).await;
     }
 
-    pub(super) async fn close(&self) {
-        self.closing.notify_one();
-        if let Some(keeper) = self.keeper.take() {
-            let _ = keeper.await;
+    /// Runs `wait` until it ends, or the revision fails.
+    pub(super) async fn while_open<T>(
+        &self,
+        wait: impl Future<Output = Result<T, String>>,
+    ) -> Result<T, String> {
+        let mut state = self.state.subscribe();
+        tokio::select! {
+            biased;
+            _ = state.wait_for(|state| *state != State::Open) => {
+                let fault = self.fault.borrow().clone();
+                Err(fault.unwrap_or_else(|| "the release has failed".to_owned()))
+            }
+            outcome = wait => outcome,
         }
+    }
+
+    /// Decides what a failed wait means for the request that was held.
+    pub(super) fn enforce(&self, outcome: Result<(), String>) -> Result<(), String> {
+        match outcome {
+            Err(cause) if self.purpose == Purpose::Deploy => {
+                self.fail(&cause);
+                Err(cause)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Returns when every webhook that this write needs works.
+    pub(super) async fn hold(&self, route: &Route) -> Result<(), String> {
+        if self.has_failed_in_helm() {
+            return Ok(());
+        }
+
+        let others = async {
+            self.foreign.hold(&self.context, &self.plan, route).await;
+            self.new_paths.hold(&self.context, route).await;
+            Ok(())
+        };
+        let _ = self.while_open(Box::pin(others)).await;
+        self.await_own_webhooks(route).await?;
+
+        // A verdict does not outlive a change to what it was about.
+        for target in self.plan.disturbed_by(route) {
+            if let Ok(mut verdict) = self.targets[target].verdict.try_lock() {
+                *verdict = None;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn await_own_webhooks(&self, route: &Route) -> Result<(), String> {
+        let awaited = self.plan.awaited_by(route);
+        if awaited.is_empty() {
+            return Ok(());
+        }
+
+        let (started, name) = (Instant::now(), route.to_string());
+        tracing::debug!("holding {name}");
+        for &target in &awaited {
+            self.targets[target].held.borrow_mut().insert(name.clone());
+        }
+
+        let outcome = Box::pin(self.confirm(&awaited)).await;
+        for &target in &awaited {
+            self.targets[target].held.borrow_mut().remove(&name);
+        }
+
+        let names: Vec<_> = awaited
+            .iter()
+            .map(|&target| self.prober.name(target))
+            .collect();
+        let mut report = self.context.report.borrow_mut();
+        report.add(route, &names.join(", "), started.elapsed(), outcome.is_ok());
+        self.enforce(outcome)
+    }
+
+    pub(super) async fn confirm_all(&self) -> Result<(), String> {
+        self.confirm(&Vec::from_iter(0..self.targets.len())).await
+    }
+
+    async fn confirm(&self, targets: &[usize]) -> Result<(), String> {
+        let verdicts = try_join_all(targets.iter().map(|&target| self.verdict(target)));
+        self.while_open(verdicts).await.map(drop)
+    }
+
+    async fn verdict(&self, target: usize) -> Result<(), String> {
+        let state = &self.targets[target];
+        let mut verdict = state.verdict.lock().await;
+        if let Some(known) = &*verdict {
+            return known.clone();
+        }
+
+        let limits = Limits {
+            rollout: self.context.rollout_patience(),
+            fault: self.context.patience(),
+        };
+        let held = || holding(&state.held.borrow());
+        let found = Box::pin(self.prober.probe(target, limits, &held)).await;
+        verdict.insert(found).clone()
+    }
+
+    /// Whether a probe has waited in vain. A write that such a webhook refuses is not tried again.
+    pub(super) fn has_broken_webhook(&self) -> bool {
+        let mut verdicts = self.targets.iter().map(|target| target.verdict.try_lock());
+        verdicts.any(|verdict| verdict.is_ok_and(|verdict| matches!(*verdict, Some(Err(_)))))
+    }
+
+    /// Says what is wrong with the pods of each webhook that has no verdict yet.
+    pub(super) async fn explain_timeout(&self) {
+        let has_no_verdict = |target: &usize| {
+            let verdict = self.targets[*target].verdict.try_lock();
+            !verdict.is_ok_and(|verdict| verdict.is_some())
+        };
+
+        let unjudged = (0..self.targets.len()).filter(has_no_verdict);
+        join_all(unjudged.map(|target| self.prober.explain(target))).await;
+    }
+
+    pub(super) fn note_present(&self, route: &Route) {
+        self.present
+            .borrow_mut()
+            .extend(self.plan.contents.position(route));
+    }
+
+    /// An object that passes `test`, and that Helm has yet to write before its post hooks.
+    pub(super) fn still_to_come(&self, test: impl Fn(&Item) -> bool) -> Option<&Item> {
+        let present = self.present.borrow();
+        let mut items = self.plan.contents.items.iter().enumerate();
+
+        let found = items.find(|(position, item)| {
+            item.turn != Turn::PostHook && !present.contains(position) && test(item)
+        });
+        found.map(|(_, item)| item)
+    }
+
+    /// What the revision before this one loses. It is read when Helm first deletes something of that.
+    pub(super) async fn removal(&self) -> Option<&Removal> {
+        let read = async || {
+            let earlier = Record::before(&self.context.api, self.place.as_ref()?).await;
+
+            // An upgrade starts from the deployed revision, and a rollback from the last.
+            let deployed = earlier
+                .iter()
+                .find(|record| record.status == Status::Deployed);
+            let previous = match self.purpose {
+                Purpose::Deploy => deployed.or(earlier.first()),
+                Purpose::Rollback | Purpose::AtomicRollback => earlier.first(),
+            };
+
+            match Removal::new(&self.context, previous?, Some(&self.plan.contents)) {
+                Ok(mut removal) => {
+                    removal.must_go_on = self.purpose == Purpose::AtomicRollback;
+                    Some(removal)
+                }
+                Err(error) => {
+                    self.context
+                        .note(&format!("Helm's deletes are not guarded: {error:#}"));
+                    None
+                }
+            }
+        };
+        self.removal.get_or_init(|| Box::pin(read())).await.as_ref()
     }
 }
 
-/// One line for Helm to quote. The whole diagnosis has been shown already.
-fn fault(summary: &Summary) -> String {
-    let causes = summary
-        .targets
-        .iter()
-        .map(|it| format!("the webhook {} does not work: {}", it.name(), it.status()));
-    format!("webhook-gate: {}", causes.collect::<String>())
+/// The start of a line of progress.
+fn holding(held: &BTreeSet<String>) -> String {
+    match (held.first(), held.len()) {
+        (None, _) => String::new(),
+        (Some(first), 1) => format!("holding {first}: "),
+        (Some(first), count) => format!("holding {first} and {} more: ", count - 1),
+    }
 }
