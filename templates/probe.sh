@@ -1,9 +1,12 @@
 #!/bin/sh
 # The default probe. It needs only busybox and curl.
 #
-# Each argument is one check: [inferred] STAGE NAMESPACE SERVICE PORT DETAIL... (src/gates/objects/script.rs).
+# src/gates/objects/script.rs fills in the words in angle brackets, and writes one argument for each target.
 # Variables take no braces here, and no dollar sign is doubled, because Flux and the kubelet would
 # expand them. The pod has little CPU, so a check that passes starts as few processes as it can.
+#
+# Lists are words in one variable, which are split on purpose. No word holds a space, and globbing is off.
+# shellcheck disable=SC2086
 set -f
 account=/var/run/secrets/kubernetes.io/serviceaccount
 scratch=/dev/shm
@@ -15,56 +18,23 @@ trap 'exit 143' TERM
 
 clock() { IFS=. read -r now _ </proc/uptime; now=$((now - started)); }
 log() { clock; printf '%4ss %s\n' "$now" "$*"; }
+has() { case " $1 " in *" $2 "*) ;; *) false ;; esac; }
 
-# Records what a check has seen: a cause, and words for it. src/prober/cause.rs has the same table,
-# and explains the levels and the depths. Of several causes in one look, the gravest counts.
+# Records what a check has seen: a cause, words for it, and at most which level it has here.
+# src/contract/cause.rs explains the levels and the depths. Of several causes in one look, the gravest counts.
 proved=0 unproved=1 slow=2 blind=3 fault=4
 saw() {
-  pods_remedy="See whether the webhook's pods run and listen on the Service's targetPort: kubectl describe and logs."
-  access_remedy="Check the prober's RBAC, and that it can reach the apiserver (in a pod: --network-policy)."
-  path_remedy="Check the path in the configuration. If the handler takes only POST, pass --accept-404."
   case $1 in
-    unseen) is $blind 0 "$access_remedy" ;;
-    no-workload) is $unproved 0 "Nothing, if something else runs its pods." ;;
-    workload-missing) is $fault 1 "Check that it is applied, and that nothing renames it after the gate is made." ;;
-    rolling) is $fault 1 "$pods_remedy" ;;
-    paused) is $unproved 2 "Replace its pods." ;;
-    short-of-replicas) is $slow 2 "$pods_remedy" ;;
-    shut-out) is $fault 0 "$access_remedy" ;;
-    denied) is $unproved 1 "Exempt the prober from that policy." ;;
-    not-listening) is $fault 2 "$pods_remedy" ;;
-    firewall) is $fault 2 "A firewall between the control plane and the pods usually causes this: open the webhook's container port." ;;
-    http-proxy) is $fault 2 "The apiserver dials through an HTTP proxy: add .svc and the pod and Service networks to its NO_PROXY." ;;
-    no-way-to-pods) is $fault 2 "The control plane has no way to this pod: check its tunnel's agents, or put the webhook on the host's network." ;;
-    not-tls) is $fault 2 "Point the Service at the webhook's TLS port, and offer a version and ciphers that Go accepts." ;;
-    dropped) if [ -n "$PROXY_ONLY" ]; then is $slow 3 "$pods_remedy"; else is $unproved 3 "$pods_remedy"; fi ;;
-    backend-busy) is $slow 3 "$pods_remedy" ;;
-    no-handler) is $fault 4 "$path_remedy" ;;
-    unknown-not-found) is $slow 5 "$path_remedy" ;;
-    post-only) is $unproved 5 "$path_remedy" ;;
-    backend-error) is $unproved 5 "See the webhook's log. If it answers 500 only to a GET, drop --strict." ;;
-    canary-not-called) is $blind 0 "The canary needs Kubernetes 1.30. On older clusters pass --proxy-only." ;;
-    not-routed) is $fault 2 "Check that each replica listens. If they do, the ClusterIP is not routed: check kube-proxy or the CNI." ;;
-    headless) is $fault 2 "Give the Service a ClusterIP: this apiserver cannot dial a headless one." ;;
-    wrong-name) is $fault 4 "Issue the certificate for the name that is dialled. After a rename, delete the old certificate's Secret." ;;
-    expired) is $fault 4 "Renew the certificate, and restart the webhook if it does not reload it." ;;
-    bad-certificate) is $fault 4 "Issue a new certificate, and restart the webhook if it does not reload it." ;;
-    no-configuration) is $unproved 0 "Name its configurations under knownOperators." ;;
-    configuration-missing) is "$absence" 1 "See the operator's log." ;;
-    unavailable) is "$absence" 2 "$pods_remedy" ;;
-    empty-bundle) is "$absence" 2 "Check whatever injects it: cert-manager's cainjector, a hook, or the operator." ;;
-    no-endpoint) is $slow 3 "$pods_remedy" ;;
-    pods-blocked) is $unproved 3 "Let the gate's pod reach the webhook's pods, or, for wait, allow a port-forward." ;;
-    wrong-ca) is $((absence > slow ? fault : slow)) 4 "Put the issuing CA in the caBundle, or restart a webhook that serves an old certificate." ;;
-    replica-not-listening) is $fault 4 "$pods_remedy" ;;
-    beyond-curl) is $unproved 5 "Pass --image." ;;
-    not-dialled) is $unproved 5 "Check whether the operator rewrote it." ;;
+    # <causes>
   esac
+  [ $# = 2 ] || [ "$its_level" -le "$3" ] || its_level=$3
   [ "$its_level" -le "$level" ] || level=$its_level depth=$its_depth remedy=$its_remedy kind=$1 cause=$2
 }
 is() { its_level=$1 its_depth=$2 its_remedy=$3; }
 
-# Asks the apiserver for each path, over one connection, and leaves one line for each in "replies".
+# Talking to the apiserver.
+
+# Asks for each path, over one connection, and leaves one line for each in "replies". "method" holds more options.
 ask() {
   count=0
   for path; do
@@ -72,11 +42,12 @@ ask() {
     shift; set -- "$@" -o $scratch/body$count "https://$server:$KUBERNETES_SERVICE_PORT$path"
   done
   read -r token <$account/token
-  curl -gsS -m 5 --fail-early --noproxy '*' --path-as-is --cacert $account/ca.crt -H "Authorization: Bearer $token" \
+  curl -gsS -m 5 --fail-early --noproxy '*' --path-as-is --cacert $account/ca.crt -H "Authorization: Bearer $token" $method \
     -w '%{http_code} %{time_pretransfer} %header{retry-after}\n' "$@" >$scratch/replies 2>$scratch/error || [ -s $scratch/replies ] ||
     echo '000 0.000000' >$scratch/replies
   count=0
 }
+merge='-X PATCH -H Content-Type:application/merge-patch+json -d'
 
 # Reads the next of those lines. Only the apiserver's kind of answer has a message.
 next_reply() {
@@ -89,54 +60,34 @@ next_reply() {
   } <"$body"
   return 0
 }
-said() { printf '%s\n' "$message" | sed 's/^"//; s/",*$//; s/\\"/"/g; s/.*failed to call webhook: //; s/^Post "[^"]*": //'; }
+said() {
+  printf '%s\n' "$message" |
+    sed 's/^"//; s/",*$//; s/\\"/"/g; s/\\u003e/>/g; s/\\u003c/</g; s/.*failed to call webhook: //; s/^Post "[^"]*": //'
+}
 no_answer() { echo "the apiserver gave no answer to the prober: $code $(said)$(cat $scratch/error)"; }
 
-# Gets an object, and runs an awk program on it. The program finds each scalar in "at", by its path.
-fetch() {
-  ask "$1?pretty=true"; next_reply <$scratch/replies
-  [ "$code" = 200 ] || return
-  awk -v target="$target" -v proxy="$proxy" '{ deep = (match($0, /[^ ]/) - 1) / 2; value = substr($0, RSTART); sub(/,$/, "", value) }
+# Runs an awk program on the last reply. The program finds each value in "at", by its path. Nothing that
+# is needed lies more than seven levels deep, and most of a CRD does.
+parse() {
+  awk -v target="$target" -v proxy="$proxy" -v arrival="$2" -v url="$3" -v reads="$reads " '
+    /^                / { next }
+    { deep = (match($0, /[^ ]/) - 1) / 2; value = substr($0, RSTART); sub(/,$/, "", value) }
     deep == 0 || value ~ /^[]}]$/ { next }
     { if (match(value, /^"[^"]*": /)) { key = substr(value, 2, RLENGTH - 4); value = substr(value, RLENGTH + 1) } else key = item[deep]++
       way[deep] = way[deep - 1] "." key; item[deep + 1] = 0; gsub(/"/, "", value); at[way[deep]] = value
       if (way[deep] ~ /\.service\.name$/) client[clients++] = way[deep - 2] }
-    END { '"$2"' }' "$body" >$scratch/found
+    END { '"$1"' }' "$body"
 }
 
-rollout() {
-  [ $# != 0 ] || { saw no-workload "no Deployment, StatefulSet or DaemonSet is known to back it"; return; }
-  if ! fetch "/apis/apps/v1/namespaces/$namespace/$1/$2" 's = ".status."
-    if (at[".kind"] == "DaemonSet") { n = at[s "desiredNumberScheduled"] + 0; print n, n, at[s "updatedNumberScheduled"] + 0, at[s "numberReady"] + 0 }
-    else print at[".spec.replicas"] + 0, at[s "replicas"] + 0, at[s "updatedReplicas"] + 0, at[s "readyReplicas"] + 0
-    print (at[s "observedGeneration"] + 0 < at[".metadata.generation"] + 0), at[".spec.updateStrategy.rollingUpdate.partition"] + 0,
-      (at[".spec.paused"] == "true" || at[".spec.updateStrategy.type"] == "OnDelete")'; then
-    if [ "$code" = 404 ]; then saw workload-missing "$1/$2 does not exist"; else saw unseen "$(no_answer)"; fi
-    return
-  fi
-  { read -r wanted total updated ready; read -r unnoticed held_back paused; } <$scratch/found
-  counts="$1/$2 has $updated new pods of $total, and $ready ready of $wanted wanted"
-  if [ "$unnoticed" = 1 ]; then saw rolling "the controller has not seen the change to $1/$2"
-  elif [ $((paused && updated < total)) = 1 ]; then saw paused "$1/$2 does not replace its pods by itself"
-  elif [ $((updated + held_back < total || ready == 0 && wanted > 0)) = 1 ]; then saw rolling "$counts"
-  elif [ "$ready" -lt "$wanted" ]; then saw short-of-replicas "$counts"
-  fi
+fetch() {
+  method=''; ask "$1?pretty=true"; next_reply <$scratch/replies
+  [ "$code" = 200 ] && parse "$2" >$scratch/found
 }
 
-# Leaves one "IP:PORT POD" line for each ready pod in "endpoints", and their number in "pods".
-find_endpoints() {
-  pods=3; lacks_endpoints=1
-  [ -z "$PROXY_ONLY" ] && fetch "/api/v1/namespaces/$namespace/endpoints/$service" 'split(proxy, word, ":")
-    for (i = 0; (s = ".subsets." i) in at; i++) for (j = 0; (p = s ".ports." j) in at; j++) if (at[p ".name"] == word[3] || at[p ".name"] == "")
-      for (k = 0; (a = s ".addresses." k) in at; k++) print (at[a ".ip"] ~ /:/ ? "[" at[a ".ip"] "]" : at[a ".ip"]) ":" at[p ".port"], at[a ".targetRef.name"]' || return
-  pods=0 lacks_endpoints=''
-  while read -r line; do pods=$((pods + 1)); echo "$line"; done <$scratch/found >$scratch/endpoints
-}
-
-# Has $1 judge the replies to $2 requests for the path $3. It stops at a fault, and the first batch is
-# small, since it usually decides.
+# Has $1 judge the replies to $2 requests for $3. It stops at a fault, and the first batch is small,
+# since it usually decides.
 repeat() {
-  judge=$1 left=$2 url=/api/v1/namespaces/$namespace/services/$proxy/proxy$3 batch=3
+  judge=$1 left=$2 url=$3 batch=3
   while [ "$left" -gt 0 ] && [ "$level" -lt $blind ]; do
     set --
     while [ $# -lt "$batch" ] && [ $# -lt "$left" ]; do set -- "$@" "$url"; done
@@ -147,8 +98,182 @@ repeat() {
   done
 }
 
-# The apiserver picks a pod at random, so there are 12 tries for each of up to 10 pods.
-set_streak() { streak=$((pods <= 1 ? 3 : pods > 10 ? 120 : pods * 12)); }
+# Aims the next requests at our own webhook entry $1. Each is a dry run that puts its label on our ConfigMap.
+aim() {
+  called=$1 method="$merge {\"metadata\":{\"labels\":{\"$1/call\":\"true\"}}}"
+  trigger="/api/v1/namespaces/$namespace/configmaps/$config_map?dryRun=All"
+}
+is_called() { case $message in *"\\\"$called\\\""*) ;; *) false ;; esac; }
+
+# Has the apiserver call the twin $1. A twin that allows the request looks like one that is not loaded,
+# so the canary, which came with it, must have been called first.
+call_twin() {
+  [ -n "$is_loaded" ] || { aim "$canary"; ask "$trigger"; next_reply <$scratch/replies; is_called; } || return
+  is_loaded=1; aim "$1"; ask "$trigger"; next_reply <$scratch/replies
+  [ "$code" = 200 ] || is_called
+}
+
+# Leaves a Warning on the target's Service, which outlives this pod and its log.
+tell() {
+  [ -z "$PROXY_ONLY" ] || return 0
+  printf '{"metadata":{"generateName":"webhook-gate-"},"type":"Warning","reason":"%s","message":"%s","lastTimestamp":"%s",
+    "source":{"component":"webhook-gate"},"involvedObject":{"apiVersion":"v1","kind":"Service","namespace":"%s","name":"%s"}}' \
+    "$1" "$(printf %s "$2" | tr '"\134' "' " | tr -cd ' -~' | cut -c-1000)" "$(date -u +%FT%TZ)" "$namespace" "$service" >$scratch/event
+  method="-H Content-Type:application/json -d @$scratch/event"
+  ask "/api/v1/namespaces/$namespace/events"
+}
+
+# What the cluster says of the target.
+
+# This prints "changed TIME", and "pod IP:PORT NAME" for each ready pod.
+endpoints_program='n = split(proxy, word, ":")
+  for (i = 0; (m = ".metadata.managedFields." i ".time") in at; i++) if (at[m] > last) last = at[m]
+  sub(/T/, " ", last); sub(/Z/, "", last); print "changed", last
+  for (i = 0; (s = ".subsets." i) in at; i++) for (j = 0; (p = s ".ports." j) in at; j++)
+    if (at[p ".name"] == word[n] || word[n] ~ /^[0-9]+$/ && !((s ".ports.1") in at))
+      for (k = 0; (a = s ".addresses." k) in at; k++)
+        print "pod", (at[a ".ip"] ~ /:/ ? "[" at[a ".ip"] "]" : at[a ".ip"]) ":" at[p ".port"], at[a ".targetRef.name"]'
+
+# This prints "ROLE ARRIVAL OBJECT ENTRY PATH CABUNDLE" for each entry that dials the target. The path is "-"
+# where no request is ever sent to one. A list leaves out the objects that are also read by name.
+entries_program='split(url, part, "/"); plural = part[5]
+  for (i = 0; i < clients; i++) { c = root = entry = client[i]
+    if (at[c ".service.namespace"] "/" at[c ".service.name"] ":" at[c ".service.port"] != target) continue
+    sub(/\.(webhooks|spec)(\..*)?$/, "", root); sub(/\.clientConfig$/, "", entry); object = plural "/" at[root ".metadata.name"]
+    if (part[6] == "" && index(reads, "/" object " ")) continue
+    found = 1; role = "admission"; name = at[entry ".name"]; path = at[c ".service.path"]; bundle = at[c ".caBundle"]
+    if (path == "") path = "/"
+    if (name == "") name = at[".metadata.name"]
+    if (name ~ /\.canary\.webhook-gate$/) role = "twin"
+    else if (plural == "customresourcedefinitions") role = "conversion"
+    else if (!((entry ".rules.0") in at)) path = "-"
+    if (at[c ".insecureSkipTLSVerify"] == "true") bundle = "skip"
+    if (plural == "apiservices" && at[".status.conditions.0.status"] != "True")
+      print "unavailable", arrival, object, at[".status.conditions.0.message"]
+    print role, arrival, object, name, path, bundle }
+  if (!found && part[6] != "" && arrival != "own") print "silent", arrival, plural "/" part[6]'
+
+# Reads the endpoints and the configurations into "survey", once for each look.
+survey() {
+  [ -z "$is_surveyed$PROXY_ONLY" ] || return 0
+  is_surveyed=1 method='' urls=''
+  set -- endpoints "/api/v1/namespaces/$namespace/endpoints/$service" $reads
+  for word; do case $word in /*) urls="$urls $word?pretty=true" ;; esac; done
+  ask $urls
+  while [ $# != 0 ]; do
+    next_reply || code=000 message=''
+    case $code:$1 in
+      200:endpoints) parse "$endpoints_program" ;;
+      200:*) parse "$entries_program" "$1" "$2" ;;
+      *:endpoints | *:own) ;;
+      404:*) echo "missing $1 $(echo "$2" | cut -d/ -f5-)" ;;
+      *) echo "unseen $1 $(no_answer)" ;;
+    esac
+    shift 2
+  done <$scratch/replies >$scratch/survey
+  summarise <$scratch/survey
+}
+
+summarise() {
+  pods=0 changed='' is_dialled='' live_paths='' conversions=''
+  : >$scratch/pods
+  while read -r role first second _ path _; do
+    case $role in
+      changed) changed="$first $second" ;;
+      pod) pods=$((pods + 1)); echo "$first $second" >>$scratch/pods ;;
+      admission | conversion) is_dialled=1 is_guess=''
+        [ "$path" = - ] || has "$live_paths" "$path" || live_paths="$live_paths $path"
+        [ "$role" = admission ] || conversions="$conversions $path" ;;
+    esac
+  done
+  [ -z "$is_dialled" ] || [ -z "$follows_paths" ] || paths=$live_paths
+  # The apiserver picks a pod at random, so there are 12 tries for each of up to 10 pods.
+  [ -z "$changed" ] || streak=$((pods <= 1 ? 3 : pods > 10 ? 120 : pods * 12))
+}
+
+dial() { dialled=$1; shift; curl -gsS -o /dev/null --noproxy '*' --connect-timeout 2 -m 4 --connect-to "::$address" "$@" "https://$host:$port$dialled" </dev/null; }
+
+# The rollout stage.
+
+rollout() {
+  if [ -n "$RELEASE" ]; then
+    if fetch "$RELEASE" 'print (at[".status.observedGeneration"] + 0 < at[".metadata.generation"] + 0 && at[".spec.suspend"] != "true")'; then
+      read -r unnoticed <$scratch/found
+      [ "$unnoticed" = 0 ] || saw rolling "helm-controller has not finished with the HelmRelease"
+    elif [ "$code" != 404 ]; then saw unseen "$(no_answer)"; fi
+  fi
+  [ -n "$workloads" ] || saw no-workload "no Deployment, StatefulSet or DaemonSet is known to back it"
+  for workload in $workloads; do judge_workload; done
+}
+
+judge_workload() {
+  if ! fetch "/apis/apps/v1/namespaces/$namespace/$workload" 's = ".status."
+    if (at[".kind"] == "DaemonSet") { n = at[s "desiredNumberScheduled"] + 0; print n, n, at[s "updatedNumberScheduled"] + 0, at[s "numberReady"] + 0 }
+    else print at[".spec.replicas"] + 0, at[s "replicas"] + 0, at[s "updatedReplicas"] + 0, at[s "readyReplicas"] + 0
+    print (at[s "observedGeneration"] + 0 < at[".metadata.generation"] + 0), at[".spec.updateStrategy.rollingUpdate.partition"] + 0,
+      (at[".spec.paused"] == "true" || at[".spec.updateStrategy.type"] == "OnDelete")'; then
+    if [ "$code" = 404 ]; then saw workload-missing "$workload does not exist"; else saw unseen "$(no_answer)"; fi
+    return
+  fi
+  { read -r wanted total updated ready; read -r unnoticed held_back paused; } <$scratch/found
+  counts="$workload has $updated new pods of $total, and $ready ready of $wanted wanted"
+  if [ "$unnoticed" = 1 ]; then saw rolling "the controller has not seen the change to $workload"
+  elif [ $((paused && updated < total)) = 1 ]; then saw paused "$workload does not replace its pods by itself"
+  elif [ $((updated + held_back < total || ready == 0 && wanted > 0)) = 1 ]; then saw rolling "$counts"
+  elif [ "$ready" -lt "$wanted" ]; then saw short-of-replicas "$counts"
+  fi
+}
+
+# The reach stage.
+
+reach() {
+  survey
+  needs_handler=1 unauthorized='' tries=$streak
+  set -- $paths
+  [ $# != 0 ] || { needs_handler=''; set -- /; }
+  for shown; do
+    answered='' doubt='' method=''
+    repeat judge_reach "$tries" "/api/v1/namespaces/$namespace/services/$proxy/proxy$shown"
+    [ -z "$doubt" ] || [ "$level" -ge $blind ] || resolve_doubt
+    tries=1
+  done
+  # An aggregated apiserver's 401 reads like the real one's, which refuses every path.
+  [ -z "$unauthorized" ] || { method=''; ask /version; next_reply <$scratch/replies; [ "$code" = 200 ] || saw shut-out "$(no_answer)"; }
+}
+
+# Records an answer to a GET that a healthy webhook may give too.
+doubt() { doubt=$1 doubt_text=$2; }
+
+judge_reach() {
+  case $code:$message in
+    000:*) if [ "$connected" = 0.000000 ]; then saw shut-out "$(no_answer)"; else saw firewall "no answer from the Service"; fi ;;
+    *'denied the request'* | *'denied request'*) doubt denied "$(said)" ;;
+    *'tls: certificate required'* | *'tls: bad certificate'* | *'tls: unknown certificate'*)
+      [ -z "$needs_handler" ] || doubt wants-client-certificate "$(said)" ;;
+    *'tls: handshake failure'*)
+      if [ -n "$PROXY_ONLY" ]; then doubt handshake-failure "$(said)"
+      elif [ -n "$needs_handler" ]; then doubt wants-client-certificate "$(said)"; fi ;;
+    *'trying to reach'*EOF* | *'trying to reach'*'connection reset'* | *'trying to reach'*'broken pipe'* | *'trying to reach'*'stream error'*)
+      doubt dropped "$(said)" ;;
+    *'trying to reach'* | *'no endpoints'* | *'no service port'* | '404:"services'* | '404:"endpoints'*) judge_connection not-listening ;;
+    403:*services/proxy* | 429:?* | 5??:?*) saw shut-out "$(no_answer)" ;;
+    429:) if grep -q '^Too many requests, please' "$body"; then saw shut-out "$(no_answer)"; else doubt backend-busy "$shown answers 429"; fi ;;
+    401:?*) unauthorized=1 answered=1 ;;
+    50[234]:) doubt backend-busy "$shown answers $code" ;;
+    500:) doubt backend-error "$shown answers 500" ;;
+    404:*) [ -z "$needs_handler" ] || judge_not_found ;;
+    *) answered=1 ;;
+  esac
+}
+
+# src/prober/judge/classify.rs says whose these bodies are. They count only where no review can be sent.
+judge_not_found() {
+  case $(cat "$body"; echo .) in
+    '404 page not found'?. | '404: Not Found.' | '{"detail":"Not Found"}.' | *'URL was not found'*) doubt no-handler "no handler on $shown (404)" ;;
+    . | '404 page not found.' | *' GET'*) doubt post-only "$shown answers 404 to a GET" ;;
+    *) doubt unknown-not-found "$shown answers 404 to a GET" ;;
+  esac
+}
 
 # Judges a connection from the apiserver that failed. $1 is the cause where it was refused or had no route.
 judge_connection() {
@@ -163,69 +288,179 @@ judge_connection() {
   esac
 }
 
-judge_reach() {
-  case $code:$message in
-    000:*) if [ "$connected" = 0.000000 ]; then saw shut-out "$(no_answer)"; else saw firewall "no answer from the Service"; fi ;;
-    *'denied the request'* | *'denied request'*) saw denied "$(said)" ;;
-    # A backend that demands a client certificate listens, and no GET can tell more.
-    *'tls: certificate required'* | *'tls: bad certificate'* | *'tls: unknown certificate'*) ;;
-    # Over TLS 1.2 this may mean the same. The canary tells.
-    *'tls: handshake failure'*) [ -z "$PROXY_ONLY" ] || saw dropped "$(said)" ;;
-    # A handler may drop a GET, and so may a proxy with nothing behind it. The canary tells which.
-    *'trying to reach'*EOF* | *'trying to reach'*'connection reset'* | *'trying to reach'*'stream error'*) saw dropped "$(said)" ;;
-    *'trying to reach'* | *'no endpoints'* | *'no service port'* | '404:"services'* | '404:"endpoints'*) judge_connection not-listening ;;
-    403:*services/proxy* | 429:?* | 5??:?*) saw shut-out "$(no_answer)" ;;
-    429:) if grep -q '^Too many requests, please' "$body"; then saw shut-out "$(no_answer)"; else saw backend-busy "$shown answers 429"; fi ;;
-    401:?*) unauthorized=1 ;;
-    50[234]:) saw backend-busy "$shown answers $code" ;;
-    500:) saw backend-error "$shown answers 500" ;;
-    404:*) [ -z "$handled" ] || not_found ;;
+# Sends the handler a review, since only that tells a broken one from one that dislikes a GET.
+resolve_doubt() {
+  outcome=''
+  if [ -n "$needs_handler" ] && [ -z "$PROXY_ONLY" ]; then
+    [ -z "$answered" ] || { saw handler-fails "only some requests are answered: $doubt_text"; return; }
+    review_by_twin $handlers
+    [ -n "$outcome" ] || review_directly
+  fi
+  case $outcome:$doubt in
+    answered:*) ;;
+    not-found:*) saw no-handler "no handler on $shown (404)" ;;
+    refused:*) saw lacks-client-certificate "$heard" ;;
+    # A healthy handler may fail a review of a kind that is not its own, and here no GET got through.
+    *:denied) saw denied "$doubt_text" ;;
+    failed:*) saw handler-fails "$doubt_text, and a review fails too: $heard" ;;
+    # The canary tells whether anything listens behind a dropped connection.
+    :dropped) if [ -n "$PROXY_ONLY" ]; then saw dropped "$doubt_text"; else saw dropped "$doubt_text" $unproved; fi ;;
+    *) saw "$doubt" "$doubt_text" ;;
   esac
 }
 
-# Some servers answer 404 to a GET where they would take a POST. src/prober/judge/classify.rs says whose these bodies are.
-not_found() {
-  case $(cat "$body"; echo .) in
-    '404 page not found'?. | '404: Not Found.' | '{"detail":"Not Found"}.' | *'URL was not found'*) saw no-handler "no handler on $shown (404)" ;;
-    . | '404 page not found.' | *' GET'*) saw post-only "$shown answers 404 to a GET, but may take a POST" ;;
-    *) saw unknown-not-found "$shown answers 404 to a GET, but may take a POST" ;;
-  esac
-}
-
-reach() {
-  proxy=$1 handled=$2 unauthorized=''; shift
-  [ $# != 0 ] || set -- /
-  find_endpoints; set_streak
-  tries=$streak
-  for shown; do repeat judge_reach "$tries" "$shown"; tries=1; done
-  # An aggregated apiserver's 401 reads like the real one's, which refuses every path.
-  [ -z "$unauthorized" ] || { ask /version; next_reply <$scratch/replies; [ "$code" = 200 ] || saw shut-out "$(no_answer)"; }
-}
-
-# The message holds names that a chart chose, so each pattern has a space, which no name can have.
-judge_admission() {
+review_by_twin() {
+  while [ $# != 0 ] && [ "$1" != "$shown" ]; do shift 2; done
+  [ $# != 0 ] && call_twin "$2" || return
+  heard=$(said)
   case $message in
-    *"\\\"$canary\\\""*) ;;
-    *) saw canary-not-called "the apiserver has not called the canary: $code $(said)"; return ;;
+    *'denied the request'*) outcome=answered ;;
+    *' x509: '* | *'root certificates'*) ;;
+    *'tls: certificate required'* | *'tls: bad certificate'* | *'tls: unknown certificate'* | *'tls: handshake failure'*) outcome=refused ;;
+    *'could not find the requested resource'*) outcome=not-found ;;
+    *': Post '* | *'deadline exceeded'* | *'error on the server'* | *'unable to handle'* | *'unable to return'* | *'too many requests'*) outcome=failed ;;
+    *) outcome=answered ;;
   esac
-  case $certificate:$message in
+}
+
+review_directly() {
+  read -r address pod <$scratch/pods || return
+  review='<admission review>'
+  ! has "$conversions" "$shown" || review='<conversion review>'
+  heard=$(dial "$shown" -k -H Content-Type:application/json -d "$review" -w '%{http_code}' 2>/dev/null)
+  case $?:$heard:$doubt in
+    0:404:*) outcome=not-found ;;
+    0:429:* | 0:5??:*) outcome=failed heard="HTTP $heard" ;;
+    0:*) outcome=answered ;;
+    52:*:dropped | 92:*:dropped) outcome=failed heard='no answer' ;;
+  esac
+}
+
+# The admission stage.
+
+admission() { survey; aim "$canary"; repeat judge_admission "$streak" "$trigger"; }
+
+judge_admission() {
+  if is_called; then is_loaded=1
+  else
+    case $message in
+      # The release's own webhook guards ConfigMaps, and its failed call tells as much as the canary's.
+      *": Post \\\"https://$host:$port/"*) ;;
+      *'denied the request'* | *'denied request'*) saw denied "$(said)"; return ;;
+      '') saw canary-not-called "the apiserver has not loaded the canary yet"; return ;;
+      *) saw canary-not-called "the apiserver has not called the canary: $(said)"; return ;;
+    esac
+  fi
+  # The message holds names that a chart chose, so each pattern has a space, which no name can have.
+  case $any_certificate:$message in
     # Go checks the dates and the name before the chain.
-    *'signed by unknown authority'* | any:*' x509: '*) ;;
-    *'has expired'*) saw expired "$(said)" ;;
-    *'is valid for'* | *'not valid for any'* | *'Common Name'*) saw wrong-name "$(said)" ;;
-    *' x509: '*) saw bad-certificate "$(said)" ;;
-    *'tls: certificate required'* | *'tls: bad certificate'* | *'tls: unknown certificate'*) system_trusts=$target ;;
+    *'signed by unknown authority'* | yes:*' x509: '*) ;;
+    *' x509: '*) judge_certificate ;;
+    *'tls: certificate required'* | *'tls: bad certificate'* | *'tls: unknown certificate'*) system_trusts=1 ;;
     *'with ClusterIP'*) saw headless "$(said)" ;;
     *': Post '* | *'deadline exceeded'*) judge_connection not-routed ;;
     # The backend itself answered, so the system's roots trust its certificate.
-    *) system_trusts=$target ;;
+    *) system_trusts=1 ;;
   esac
 }
 
-admission() { canary=$2 certificate=$4; repeat judge_admission "$streak" "$3"; }
+judge_certificate() {
+  case $message in
+    *'has expired'*) saw expired "$(said)" ;;
+    *'is valid for'* | *'not valid for any'* | *'Common Name'*) saw wrong-name "$(said)" ;;
+    *) saw bad-certificate "$(said)" ;;
+  esac
+}
 
-dial() { curl -gsS -o /dev/null --noproxy '*' --connect-timeout 2 -m 4 --connect-to "::$address" "$@" "https://$host:$port/" </dev/null; }
-describe_leaf() { dial -k -w '%{certs}' 2>/dev/null | sed '/^-----BEGIN/q' >$scratch/leaf; }
+# The trust stage.
+
+trust() {
+  survey
+  judged='' mismatch=$fault absence=$fault subject="the release's caBundle"
+  for twin in $lone_twins; do trust_by_twin "$twin" || saw canary-not-called "the apiserver has not called the twin: $(said)"; done
+  while read -r role arrival object details; do
+    case $arrival in certain) absence=$fault ;; likely) absence=$slow ;; *) absence=$unproved ;; esac
+    case $role in
+      admission | conversion) trust_entry $details ;;
+      unseen) saw unseen "$object $details" ;;
+      unavailable) saw unavailable "$object is not Available: $details" $absence ;;
+      # Where all configurations are listed, one of another name may have taken its place.
+      missing) [ "$is_listed:$is_dialled:$arrival" = 1:1:certain ] || saw configuration-missing "$object does not exist" $absence ;;
+      silent) [ -n "$is_listed" ] || saw not-dialled "$object no longer dials it" ;;
+    esac
+  done <$scratch/survey
+  if [ -n "$is_dialled$lone_twins" ]; then return; fi
+  if [ -n "$registers" ]; then saw not-registered "no configuration dials it yet"
+  else saw no-configuration "no configuration is known to dial it"; fi
+}
+
+trust_entry() {
+  bundle=$3 subject="the caBundle of $1 in $object" by_twin='' twin_is_empty=''
+  case $bundle in skip) return ;; '') [ -n "$system_trusts" ] || saw empty-bundle "$subject is empty" $absence; return ;; esac
+  ! has "$judged" "$arrival:$bundle" || return
+  judged="$judged $arrival:$bundle"
+  # A hook that runs after the gate may still replace the caBundle of a configuration that the chart declares.
+  if [ "$arrival" = certain ] || [ -n "$is_listed" ] && [ "$arrival" != later ]; then mismatch=$fault; else mismatch=$slow; fi
+  if find_twin <$scratch/survey && trust_by_twin "$twin"; then
+    # A twin keeps its connection, so it speaks for one replica.
+    [ "$level" = $proved ] && [ "$pods" -gt 1 ] || return
+    by_twin=1
+  fi
+  echo "$bundle" | base64 -d >$scratch/ca.pem 2>/dev/null
+  if grep -q 'BEGIN CERTIFICATE' $scratch/ca.pem; then visit_replicas; else saw empty-bundle "$subject is empty" $absence; fi
+}
+
+# A twin counts only while its caBundle is the real entry's.
+find_twin() {
+  while read -r its_role _ _ twin _ its_bundle; do
+    if [ "$its_role" != twin ] || ! has "$twins" "$twin"; then continue; fi
+    [ "$its_bundle" != "$bundle" ] || return 0
+    [ -n "$its_bundle" ] || twin_is_empty=1
+  done
+  false
+}
+
+# Fails where the apiserver has not come as far as the certificate.
+trust_by_twin() {
+  call_twin "$1" || return
+  case $message in
+    *'root certificates'*) saw empty-bundle "$subject holds no certificate that the apiserver can read" $absence ;;
+    *'signed by unknown authority'*) saw wrong-ca "$subject does not verify the served certificate: $(said)" $mismatch ;;
+    *' x509: '*) judge_certificate ;;
+    *'remote error: tls'*) ;;
+    *': Post '* | *'deadline exceeded'* | *'with ClusterIP'*) false ;;
+  esac
+}
+
+# Visits up to 30 replicas with the CAs in ca.pem.
+visit_replicas() {
+  # A cluster may keep no Endpoints objects. The ClusterIP then leads to one of the pods.
+  if [ -z "$changed" ] && fetch "/api/v1/namespaces/$namespace/services/$service" 'ip = at[".spec.clusterIP"]
+    n = split(target, word, ":"); print (ip ~ /:/ ? "[" ip "]" : ip) ":" word[n], "behind the Service"'; then
+    pods=1; cat $scratch/found >$scratch/pods
+  fi
+  visited=0 served='' refusing='' blocked=''
+  while [ "$level" -lt $fault ] && [ $((visited += 1)) -le 30 ] && read -r address pod; do
+    dial / --cacert $scratch/ca.pem 2>$scratch/error; status=$?; read -r error <$scratch/error
+    case $status:$error in
+      # These come after the certificate has passed. An alert in the handshake, which is 35, comes before.
+      [018]:* | 1[68]:* | 5[256]:* | 92:* | 60:*X509-issuer* | 28:*'bytes received'*) served=1 ;;
+      60:*'digest algorithm too weak'*) saw bad-certificate "pod $pod serves a certificate that is signed with SHA-1 or MD5" ;;
+      60:* | 77:*) served=1
+        if ! go_may_accept; then saw wrong-ca "$subject does not verify the served certificate of pod $pod" $mismatch
+        elif [ -z "$by_twin" ]; then saw beyond-curl "curl cannot judge this certificate: $error"; fi ;;
+      7:*) refusing=$pod ;;
+      *) blocked=$pod; [ -n "$served" ] || break ;;
+    esac
+  done <$scratch/pods
+  # A refusal by all proves nothing, since some network policies refuse rather than drop.
+  [ -z "$served" ] || [ -z "$refusing" ] || saw replica-not-listening "pod $refusing is ready, but the connection to it was refused"
+  [ -z "$blocked$refusing" ] || [ -z "$twin_is_empty" ] || saw twin-behind "the gate's own twin has no caBundle yet"
+  [ -z "$blocked$refusing" ] || saw pods-blocked "cannot reach pod $blocked$refusing from here, so its certificate was not seen"
+  [ "$pods" != 0 ] || saw no-endpoint "the Service has no ready endpoint"
+}
+
+describe_leaf() { dial / -k -w '%{certs}' 2>/dev/null | sed '/^-----BEGIN/q' >$scratch/leaf; }
 
 # Whether curl's refusal is one that the apiserver need not share.
 go_may_accept() {
@@ -242,97 +477,41 @@ go_may_accept() {
   esac
 }
 
-# Visits up to 30 replicas with the CAs in ca.pem.
-visit_replicas() {
-  visited=0 served='' refusing='' blocked=''
-  while [ "$level" -lt $fault ] && [ $((visited += 1)) -le 30 ] && read -r address pod; do
-    dial --cacert $scratch/ca.pem 2>$scratch/error; status=$?; read -r error <$scratch/error
-    case $status:$error in
-      # These come after the certificate has passed. An older curl then stumbles on an empty subject.
-      [018]:* | 1[68]:* | 5[256]:* | 92:* | 35:*alert* | 60:*X509-issuer* | 28:*'bytes received'*) served=1 ;;
-      60:*'digest algorithm too weak'*) saw bad-certificate "pod $pod serves a certificate that is signed with SHA-1 or MD5" ;;
-      60:* | 77:*) served=1
-        if go_may_accept; then saw beyond-curl "curl cannot judge this certificate: $error"
-        else saw wrong-ca "$1 does not verify the served certificate of pod $pod"; fi ;;
-      7:*) refusing=$pod ;;
-      *) blocked=$pod; [ -n "$served" ] || break ;;
-    esac
-  done <$scratch/endpoints
-  # A refusal by all proves nothing, since some network policies refuse rather than drop.
-  [ -z "$served" ] || [ -z "$refusing" ] || saw replica-not-listening "pod $refusing is ready, but the connection to it was refused"
-  [ -z "$blocked$refusing" ] || saw pods-blocked "cannot reach pod $blocked$refusing from here, so its certificate was not seen"
-  [ "$visited" != 1 ] || [ -n "$blocked" ] || saw no-endpoint "the Service has no ready endpoint"
+# Waiting. src/prober/patience.rs has the same rules.
+
+restart_clock() { started=0; clock; started=$now now=0 since=0 fault_since=''; }
+
+# An operator has had its time to register since its pods last changed, so a later deploy need not wait again.
+find_quiet_since() {
+  [ -z "$quiet_since" ] || return 0
+  age=0
+  case $changed in [0-9]*) age=$(($(date +%s) - $(date -u -d "$changed" +%s))) ;; esac
+  quiet_since=$((age < 0 ? now : now - age))
 }
 
-# Reads a configuration. The first line of "found" says whether an APIService is available. Then comes
-# "ENTRY CABUNDLE" for each entry that dials the target.
-find_entries() {
-  fetch "/apis/$1/v1/$2/$3" 'print at[".kind"] != "APIService" ? "True" : at[".status.conditions.0.status"] " " at[".status.conditions.0.message"]
-    for (i = 0; i < clients; i++) { c = entry = client[i]; sub(/clientConfig$/, "name", entry)
-      if (at[c ".service.namespace"] "/" at[c ".service.name"] ":" at[c ".service.port"] != target) continue
-      bundle = at[c ".insecureSkipTLSVerify"] == "true" ? "skip" : at[c ".caBundle"]
-      if (!seen[bundle]++) print (entry ~ /^.webhooks/ ? at[entry] : at[".metadata.name"]), bundle }'
+# Sets the time at which the present symptom is given up on, and how it then ends.
+set_deadline() {
+  ending=unproved
+  if [ "$is_guess:$kind" = 1:no-configuration ]; then deadline=0
+  elif [ -n "$STRICT" ] || [ "$level:$is_guess" = $fault: ]; then
+    ending=failed
+    if [ "$stage:$settled" = rollout: ]; then deadline=$ROLLOUT_LIMIT fault_since=''
+    else [ -n "$fault_since" ] || fault_since=$now; deadline=$((fault_since + LIMIT)); fi
+  elif [ "$level" = $unproved ] || [ "$kind" = "$settled" ]; then deadline=0
+  elif [ "$stage:$level" = rollout:$fault ]; then deadline=$ROLLOUT_LIMIT
+  elif [ -n "$is_guess" ] && [ "$stage" != rollout ]; then find_quiet_since; deadline=$((quiet_since + LIMIT))
+  elif has 'not-registered configuration-missing' "$kind"; then find_quiet_since; deadline=$((quiet_since + LIMIT / 2))
+  # The host of a sentinel waits for every replica anyway, and nothing would probe the last one.
+  elif [ "$SENTINEL:$kind" = 1:short-of-replicas ]; then deadline=$PATIENCE
+  else deadline=$((since + (level == slow ? LIMIT / 2 : LIMIT))); fi
+  if [ $ending = failed ]; then last=$((ROLLOUT_LIMIT + LIMIT)); else last=$PATIENCE; fi
+  deadline=$((deadline > last ? last : deadline))
 }
-
-# Waits until one of the configurations that an inferred target's rights name dials it.
-registration() {
-  while [ $# != 0 ]; do
-    if find_entries "$@"; then { read -r line; read -r line; } <$scratch/found && confirmed="$confirmed $target " && return
-    elif [ "$code" != 404 ]; then saw unseen "$(no_answer)"; return; fi
-    shift 3
-  done
-  absence=$fault; saw configuration-missing "no configuration that its rights name dials it"
-}
-
-trust() {
-  [ $# != 0 ] || { saw no-configuration "no configuration is known to dial it"; return; }
-  case $4 in certain | named) absence=$fault ;; likely) absence=$slow ;; *) absence=$unproved ;; esac
-  [ -z "$logged" ] || find_endpoints
-  if [ -n "$lacks_endpoints" ]; then
-    fetch "/api/v1/namespaces/$namespace/services/$service" 'ip = at[".spec.clusterIP"]; n = split(target, word, ":")
-      print (ip ~ /:/ ? "[" ip "]" : ip) ":" word[n], "behind the Service"' || { saw unseen "$(no_answer)"; return; }
-    cat $scratch/found >$scratch/endpoints
-  fi
-  if ! find_entries "$@"; then
-    case $code:$4 in 404:named) ;; 404:*) saw configuration-missing "$2/$3 does not exist" ;; *) saw unseen "$(no_answer)" ;; esac
-    return
-  fi
-  {
-    read -r available why; entries=0
-    [ "$available" = True ] || saw unavailable "$2/$3 is not Available: $why"
-    while read -r name bundle; do entries=1; trust_entry "the caBundle of $name in $2/$3"; done
-  } <$scratch/found
-  [ "$entries" = 1 ] || [ "$4" = named ] || saw not-dialled "$2/$3 no longer dials it"
-}
-
-trust_entry() {
-  case $bundle in skip | "$verified") return ;; '') [ "$system_trusts" != "$target" ] || return ;; esac
-  # Go passes over a certificate whose serial number is negative. That number follows two headers and the version.
-  echo "$bundle" | base64 -d 2>/dev/null | awk '/^-----BEGIN CERTIFICATE/ { begin = $0; getline; n = 0
-      for (i = 1; i <= 24; i += 4) { v = 0
-        for (j = 0; j < 4; j++) v = v * 64 + index("BCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/", substr($0 "=", i + j, 1))
-        b[n++] = int(v / 65536); b[n++] = int(v / 256) % 256; b[n++] = v % 256 }
-      p = 0; for (j = 0; j < 2; j++) p += b[p + 1] > 128 ? b[p + 1] - 126 : 2
-      keep = b[p + (b[p] == 160 ? 7 : 2)] < 128; if (keep) print begin; else negative = 1 }
-    keep { print } /^-----END/ { keep = 0 } END { exit negative }' >$scratch/ca.pem
-  has_negative=$?
-  if [ -s $scratch/ca.pem ]; then visit_replicas "$1"; [ "$level" != $proved ] || verified=$bundle
-  elif [ "$has_negative" != 0 ]; then saw wrong-ca "$1 does not verify the served certificate: its CA has a negative serial number"
-  else saw empty-bundle "$1 is empty"; fi
-}
-
-finish() {
-  [ -n "$SENTINEL" ] || exit 0
-  : >$scratch/passed
-  sleep 2147483647 &
-  wait
-}
-
-restart_clock() { started=0; clock; started=$now now=0 since=0 fault_since='' guess_since=''; }
 
 give_up() {
   printf '%s\n  target: %s\n  stage:  %s\n  cause:  %s\n  remedy: %s\n' "webhook-gate: the webhook is not ready after $now""s" \
     "$target" "$stage" "$cause" "$remedy" | tee /dev/termination-log
+  tell WebhookNotReady "$target $stage: $cause. $remedy"
   [ -z "$WARN_ONLY" ] || { echo "webhook-gate: letting the release through (--warn-only)"; finish; }
   # A sentinel exits once, to leave its message. After that, restarts would only add back-off.
   [ -n "$SENTINEL" ] && [ -f $scratch/failed ] && restart_clock && return
@@ -340,36 +519,25 @@ give_up() {
   exit 1
 }
 
-# Sets the time at which the present symptom is given up on. src/prober/patience.rs does the same.
-set_deadline() {
-  if [ -n "$is_guess" ] && { [ -z "$STRICT" ] || [ "$kind" = no-configuration ]; }; then
-    # No configuration is seen to dial an inferred target, so nothing is a fault. Its wait uses up no other target's time.
-    outcome=unproved deadline=$ROLLOUT_LIMIT
-    [ "$stage" = rollout ] || { [ -n "$guess_since" ] || guess_since=$now; deadline=$((guess_since + LIMIT)); }
-    [ "$level" != $slow ] || deadline=$((since + LIMIT / 2 < deadline ? since + LIMIT / 2 : deadline))
-    [ "$level" != $unproved ] && [ "$kind" != "$settled" ] || deadline=0
-  elif [ "$level" = $fault ] || [ -n "$STRICT" ]; then
-    outcome=failed
-    if [ "$stage:$settled" = rollout: ]; then deadline=$ROLLOUT_LIMIT fault_since=''
-    else [ -n "$fault_since" ] || fault_since=$now; deadline=$((fault_since + LIMIT)); fi
-  else
-    outcome=unproved deadline=$((level == unproved ? 0 : since + (level == slow ? LIMIT / 2 : LIMIT)))
-    [ "$kind" != "$settled" ] || deadline=0
-  fi
-  deadline=$((deadline > ROLLOUT_LIMIT + LIMIT ? ROLLOUT_LIMIT + LIMIT : deadline))
+leave_unproved() {
+  log "$target $stage: unproved: $cause"
+  [ "$kind" = "$settled" ] || tell WebhookUnproved "$target $stage: $cause. $remedy"
+  # A pod that is just being replaced looks blocked too, so that takes a second round.
+  [ "$kind" != pods-blocked ] || [ "$kind" = "$settled" ] || waited=1
+  # The other stages of a wrong guess would only find the same.
+  [ -z "$is_guess" ] || [ "$level" -lt $blind ] || is_over=1
 }
 
-# Repeats one check until it is proved or its time is up. "settled" is how it ended in the last round.
+# Repeats the check of $stage until it is proved or its time is up. "settled" is how it ended in the last round.
 settle() {
-  is_guess=''
-  if [ "$1" = inferred ]; then shift; case $confirmed in *" $2/$3:$4 "*) ;; *) is_guess=1 ;; esac; fi
-  stage=$1 namespace=$2 service=$3 port=$4 target=$2/$3:$4 host=$3.$2.svc logged='' symptom='' fault_depth=-1
-  shift 4
-  [ "$stage" = trust ] || verified=none
+  logged='' symptom='' fault_depth=-1
   while :; do
     level=$proved kind=proved pause=1
-    "$stage" "$@"
+    "$stage"
     [ "$level" = $proved ] && log "$target $stage: proved" && return
+    # A guess that a configuration dials is as good as declared.
+    [ -z "$is_guess" ] || survey
+    [ "$stage" != rollout ] || is_surveyed=''
     # A fault ends only with a look that gets further than the one that saw it.
     if [ "$level" = $fault ]; then fault_depth=$depth fault_kind=$kind fault_cause=$cause fault_remedy=$remedy
     elif [ "$depth" -le "$fault_depth" ]; then level=$fault kind=$fault_kind cause=$fault_cause remedy=$fault_remedy
@@ -378,32 +546,74 @@ settle() {
     [ "$kind" = "$symptom" ] || symptom=$kind since=$now
     set_deadline
     if [ "$now" -ge "$deadline" ]; then
-      # A pod that is just being replaced looks blocked too, so that takes a second round.
-      [ "$kind" != pods-blocked ] || [ "$kind" = "$settled" ] || waited=1
-      [ "$outcome" = unproved ] && log "$target $stage: unproved: $cause" && return
+      [ $ending = failed ] || { leave_unproved; return; }
       give_up
     fi
     [ "$cause" = "$logged" ] || log "$target $stage: waiting: $cause"
-    logged=$cause waited=1
+    logged=$cause waited=1 is_surveyed=''
     if [ "$pause" -gt 1 ]; then sleep "$pause"; elif [ "$now" -lt 10 ]; then sleep 0.3; else sleep 1; fi
   done
 }
 
+# Reads a target's argument, which is pairs of a key and a value.
+read_target() {
+  service='' workloads='' paths='' reads='' twins='' lone_twins='' handlers=''
+  follows_paths='' is_listed='' registers='' is_guess='' any_certificate=''
+  while [ $# != 0 ]; do
+    case $1:$2 in
+      # A chart's own gate writes "-" for what the release's values turn off.
+      service:- | workload:*/- | path:/- | *:/apis/*/-) ;;
+      namespace:*) namespace=$2 ;;
+      service:*) service=$2 ;;
+      port:*) port=$2 ;;
+      proxy:*) proxy=$2 ;;
+      workload:*) workloads="$workloads $2" ;;
+      path:*) paths="$paths $2" ;;
+      certain:* | likely:* | later:* | own:*) reads="$reads $1 $2" ;;
+      config-map:*) config_map=$2 ;;
+      canary:*) canary=$2 ;;
+      twin:*) twins="$twins $2" ;;
+      lone-twin:*) lone_twins="$lone_twins $2" ;;
+      # A path is followed by the twin that posts to it.
+      handler:* | by:*) handlers="$handlers $2" ;;
+      is:following-paths) follows_paths=1 ;;
+      is:listed) is_listed=1 ;;
+      is:registering) registers=1 ;;
+      is:inferred) is_guess=1 ;;
+      is:unverified) any_certificate=yes ;;
+    esac
+    shift 2
+  done
+  target=$namespace/$service:$port host=$service.$namespace.svc
+  streak=36 changed='' quiet_since='' is_surveyed='' is_loaded='' system_trusts='' is_over=''
+}
+
+finish() {
+  [ -n "$SENTINEL" ] || exit 0
+  : >$scratch/passed
+  # The host takes a workload without replicas for ready, and gives it one again on the next deploy.
+  [ -z "$SCALE" ] || { method="$merge {\"spec\":{\"replicas\":0}}"; ask "$SCALE"; }
+  sleep 2147483647 &
+  wait
+}
+
 restart_clock
 [ ! -f $scratch/passed ] || rm $scratch/passed
+if [ -n "$PROXY_ONLY" ]; then stages=reach; else stages='rollout reach admission trust'; fi
 # What passed before a wait may no longer hold, so the last round is one without any.
-waited=1 settled='' confirmed=''
+waited=1 settled=''
 while [ -n "$waited" ]; do
   waited='' number=0
-  for check; do
-    number=$((number + 1)) words=''
-    # A chart's own gate writes "-" for what the release's values turn off.
-    case "$check " in *' - '*) continue ;; esac
-    for word in $check; do [ "$word" = /- ] || words="$words $word"; done
-    eval "settled=\$settled_$number"
-    # shellcheck disable=SC2086 # A check's words are split on purpose.
-    settle $words
-    eval "settled_$number=\$kind"
+  for words; do
+    number=$((number + 1))
+    read_target $words
+    [ -n "$service" ] || continue
+    for stage in $stages; do
+      eval "settled=\$settled_$stage$number"
+      settle
+      eval "settled_$stage$number=\$kind"
+      [ -z "$is_over" ] || break
+    done
   done
 done
 log "webhook-gate: passed"

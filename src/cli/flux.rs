@@ -43,14 +43,9 @@ pub(super) struct Arguments {
     /// Exit 1 with a diff if what is stored no longer fits the chart
     #[arg(long)]
     check: bool,
-    /// The version of helm-controller
-    #[arg(
-        long,
-        value_name = "VERSION",
-        default_value = "1.5",
-        conflicts_with = "standalone"
-    )]
-    helm_controller: Controller,
+    /// The version of helm-controller [default: a gate that both kinds can run]
+    #[arg(long, value_name = "VERSION", conflicts_with = "standalone")]
+    helm_controller: Option<Controller>,
     /// Make a Flux Kustomization in this folder, given from the repository's root, instead of a patch
     #[arg(long, value_name = "FOLDER")]
     standalone: Option<PathBuf>,
@@ -126,7 +121,8 @@ fn patch(
     release: HelmRelease,
     settings: &Settings,
 ) -> Result<Answer> {
-    let patched = flux::patch(render, release, settings, arguments.helm_controller)?;
+    let controller = arguments.helm_controller.unwrap_or(Controller::Unknown);
+    let patched = flux::patch(render, release, settings, controller)?;
     files::tell_all(&patched.notes);
     if arguments.check {
         let (stored, fitting) = (

@@ -144,10 +144,10 @@ fn doubt_json(
 fn skipped_json(Skipped { subject, reason }: &Skipped) -> Value {
     match subject {
         Subject::Service(it) => {
-            json!({"namespace": it.namespace, "service": it.service, "port": it.port, "reason": reason})
+            json!({"namespace": it.namespace, "service": it.service, "port": it.port, "reason": reason.to_string()})
         }
         Subject::Url(url) => {
-            json!({"namespace": null, "service": null, "port": null, "url": url, "reason": reason})
+            json!({"namespace": null, "service": null, "port": null, "url": url, "reason": reason.to_string()})
         }
     }
 }
@@ -196,7 +196,7 @@ fn as_text(detection: &Detection, details: &[Value]) -> String {
         detection
             .skipped
             .iter()
-            .map(|it| vec![it.subject.to_string(), it.reason.to_owned()])
+            .map(|it| vec![it.subject.to_string(), it.reason.to_string()])
             .collect(),
     );
     let flag = |doubt: &Doubt| {

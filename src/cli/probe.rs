@@ -6,7 +6,6 @@ use super::Answer;
 use super::list::Format;
 use super::status::Status;
 use crate::cluster::api::Api;
-use crate::contract::brief::Brief;
 use crate::contract::spec::Spec;
 use crate::prober::in_pod;
 use crate::prober::summary::Summary;
@@ -19,11 +18,8 @@ pub(super) struct Arguments {
     #[arg(long, default_value = "text")]
     format: Format,
     /// The spec as JSON, in one piece or several
-    #[arg(required_unless_present_any = ["passed", "has_passed"])]
+    #[arg(required_unless_present = "has_passed")]
     spec: Vec<String>,
-    /// Only stay Ready, as a sentinel does after its pass
-    #[arg(long)]
-    passed: bool,
     /// Exit 0 if the sentinel in this container has passed
     #[arg(long)]
     has_passed: bool,
@@ -42,24 +38,22 @@ pub(super) fn run(arguments: &Arguments) -> Result<Answer> {
 }
 
 async fn probe(arguments: &Arguments) -> Result<Answer> {
-    const NOT_READY: &str = "cannot show the kubelet that the gate has passed";
-    if arguments.passed {
-        match in_pod::stay_ready().await.context(NOT_READY)? {}
-    }
-    let brief = Brief::from_json(&arguments.spec.concat())?;
+    let spec = Spec::from_json(&arguments.spec.concat())?;
     let config = kube::Config::incluster()
         .context("the prober runs in a pod; elsewhere, use `webhook-gate wait`")?;
     let status = Status::new("");
     // The exit code carries the verdict, so a log that cannot be written must not change it.
-    let report = |summary: &Summary| _ = conclude(summary, &brief.spec, arguments.format);
+    let report = |summary: &Summary| _ = conclude(summary, &spec, arguments.format);
     let passed = in_pod::run(
         &Api::new(config)?,
-        &brief,
-        &|_, it| status.show(&it.name(), &it.status()),
+        &spec,
+        &|_, target| status.show(&target.name(), &target.status()),
         &report,
     )
     .await;
-    Ok(passed.context(NOT_READY)?.into())
+    Ok(passed
+        .context("cannot show the kubelet that the gate has passed")?
+        .into())
 }
 
 pub(super) fn conclude(summary: &Summary, spec: &Spec, format: Format) -> Result<Answer> {

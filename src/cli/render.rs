@@ -11,6 +11,7 @@ use super::{Cli, trouble};
 use crate::gates::forms::{krm, stream};
 use crate::gates::plan;
 use crate::k8s::manifest::{self, Manifest};
+use crate::relay::deploy_of;
 use crate::settings::Settings;
 use crate::settings::hosts::{self, Clues, HostChoice};
 use crate::syntax::stream::Source;
@@ -115,10 +116,11 @@ fn gate(flags: &GateFlags, changed: Option<&Source>, original: &Source) -> Resul
         return files::print(&[&output.text]);
     }
     let settings = settings_over(flags.file()?)?;
-    let caller = std::cell::LazyCell::new(Caller::find);
+    let caller = Caller::find();
+    let deploy = caller.helm_arguments().map(deploy_of).unwrap_or_default();
     // The process is about to end, and freeing every parsed value would take a tenth of its time.
     let manifest = std::mem::ManuallyDrop::new(plan::read(source, &settings)?);
-    let rendered = stream::render_parsed(source, &manifest, &settings, |in_source| {
+    let rendered = stream::render_parsed(source, &manifest, &settings, &deploy, |in_source| {
         // The other program may have dropped the annotation by which the host shows itself.
         let in_original =
             |key: &str| manifest::has_annotation(original, &Manifest::new(Vec::new(), None), key);
@@ -126,7 +128,7 @@ fn gate(flags: &GateFlags, changed: Option<&Source>, original: &Source) -> Resul
         settings.delivery.host.for_stream(&Clues {
             variable: &variable,
             has_annotation,
-            caller: &|| caller.kind(),
+            caller: &|| caller.kind(&original.text),
         })
     })?;
     for note in rendered.notes.iter().map(|note| text::one_line(note)) {

@@ -12,9 +12,8 @@ use super::options::{ProbeFlags, TargetFlags};
 use super::probe::{block_on, conclude};
 use super::status::Status;
 use crate::cluster::api::Api;
-use crate::cluster::discover::{Found, Search};
+use crate::cluster::discover::Search;
 use crate::cluster::login::Login;
-use crate::contract::brief::Brief;
 use crate::contract::spec::{Spec, Target};
 use crate::prober::own_canary::OwnCanary;
 use crate::prober::summary::{Summary, TargetSummary};
@@ -84,25 +83,13 @@ async fn wait(arguments: &Arguments, settings: &Settings, sources: &[Source]) ->
         probe: &settings.probe,
         namespace: &namespace,
     };
-    let mut found = match sources {
+    let found = match sources {
         [] => search.in_cluster(&api, arguments.all, deadline).await?,
         _ => search.in_files(sources)?,
     };
     files::tell_all(&found.notes);
-    for &place in &found.inferred {
-        files::tell_all(&[format!(
-            "waiting for a configuration that dials {}",
-            found.targets[place]
-        )]);
-    }
-    // Some of the time is kept for the probe of a target that is never registered.
-    let kept = Duration::from_secs(settings.probe.timeout.seconds / 2).min(Duration::from_secs(15));
-    search.confirm(&api, &mut found, deadline - kept).await?;
-    let Found {
-        mut targets,
-        inferred,
-        ..
-    } = found;
+
+    let mut targets = found.targets;
     let mut canary = None;
     if targets.is_empty() {
         files::tell("nothing to wait for");
@@ -117,11 +104,8 @@ async fn wait(arguments: &Arguments, settings: &Settings, sources: &[Source]) ->
         timeout_seconds: remaining.as_secs_f32().round() as u64,
         ..crate::targets::spec(&settings.probe, targets)
     };
-    let brief = Brief {
-        inferred,
-        ..spec.clone().into()
-    };
-    let Some(mut summary) = watch_with_canary(&api, &brief, canary.as_ref()).await? else {
+
+    let Some(mut summary) = watch_with_canary(&api, &spec, canary.as_ref()).await? else {
         files::tell("interrupted");
         return Ok(Answer::No);
     };
@@ -135,7 +119,7 @@ async fn wait(arguments: &Arguments, settings: &Settings, sources: &[Source]) ->
 /// Returns `None` after a signal. Either way the canary is gone.
 async fn watch_with_canary(
     api: &Api,
-    brief: &Brief,
+    spec: &Spec,
     canary: Option<&OwnCanary<'_>>,
 ) -> Result<Option<Summary>> {
     let interrupted = interruption()?;
@@ -144,7 +128,7 @@ async fn watch_with_canary(
         let listener = |_, target: &TargetSummary| status.show(&target.name(), &target.status());
         let summary = tokio::select! {
             () = interrupted => None,
-            summary = prober::run(api, brief, Vantage::Outside, &listener) => Some(summary),
+            summary = prober::run(api, spec, Vantage::Outside, &listener) => Some(summary),
         };
         canary.inspect(|canary| canary.release());
         summary

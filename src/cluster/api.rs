@@ -118,6 +118,12 @@ impl Api {
             .await
     }
 
+    /// Sends a strategic merge patch, which adds to a list of named items and does not replace it.
+    pub(crate) async fn patch(&self, path: &str, changes: &Value) -> Reply {
+        self.request(Method::PATCH, path, Some(changes), REQUEST_LIMIT)
+            .await
+    }
+
     pub(crate) async fn delete(&self, path: &str) -> Reply {
         self.request(Method::DELETE, path, None, REQUEST_LIMIT)
             .await
@@ -181,18 +187,19 @@ impl Api {
         object: Option<&Value>,
     ) -> Result<Reply, Box<dyn std::error::Error + Send + Sync>> {
         let body = object.map_or_else(Body::empty, |object| object.to_string().into_bytes().into());
+        let content_type = if method == Method::PATCH {
+            "application/strategic-merge-patch+json"
+        } else {
+            "application/json"
+        };
         let request = Request::builder()
             .method(method)
             .uri(path)
-            .header(header::ACCEPT, "application/json");
-        let response = self
-            .client
-            .send(
-                request
-                    .header(header::CONTENT_TYPE, "application/json")
-                    .body(body)?,
-            )
-            .await?;
+            .header(header::ACCEPT, "application/json")
+            .header(header::CONTENT_TYPE, content_type)
+            .body(body)?;
+
+        let response = self.client.send(request).await?;
         let code = response.status().as_u16();
         let asked = response
             .headers()
@@ -302,5 +309,5 @@ pub(crate) fn all<R: Resource>(namespace: &str) -> String {
 
 /// The URL of all configurations of one kind.
 pub(crate) fn configurations(kind: ConfigurationKind) -> String {
-    format!("/apis/{}/v1/{}", kind.group(), kind.plural())
+    kind.url()
 }

@@ -1,7 +1,6 @@
 //! Finds `wait`'s targets. Live objects go through the same detection as a rendered chart.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use k8s_openapi::Resource;
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, StatefulSet};
@@ -12,10 +11,10 @@ use tokio::time::Instant;
 use super::api::{self, Api, Reply, persist};
 use crate::contract::marks::GATE_LABEL;
 use crate::contract::spec::{Arrival, ConfigurationKind, Target};
-use crate::k8s::manifest::{Address, Manifest, Reading, address_in, entries};
+use crate::k8s::manifest::{Address, Manifest, Object, Reading, address_in, entries};
 use crate::settings::{NamespacedName, ProbeSettings, ServiceRef, TargetSettings};
 use crate::syntax::stream::Source;
-use crate::targets::{self, DetectError, SCALED_TO_ZERO, probe_target};
+use crate::targets::{self, DetectError, SkipReason, probe_target};
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum DiscoverError {
@@ -28,8 +27,6 @@ pub(crate) enum DiscoverError {
 #[derive(Default)]
 pub(crate) struct Found {
     pub targets: Vec<Target>,
-    /// The places of the targets that are only inferred.
-    pub inferred: BTreeSet<usize>,
     pub notes: Vec<String>,
 }
 
@@ -47,9 +44,8 @@ impl Search<'_> {
             Reading::Only(&targets::NEEDS),
             self.targets.namespace.as_deref(),
         );
-        self.among(&manifest.map_err(DetectError::from)?, self.targets, |_| {
-            true
-        })
+        let manifest = manifest.map_err(DetectError::from)?;
+        self.among(&manifest, self.targets, Scope::Files)
     }
 
     /// Finds the Services that the settings name and, with `all`, every Service that the cluster dials.
@@ -134,132 +130,89 @@ impl Search<'_> {
             services: services.collect(),
             ..self.targets.clone()
         };
-        let found = self.among(&manifest, &settings, |address| wanted.contains(address))?;
+        let found = self.among(&manifest, &settings, Scope::Live(&wanted))?;
         Ok(Found {
             notes: [live.notes, found.notes].concat(),
             ..found
         })
     }
 
-    /// Waits until the cluster's configurations dial the inferred targets, which are then as good as declared.
-    pub(crate) async fn confirm(
-        &self,
-        api: &Api,
-        found: &mut Found,
-        until: Instant,
-    ) -> Result<(), DiscoverError> {
-        while !found.inferred.is_empty() {
-            let named = found
-                .inferred
-                .iter()
-                .map(|&place| &found.targets[place])
-                .map(|it| ServiceRef {
-                    service: NamespacedName {
-                        namespace: Some(it.namespace.clone()),
-                        name: it.service.clone(),
-                    },
-                    port: it.port,
-                });
-            let targets = &TargetSettings {
-                services: named.collect(),
-                known_operators: Vec::new(),
-                ..self.targets.clone()
-            };
-            let live = Search { targets, ..*self }
-                .in_cluster(api, false, until)
-                .await?;
-            for dialled in live
-                .targets
-                .into_iter()
-                .filter(|it| !it.configurations.is_empty())
-            {
-                if let Some(place) = found
-                    .targets
-                    .iter()
-                    .position(|it| it.to_string() == dialled.to_string())
-                {
-                    found.targets[place] = Target {
-                        workloads: found.targets[place].workloads.clone(),
-                        ..dialled
-                    };
-                    found.inferred.remove(&place);
-                }
-            }
-            let any =
-                api::configurations(ConfigurationKind::ValidatingWebhookConfiguration) + "?limit=1";
-            if found.inferred.is_empty()
-                || Instant::now() >= until
-                || api.get(&any).await.code() == Some(403)
-            {
-                break;
-            }
-            // Each look lists every CRD.
-            tokio::time::sleep(Duration::from_secs(2)).await;
-        }
-        Ok(())
-    }
-
     fn among(
         &self,
         manifest: &Manifest,
         settings: &TargetSettings,
-        is_wanted: impl Fn(&Address) -> bool,
+        scope: Scope,
     ) -> Result<Found, DiscoverError> {
-        let detection = targets::detect_or_assume(manifest, settings, Some(self.namespace))?;
-        let wanted: Vec<_> = detection
-            .targets
-            .iter()
-            .filter(|target| is_wanted(&target.address))
-            .collect();
-        let targets = wanted
-            .iter()
-            .map(|target| probe_target(target, self.probe, |_, _| Arrival::Certain))
-            .collect();
-        let inferred = (0..wanted.len())
-            .filter(|&place| wanted[place].is_inferred())
-            .collect();
-        let mut found = Found {
-            targets,
-            inferred,
-            notes: Vec::new(),
+        let is_wanted = |address: &Address| match scope {
+            Scope::Files => true,
+            Scope::Live(wanted) => wanted.contains(address),
         };
-        for skip in detection
-            .skipped
-            .iter()
-            .filter(|skip| skip.subject.address().is_none_or(&is_wanted))
-        {
-            match skip
-                .subject
-                .address()
-                .filter(|_| self.probe.strict && skip.reason == SCALED_TO_ZERO)
-                .cloned()
-            {
-                // A webhook with no pod does not work, so it is probed until one comes or the time is up.
-                Some(Address {
-                    namespace,
-                    service,
-                    port,
-                }) => {
-                    found.notes.push(format!(
-                        "{}: {}, which --strict does not accept",
-                        skip.subject, skip.reason
-                    ));
-                    let live = manifest.find("", "Service", &namespace, &service);
-                    let port_name = live.and_then(|it| it.port(port)?.name()).map(str::to_owned);
-                    found.targets.push(Target {
-                        namespace,
-                        service,
-                        port,
-                        port_name,
-                        ..Target::default()
-                    });
+        // A file that asks for no pod means it. In a cluster, nothing says why the pods are gone.
+        let is_needed = |address: &Address| {
+            let is_live = matches!(scope, Scope::Live(_));
+            self.probe.strict
+                || is_named(address, settings)
+                || is_live && blocks_requests(address, manifest)
+        };
+        let detection = targets::detect_or_assume(manifest, settings, Some(self.namespace))?;
+
+        let mut found = Found::default();
+        for target in &detection.targets {
+            if is_wanted(&target.address) {
+                let probed = probe_target(target, self.probe, |_, _| Arrival::Certain);
+                found.targets.push(probed);
+            }
+        }
+
+        for skip in &detection.skipped {
+            match skip.subject.address() {
+                Some(address) if !is_wanted(address) => {}
+                // A webhook that is asked for and has no pod does not work. So it is probed until
+                // a pod comes or the time is up.
+                Some(address) if skip.reason == SkipReason::ScaledToZero && is_needed(address) => {
+                    found.notes.push(format!("{address}: {}", skip.reason));
+                    found.targets.push(without_pods(address, manifest));
                 }
-                None => found
-                    .notes
-                    .push(format!("not waiting for {}: {}", skip.subject, skip.reason)),
+                _ => {
+                    let note = format!("not waiting for {}: {}", skip.subject, skip.reason);
+                    found.notes.push(note);
+                }
             }
         }
         Ok(found)
+    }
+}
+
+/// Where the objects come from.
+#[derive(Clone, Copy)]
+enum Scope<'a> {
+    Files,
+    /// Of all that the cluster has, only these Services are asked for.
+    Live(&'a BTreeSet<Address>),
+}
+
+fn is_named(address: &Address, settings: &TargetSettings) -> bool {
+    let mut named = settings.services.iter();
+    named.any(|named| named.service.covers(address) && named.port == address.port)
+}
+
+/// Whether some request fails for as long as this Service has no pod.
+fn blocks_requests(address: &Address, manifest: &Manifest) -> bool {
+    let mut dials = manifest.objects().flat_map(Object::dials);
+    dials.any(|dial| {
+        dial.address().as_ref() == Some(address) && dial.fails_closed() && !dial.is_dormant()
+    })
+}
+
+fn without_pods(address: &Address, manifest: &Manifest) -> Target {
+    let service = manifest.find("", "Service", &address.namespace, &address.service);
+    let port_name = service.and_then(|service| service.port(address.port)?.name());
+    Target {
+        namespace: address.namespace.clone(),
+        service: address.service.clone(),
+        port: address.port,
+        port_name: port_name.map(str::to_owned),
+        ..Target::default()
     }
 }
 

@@ -1,8 +1,14 @@
-//! The canary: a webhook that dials a target as admission does, on one reserved proxy request.
+//! Webhook entries of our own, which make the apiserver dial a target as admission does.
 //!
-//! It has no caBundle, so the call ends in the TLS handshake and never reaches a handler. The
-//! error that the apiserver returns tells how far it got.
+//! Each entry matches one request that only the prober sends, and the apiserver's answer to that
+//! request says how the call ended.
+//!
+//! - A *canary* has no caBundle. Its call ends in the TLS handshake, on a new connection each
+//!   time, so many calls sample every replica.
+//! - A *twin* has the caBundle of a real entry, so the apiserver itself judges trust. A twin that
+//!   also has the real path sends a review to the handler.
 
+use k8s_openapi::ByteString;
 use k8s_openapi::api::admissionregistration::v1::{
     MatchCondition, RuleWithOperations, ServiceReference, ValidatingWebhook,
     ValidatingWebhookConfiguration, WebhookClientConfig,
@@ -10,99 +16,186 @@ use k8s_openapi::api::admissionregistration::v1::{
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{
     LabelSelector, LabelSelectorRequirement, ObjectMeta,
 };
+use serde::{Deserialize, Serialize};
 
-use crate::contract::spec::{Canary, Target};
+use super::spec::{Target, is_false};
 
-/// How long the apiserver tries a canary's call. A prober must wait longer than this.
+/// How long the apiserver tries a call. A prober must wait longer than this.
 pub(crate) const TIMEOUT_SECONDS: i32 = 3;
 
-/// The canary of the `index`th target of `owner`, which must be a DNS label.
-pub(crate) fn reserve(owner: &str, index: usize) -> Canary {
-    Canary {
-        webhook: format!("t{index}.{owner}.canary.webhook-gate"),
-        path: format!("/webhook-gate-canary/{owner}/{index}"),
+/// The name of each of our entries ends with this.
+pub(crate) const NAME_SUFFIX: &str = ".canary.webhook-gate";
+
+/// No server has a handler here, so a call to it asks nothing of the webhook.
+pub(crate) const RESERVED_PATH: &str = "/webhook-gate-canary";
+
+/// What a prober posts to a handler where no twin can: a dry run on an empty ConfigMap.
+pub(crate) const ADMISSION_REVIEW: &str = concat!(
+    r#"{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview","request":{"uid":"webhook-gate","#,
+    r#""dryRun":true,"operation":"CREATE","userInfo":{},"kind":{"version":"v1","kind":"ConfigMap"},"#,
+    r#""resource":{"version":"v1","resource":"configmaps"},"#,
+    r#""object":{"apiVersion":"v1","kind":"ConfigMap","metadata":{"name":"webhook-gate"}}}}"#,
+);
+
+/// The same for a conversion webhook: it is asked to convert no objects.
+pub(crate) const CONVERSION_REVIEW: &str = concat!(
+    r#"{"apiVersion":"apiextensions.k8s.io/v1","kind":"ConversionReview","#,
+    r#""request":{"uid":"webhook-gate","desiredAPIVersion":"webhook-gate/v1","objects":[]}}"#,
+);
+
+/// One of our entries, and the request that makes the apiserver call it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Call {
+    pub webhook: String,
+    #[serde(flatten)]
+    pub trigger: Trigger,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum Trigger {
+    /// A dry run that puts the call's label on the gate's own ConfigMap, which has this name.
+    ConfigMap(String),
+    /// A dry run that creates a ConfigMap with this name and the call's label.
+    NewConfigMap(String),
+    /// A GET of this path through the target's proxy. Its entry needs `matchConditions`: an
+    /// apiserver that drops them would call it for everybody's proxy requests.
+    Path(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Twin {
+    pub call: Call,
+    /// The real path that it posts to. Without one, it only tests trust.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub handler: Option<String>,
+    /// The prober cannot see the real entry, and takes the twin's caBundle for the real one.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub stands_alone: bool,
+}
+
+impl Call {
+    /// The canary of the `index`th target of `owner`, which must be a DNS label.
+    pub(crate) fn canary(owner: &str, index: usize, trigger: Trigger) -> Self {
+        Self {
+            webhook: format!("t{index}.{owner}{NAME_SUFFIX}"),
+            trigger,
+        }
+    }
+
+    /// The `owner` that was given to [`Self::canary`].
+    pub(crate) fn owner(&self) -> &str {
+        let name = self.webhook.trim_end_matches(NAME_SUFFIX);
+        name.rsplit('.').next().unwrap_or(name)
+    }
+
+    /// Another entry for the same target. `word` must be a DNS label.
+    pub(crate) fn sibling(&self, word: &str) -> Self {
+        let trigger = match &self.trigger {
+            Trigger::Path(path) => Trigger::Path(format!("{path}/{word}")),
+            by_label => by_label.clone(),
+        };
+        Self {
+            webhook: format!("{word}.{}", self.webhook),
+            trigger,
+        }
+    }
+
+    /// The key of the label that a dry run carries.
+    pub(crate) fn label(&self) -> String {
+        format!("{}/call", self.webhook)
+    }
+
+    /// The entry that dials `path` of `target`, and trusts the PEM in `ca_bundle`.
+    pub(crate) fn entry(
+        &self,
+        target: &Target,
+        path: &str,
+        ca_bundle: Option<Vec<u8>>,
+    ) -> ValidatingWebhook {
+        let service = ServiceReference {
+            namespace: target.namespace.clone(),
+            name: target.service.clone(),
+            port: Some(target.port.into()),
+            path: Some(path.to_owned()),
+        };
+        let mut entry = ValidatingWebhook {
+            name: self.webhook.clone(),
+            admission_review_versions: vec!["v1".to_owned()],
+            side_effects: "None".to_owned(),
+            failure_policy: Some("Fail".to_owned()),
+            timeout_seconds: Some(TIMEOUT_SECONDS),
+            client_config: WebhookClientConfig {
+                service: Some(service),
+                ca_bundle: ca_bundle.map(ByteString),
+                url: None,
+            },
+            namespace_selector: Some(selector("kubernetes.io/metadata.name", &target.namespace)),
+            ..Default::default()
+        };
+
+        let (operation, resource) = match &self.trigger {
+            Trigger::ConfigMap(_) => ("UPDATE", "configmaps"),
+            Trigger::NewConfigMap(_) => ("CREATE", "configmaps"),
+            Trigger::Path(_) => ("CONNECT", "services/proxy"),
+        };
+        entry.rules = Some(vec![RuleWithOperations {
+            api_groups: one(""),
+            api_versions: one("v1"),
+            operations: one(operation),
+            resources: one(resource),
+            scope: Some("Namespaced".to_owned()),
+        }]);
+
+        if let Trigger::Path(path) = &self.trigger {
+            entry.match_conditions = Some(vec![is_request_for(path)]);
+        } else {
+            entry.object_selector = Some(selector(&self.label(), "true"));
+        }
+        entry
     }
 }
 
-/// Makes one webhook for each target that has a canary. Each matches only requests by `username`.
 pub(crate) fn configuration(
     mut metadata: ObjectMeta,
-    username: &str,
-    targets: &[Target],
+    entries: Vec<ValidatingWebhook>,
 ) -> ValidatingWebhookConfiguration {
     // Without this, AKS edits every configuration so that it leaves the system namespaces alone.
     metadata
         .annotations
         .get_or_insert_default()
         .insert("admissions.enforcer/disabled".to_owned(), "true".to_owned());
-    let webhooks = targets
-        .iter()
-        .filter_map(|target| Some(webhook(target, target.canary.as_ref()?, username)));
+
     ValidatingWebhookConfiguration {
         metadata,
-        webhooks: Some(webhooks.collect()),
+        webhooks: Some(entries),
     }
 }
 
-fn webhook(target: &Target, canary: &Canary, username: &str) -> ValidatingWebhook {
-    let one = |word: &str| Some(vec![word.to_owned()]);
-    let condition = |name: &str, expression: String| MatchCondition {
-        name: name.to_owned(),
-        expression,
+fn one(word: &str) -> Option<Vec<String>> {
+    Some(vec![word.to_owned()])
+}
+
+/// This uses expressions, not `matchLabels`. AKS adds a rule of its own to that list, and an
+/// upgrade removes the rule only if it sets the list too.
+fn selector(key: &str, value: &str) -> LabelSelector {
+    let requirement = LabelSelectorRequirement {
+        key: key.to_owned(),
+        operator: "In".to_owned(),
+        values: one(value),
     };
-    ValidatingWebhook {
-        name: canary.webhook.clone(),
-        admission_review_versions: vec!["v1".to_owned()],
-        side_effects: "None".to_owned(),
-        failure_policy: Some("Fail".to_owned()),
-        timeout_seconds: Some(TIMEOUT_SECONDS),
-        client_config: WebhookClientConfig {
-            service: Some(ServiceReference {
-                namespace: target.namespace.clone(),
-                name: target.service.clone(),
-                port: Some(target.port.into()),
-                path: Some("/webhook-gate-canary".to_owned()),
-            }),
-            ..Default::default()
-        },
-        rules: Some(vec![RuleWithOperations {
-            api_groups: one(""),
-            api_versions: one("v1"),
-            operations: one("CONNECT"),
-            resources: one("services/proxy"),
-            scope: Some("Namespaced".to_owned()),
-        }]),
-        namespace_selector: Some(LabelSelector {
-            // AKS adds its own rule to this list. An upgrade removes that only if it sets the list too.
-            match_expressions: Some(vec![LabelSelectorRequirement {
-                key: "kubernetes.io/metadata.name".to_owned(),
-                operator: "In".to_owned(),
-                values: one(&target.namespace),
-            }]),
-            match_labels: None,
-        }),
-        match_conditions: Some(vec![
-            condition(
-                "caller",
-                format!("request.userInfo.username == {}", cel_string(username)),
-            ),
-            condition(
-                "service",
-                format!("request.name == {}", cel_string(&target.proxy_name())),
-            ),
-            condition(
-                "path",
-                format!(
-                    "has(object.path) && object.path == {}",
-                    cel_string(&canary.path)
-                ),
-            ),
-        ]),
-        ..Default::default()
+    LabelSelector {
+        match_expressions: Some(vec![requirement]),
+        match_labels: None,
     }
 }
 
-/// Every JSON string is a CEL string with the same value.
-fn cel_string(text: &str) -> String {
-    crate::syntax::json::without_dollars(&text.into())
+fn is_request_for(path: &str) -> MatchCondition {
+    // Every JSON string is a CEL string with the same value.
+    let path = serde_json::Value::from(path);
+    MatchCondition {
+        name: "path".to_owned(),
+        expression: format!("has(object.path) && object.path == {path}"),
+    }
 }

@@ -1,7 +1,7 @@
-//! What a cluster stores of a gate. Later versions have to read all of it.
+//! What a gate and its probe agree on. A cluster stores most of it, so later versions have to read it.
 
-pub(crate) mod brief;
 pub(crate) mod canary;
+pub(crate) mod cause;
 pub(crate) mod marks;
 pub(crate) mod names;
 pub(crate) mod patch;

@@ -1,6 +1,12 @@
 //! What a prober is asked to prove. Helm stores it in the release, so the format is versioned.
+//!
+//! A prober ignores keys that it does not know. So a new key must have a default that does what
+//! the spec did without it.
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::canary::{Call, Twin};
 
 pub(crate) const API_VERSION: &str = "webhook-gate/v1";
 
@@ -15,6 +21,13 @@ pub(crate) const READY_PORT: u16 = 8099;
 /// too, but `kubectl drain` refuses to evict a pod that has one.
 pub(crate) const SCRATCH_DIR: &str = "/dev/shm";
 
+/// Under `SCRATCH_DIR`, this file says that a sentinel has passed.
+pub(crate) const PASSED_FILE: &str = "passed";
+
+/// Inferred targets are stored apart. A prober that cannot treat them as guesses then passes over
+/// them, and cannot fail a release for one.
+const INFERRED_KEY: &str = "inferredTargets";
+
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum SpecError {
     #[error("the probe spec is not valid: {0}")]
@@ -26,11 +39,19 @@ pub(crate) enum SpecError {
     Version(String),
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Spec {
     pub api_version: String,
+    /// How long a fault may last.
     pub timeout_seconds: u64,
+    /// How long new pods may take before the timeout starts. Without it, they share the timeout.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rollout_seconds: Option<u64>,
+    /// A wait that would end in a pass anyway ends by this time, so that the host's own limit does
+    /// not turn it into a failure.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub patience_seconds: Option<u64>,
     /// An unproved stage fails the gate.
     #[serde(default)]
     pub strict: bool,
@@ -40,23 +61,63 @@ pub(crate) struct Spec {
     /// The prober holds no right but the proxy, so it runs the reach stage alone.
     #[serde(default)]
     pub proxy_only: bool,
-    /// The prober stays up after passing, as the pod of a Deployment.
+    /// The prober's pod holds the release by not being Ready, and does not exit on a pass.
     #[serde(default)]
     pub sentinel: bool,
+    /// The URL of a sentinel's own scale, which it sets to zero on a pass.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scale: Option<String>,
+    /// The URL of a HelmRelease whose controller must have finished with it before the probe counts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub release: Option<String>,
+    /// The pod is on its node's network, where a sentinel must not open a port.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub host_network: bool,
     pub targets: Vec<Target>,
+}
+
+pub(super) fn is_false(flag: &bool) -> bool {
+    !flag
 }
 
 impl Spec {
     pub(crate) fn from_json(text: &str) -> Result<Self, SpecError> {
         // The version is read first: a later format may not fit this struct at all.
-        let value: serde_json::Value = serde_json::from_str(text)?;
-        match value["apiVersion"].as_str().unwrap_or_default() {
-            API_VERSION => Ok(serde_json::from_value::<Self>(value)?.without_turned_off()),
-            other => Err(SpecError::Version(other.to_owned())),
+        let stored: Value = serde_json::from_str(text)?;
+        let version = stored["apiVersion"].as_str().unwrap_or_default();
+        if version != API_VERSION {
+            return Err(SpecError::Version(version.to_owned()));
         }
+
+        let mut spec = Self::deserialize(&stored)?;
+        let inferred: Option<Vec<Target>> = Deserialize::deserialize(&stored[INFERRED_KEY])?;
+        for mut target in inferred.unwrap_or_default() {
+            target.is_inferred = true;
+            spec.targets.push(target);
+        }
+
+        spec.drop_turned_off();
+        Ok(spec)
     }
 
-    fn without_turned_off(mut self) -> Self {
+    pub(crate) fn to_json(&self) -> String {
+        let (inferred, declared): (Vec<_>, Vec<_>) =
+            self.targets.iter().partition(|target| target.is_inferred);
+
+        let mut stored = json!(self);
+        stored["targets"] = json!(declared);
+        if !inferred.is_empty() {
+            stored[INFERRED_KEY] = json!(inferred);
+        }
+        crate::syntax::json::without_dollars(&stored)
+    }
+
+    /// The longest that a probe can take.
+    pub(crate) fn total_seconds(&self) -> u64 {
+        self.timeout_seconds + self.rollout_seconds.unwrap_or(0)
+    }
+
+    fn drop_turned_off(&mut self) {
         self.targets.retain(|target| target.service != TURNED_OFF);
         for target in &mut self.targets {
             target
@@ -69,7 +130,6 @@ impl Spec {
                 .paths
                 .retain(|path| path.strip_prefix('/') != Some(TURNED_OFF));
         }
-        self
     }
 }
 
@@ -85,15 +145,36 @@ pub(crate) struct Target {
     /// Paths that must have a handler. With none, any answer to `/` will do.
     #[serde(default)]
     pub paths: Vec<String>,
+    /// The paths of the live configurations take the place of `paths`, once any dials the target.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub follows_paths: bool,
     #[serde(default)]
     pub workloads: Vec<Workload>,
+    /// The configurations that are known by name.
     #[serde(default)]
     pub configurations: Vec<Configuration>,
+    /// Set where the prober also lists all admission configurations, to find others that dial the
+    /// target. It says how sure their caBundle is to arrive.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub listed: Option<Arrival>,
+    /// The operator registers the webhook while it runs, so that is worth a wait.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub registers: bool,
+    /// It is a guess that this is a webhook. Nothing fails it until a configuration is seen to dial it.
+    #[serde(skip)]
+    pub is_inferred: bool,
     /// Only APIServices with `insecureSkipTLSVerify` dial it, so any certificate will do.
     #[serde(default)]
     pub any_certificate: bool,
+    /// A prober that reads the key `canary` knows only one trigger, and would refuse the others.
+    #[serde(rename = "call", alias = "canary")]
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub canary: Option<Canary>,
+    pub canary: Option<Call>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub twins: Vec<Twin>,
+    /// The gate's own configurations that hold the twins. The prober reads each twin's caBundle there.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub twin_configurations: Vec<String>,
 }
 
 impl Target {
@@ -103,6 +184,13 @@ impl Target {
             Some(name) => format!("https:{}:{name}", self.service),
             None => format!("https:{}:{}", self.service, self.port),
         }
+    }
+
+    /// Whether the prober needs a right to read configurations.
+    pub(crate) fn reads_configurations(&self) -> bool {
+        self.listed.is_some()
+            || !self.configurations.is_empty()
+            || !self.twin_configurations.is_empty()
     }
 
     /// The name that the apiserver verifies the served certificate against.
@@ -189,6 +277,11 @@ impl ConfigurationKind {
         Self::APIService,
     ];
 
+    pub(crate) const ADMISSION: [Self; 2] = [
+        Self::ValidatingWebhookConfiguration,
+        Self::MutatingWebhookConfiguration,
+    ];
+
     pub(crate) fn from_kind(kind: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|known| known.kind() == kind)
     }
@@ -219,14 +312,41 @@ impl ConfigurationKind {
         }
     }
 
+    /// The URL of all configurations of this kind.
+    pub(crate) fn url(self) -> String {
+        format!("/apis/{}/v1/{}", self.group(), self.plural())
+    }
+
     pub(crate) fn is_admission(self) -> bool {
         !matches!(self, Self::CustomResourceDefinition | Self::APIService)
     }
 }
 
-/// A proxy GET of `path` makes the apiserver call the webhook named `webhook`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Canary {
-    pub webhook: String,
-    pub path: String,
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const STORED: &str = include_str!("../../fixtures/v1/spec.json");
+
+    #[test]
+    fn a_stored_spec_is_read_whole() {
+        let written = Spec::from_json(STORED).unwrap().to_json();
+        let written: Value = serde_json::from_str(&written).unwrap();
+
+        let renamed = STORED.replace("\"canary\":", "\"call\":");
+        assert_eq!(written, serde_json::from_str::<Value>(&renamed).unwrap());
+    }
+
+    #[test]
+    fn a_guess_is_stored_apart_and_stays_a_guess() {
+        let mut spec = Spec::from_json(STORED).unwrap();
+        spec.targets.push(Target {
+            is_inferred: true,
+            ..spec.targets[0].clone()
+        });
+
+        let stored: Value = serde_json::from_str(&spec.to_json()).unwrap();
+        assert_eq!(stored[INFERRED_KEY].as_array().unwrap().len(), 1);
+        assert_eq!(Spec::from_json(&spec.to_json()).unwrap(), spec);
+    }
 }

@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use http_body_util::{BodyExt, Empty, Limited};
+use http_body_util::{BodyExt, Full, Limited};
 use hyper_util::rt::TokioIo;
 use k8s_openapi::api::core::v1::Pod;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -24,21 +24,33 @@ use crate::syntax::url::url_path;
 const CONNECT_LIMIT: Duration = Duration::from_secs(2);
 const STEP_LIMIT: Duration = Duration::from_secs(4);
 
-pub(super) async fn dial(endpoint: &Endpoint, target: &Target) -> Visit {
+/// The one request of a visit. With a review it is a POST, and else a GET.
+#[derive(Clone, Copy)]
+pub(super) struct Request<'a> {
+    pub path: &'a str,
+    pub review: Option<&'static str>,
+}
+
+pub(super) async fn dial(endpoint: &Endpoint, target: &Target, request: Request<'_>) -> Visit {
     match timeout(
         CONNECT_LIMIT,
         TcpStream::connect((endpoint.address.as_str(), endpoint.port)),
     )
     .await
     {
-        Ok(Ok(stream)) => converse(stream, target).await,
+        Ok(Ok(stream)) => converse(stream, target, request).await,
         Ok(Err(error)) if error.kind() == ErrorKind::ConnectionRefused => Visit::Refused,
         Ok(Err(error)) => Visit::Blocked(error.to_string()),
         Err(_) => Visit::Blocked("the connection timed out".to_owned()),
     }
 }
 
-pub(super) async fn forward(api: &Api, endpoint: &Endpoint, target: &Target) -> Visit {
+pub(super) async fn forward(
+    api: &Api,
+    endpoint: &Endpoint,
+    target: &Target,
+    request: Request<'_>,
+) -> Visit {
     let pods = kube::Api::<Pod>::namespaced(api.client.clone(), &target.namespace);
     let mut tunnel = match timeout(
         STEP_LIMIT,
@@ -58,7 +70,7 @@ pub(super) async fn forward(api: &Api, endpoint: &Endpoint, target: &Target) -> 
     ) else {
         return Visit::Blocked("the port-forward has no stream".to_owned());
     };
-    let mut visit = converse(stream, target).await;
+    let mut visit = converse(stream, target, request).await;
     // The kubelet reports a closed port on a channel of its own.
     if matches!(visit, Visit::Blocked(_))
         && matches!(timeout(CONNECT_LIMIT, failure).await, Ok(Some(error)) if error.contains("refused"))
@@ -69,9 +81,13 @@ pub(super) async fn forward(api: &Api, endpoint: &Endpoint, target: &Target) -> 
     visit
 }
 
-async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, target: &Target) -> Visit {
+async fn converse(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    target: &Target,
+    request: Request<'_>,
+) -> Visit {
     let witness = Arc::new(Witness::default());
-    let outcome = timeout(STEP_LIMIT, request(stream, target, witness.clone())).await;
+    let outcome = timeout(STEP_LIMIT, send(stream, target, request, witness.clone())).await;
     // A backend that demands a client certificate has shown its own by the time it hangs up.
     match (witness.0.get().cloned(), outcome) {
         (Some(chain), outcome) => Visit::Served {
@@ -85,9 +101,10 @@ async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, target: &Target) 
     }
 }
 
-async fn request(
+async fn send(
     stream: impl AsyncRead + AsyncWrite + Unpin,
     target: &Target,
+    request: Request<'_>,
     witness: Arc<Witness>,
 ) -> Result<Reply, Box<dyn std::error::Error + Send + Sync>> {
     let builder = ClientConfig::builder_with_provider(Arc::new(default_provider()))
@@ -100,13 +117,21 @@ async fn request(
         .connect(ServerName::try_from(target.dns_name())?, stream)
         .await?;
     let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(tls)).await?;
-    let path = url_path(target.paths.first().map_or("/", String::as_str));
-    let get = http::Request::get(path)
+
+    let start = match request.review {
+        Some(_) => http::Request::builder()
+            .method("POST")
+            .header("content-type", "application/json"),
+        None => http::Request::builder(),
+    };
+    let message = start
+        .uri(url_path(request.path))
         .header("host", target.dns_name())
         .header("connection", "close")
-        .body(Empty::<&[u8]>::new())?;
+        .body(Full::new(request.review.unwrap_or_default().as_bytes()))?;
+
     let exchange = async move {
-        let response = sender.send_request(get).await?;
+        let response = sender.send_request(message).await?;
         let code = response.status().as_u16();
         let body = Limited::new(response.into_body(), 1 << 20)
             .collect()

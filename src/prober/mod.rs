@@ -1,7 +1,7 @@
 //! The native prober. `observe` looks, `judge` says what that means, `patience` says whether to
 //! look again, and this file is the loop that joins them to a clock.
 
-pub(crate) mod cause;
+mod calls;
 pub(crate) mod diagnose;
 mod direct;
 pub(crate) mod in_pod;
@@ -10,6 +10,7 @@ mod observe;
 pub(crate) mod own_canary;
 pub(crate) mod patience;
 pub(crate) mod summary;
+mod survey;
 pub(crate) mod verdict;
 
 use std::time::Duration;
@@ -20,13 +21,15 @@ use tokio::time::{Instant, sleep, timeout_at};
 pub(crate) use observe::Vantage;
 
 use crate::cluster::api::Api;
-use crate::contract::brief::Brief;
-use crate::contract::spec::Target;
+use crate::contract::spec::{Spec, Target};
 use observe::Observer;
 use patience::{Limits, Progress};
 use summary::{Summary, TargetSummary};
 
 const PAUSE: Duration = Duration::from_millis(200);
+/// A fault that lasts is asked about less often, to spare the webhook's log.
+const LONG_PAUSE: Duration = Duration::from_millis(600);
+const LONG_PAUSE_AFTER: Duration = Duration::from_secs(60);
 /// How long a round that began before the deadline may run past it.
 const OVERTIME: Duration = Duration::from_secs(12);
 
@@ -36,31 +39,22 @@ pub(crate) type Listener<'a> = &'a dyn Fn(usize, &TargetSummary);
 /// Probes every target at once, until each has passed or the time is up.
 pub(crate) async fn run(
     api: &Api,
-    brief: &Brief,
+    spec: &Spec,
     vantage: Vantage,
     listener: Listener<'_>,
 ) -> Summary {
     let started = Instant::now();
-    let spec = &brief.spec;
-    let rollout = brief.rollout_seconds.map(Duration::from_secs);
-    let fault = Duration::from_secs(spec.timeout_seconds);
     let watches = spec
         .targets
         .iter()
         .enumerate()
-        .map(|(index, target)| async move {
-            let limits = Limits {
-                fault,
-                rollout,
-                strict: spec.strict,
-                is_inferred: brief.inferred.contains(&index),
-            };
-            let observer = Observer::new(api, target, vantage, spec.proxy_only, limits.is_inferred);
-            watch(&observer, target, limits, started, &|summary| {
-                listener(index, summary)
-            })
-            .await
+        .map(async |(index, target)| {
+            let observer = Observer::new(api, spec, target, vantage);
+            let limits = Limits::new(spec, target);
+            let listener = |summary: &TargetSummary| listener(index, summary);
+            watch(&observer, target, limits, started, &listener).await
         });
+
     let targets = join_all(watches).await;
     Summary {
         ready: targets.iter().all(|target| target.ready),
@@ -76,40 +70,29 @@ async fn watch(
     started: Instant,
     listener: &dyn Fn(&TargetSummary),
 ) -> TargetSummary {
+    let end = started + limits.total() + OVERTIME;
     let mut progress = Progress::new(limits);
     let summary = |progress: &Progress| TargetSummary::of(target, progress, observer.warnings());
     loop {
-        let Ok(verdicts) = timeout_at(
-            started + limits.total() + OVERTIME,
-            observer.round(&progress.due()),
-        )
-        .await
-        else {
+        let Ok(round) = timeout_at(end, observer.round(&progress.due())).await else {
             progress.cut_short();
             return summary(&progress);
         };
-        if observer.has_seen_registration() {
+
+        tracing::debug!(%target, round.is_dialled, verdicts = ?round.verdicts, "probed");
+        if round.is_dialled {
             progress.confirm();
         }
-        progress.record(verdicts, started.elapsed());
+        progress.record(round.verdicts, started.elapsed());
+        progress.note_quiet(round.quiet_for);
+
         listener(&summary(&progress));
         if progress.is_over() {
             return summary(&progress);
         }
         if progress.is_waiting() {
-            // A fault that lasts is asked about less often, to spare the webhook's log.
-            sleep(
-                PAUSE
-                    * if started.elapsed().as_secs() < 60 {
-                        1
-                    } else {
-                        3
-                    },
-            )
-            .await;
+            let is_early = started.elapsed() < LONG_PAUSE_AFTER;
+            sleep(if is_early { PAUSE } else { LONG_PAUSE }).await;
         }
     }
 }
-
-#[cfg(test)]
-mod tests;

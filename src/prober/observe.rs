@@ -1,26 +1,27 @@
 //! Makes the requests of one round, and hands what it saw to the judges.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
-use k8s_openapi::api::core::v1::Service;
-use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::jiff::Timestamp;
 use tokio::time::sleep;
 
-use super::cause::Cause;
-use super::direct;
-use super::judge::{self, Endpoint, Survey};
-use super::verdict::{Level, Stage, Verdict};
+use super::calls::Caller;
+use super::direct::{self, Request};
+use super::judge::{self, Dialling, Endpoint, Heard, Review, Survey, Visit};
+use super::survey::Surveyor;
+use super::verdict::{Stage, Verdict};
 use crate::cluster::api::{self, Api, Reply};
-use crate::contract::spec::Target;
-use crate::syntax::url::url_path;
+use crate::contract::canary::{ADMISSION_REVIEW, CONVERSION_REVIEW};
+use crate::contract::cause::{Cause, Level};
+use crate::contract::spec::{Spec, Target};
 use crate::syntax::url::url_segment;
 
 const REQUESTS_AT_ONCE: usize = 4;
+const VISITS_AT_ONCE: usize = 128;
 /// kube-proxy ends its refusal of a ClusterIP just before it adds the route. A dial in between hangs until it times out.
 const SECOND_CALL_AFTER: Duration = Duration::from_millis(300);
 
@@ -32,234 +33,292 @@ pub(crate) enum Vantage {
     Outside,
 }
 
+/// What one round has seen.
+#[derive(Debug, Default)]
+pub(super) struct Round {
+    pub verdicts: Vec<(Stage, Verdict)>,
+    /// A live configuration dials the target.
+    pub is_dialled: bool,
+    /// How long ago a pod last joined or left the Service.
+    pub quiet_for: Option<Duration>,
+}
+
 pub(super) struct Observer<'a> {
     api: &'a Api,
+    spec: &'a Spec,
     target: &'a Target,
     vantage: Vantage,
-    proxy_only: bool,
-    is_inferred: bool,
-    is_registered: Cell<bool>,
+    caller: Caller<'a>,
+    surveyor: Surveyor<'a>,
     /// The canary's call was verified without a caBundle.
     system_trusts: Cell<bool>,
     warnings: RefCell<Vec<String>>,
 }
 
 impl<'a> Observer<'a> {
-    pub(super) fn new(
-        api: &'a Api,
-        target: &'a Target,
-        vantage: Vantage,
-        proxy_only: bool,
-        is_inferred: bool,
-    ) -> Self {
-        let (is_registered, system_trusts, warnings) = Default::default();
+    pub(super) fn new(api: &'a Api, spec: &'a Spec, target: &'a Target, vantage: Vantage) -> Self {
         Self {
             api,
+            spec,
             target,
             vantage,
-            proxy_only,
-            is_inferred,
-            is_registered,
-            system_trusts,
-            warnings,
+            caller: Caller {
+                api,
+                target,
+                vantage,
+            },
+            surveyor: Surveyor::new(api, target, vantage),
+            system_trusts: Cell::new(false),
+            warnings: RefCell::default(),
         }
-    }
-
-    /// Whether a configuration has been seen to dial an inferred target.
-    pub(super) fn has_seen_registration(&self) -> bool {
-        self.is_registered.get()
     }
 
     pub(super) fn warnings(&self) -> Vec<String> {
         self.warnings.borrow().clone()
     }
 
-    pub(super) async fn round(&self, due: &BTreeSet<Stage>) -> Vec<(Stage, Verdict)> {
-        if self.proxy_only {
-            let mut verdicts =
-                Stage::ALL.map(|stage| (stage, Cause::LeftOut.seen("--proxy-only leaves it out")));
-            verdicts[Stage::Reach as usize].1 = self.reach(None).await;
-            return verdicts.into();
+    pub(super) async fn round(&self, due: &BTreeSet<Stage>) -> Round {
+        if self.spec.proxy_only {
+            return self.proxy_only_round().await;
         }
-        let mut verdicts = Vec::new();
+
+        let mut round = Round::default();
         if due.contains(&Stage::Rollout) {
-            verdicts.push((Stage::Rollout, self.rollout().await));
-            if due.len() == 1 {
-                return verdicts;
+            round.verdicts.push((Stage::Rollout, self.rollout().await));
+            // A guess is surveyed even now, since a configuration that dials it makes its rollout count.
+            if due.len() == 1 && !self.target.is_inferred {
+                return round;
             }
         }
-        let endpoints = self.endpoints().await;
+
+        let (slices, dialling) = tokio::join!(self.surveyor.slices(), self.surveyor.dialling());
+        round.is_dialled = !dialling.entries.is_empty();
+        round.quiet_for = slices.as_deref().ok().and_then(judge::last_change).map(age);
+        let endpoints = slices.map(|slices| judge::ready_endpoints(self.target, &slices));
+
         let known = endpoints.as_deref().ok();
         let wants_survey = due.contains(&Stage::Trust) || due.contains(&Stage::Replicas);
         let (reach, admission, survey) = tokio::join!(
-            only_if(due.contains(&Stage::Reach), self.reach(known)),
+            only_if(due.contains(&Stage::Reach), self.reach(&dialling, known)),
             only_if(due.contains(&Stage::Admission), self.admission(known)),
-            only_if(wants_survey, self.survey(&endpoints)),
+            only_if(wants_survey, self.survey(&dialling, &endpoints)),
         );
+
+        let verdicts = &mut round.verdicts;
         verdicts.extend(reach.map(|verdict| (Stage::Reach, verdict)));
         verdicts.extend(admission.map(|verdict| (Stage::Admission, verdict)));
         if let Some(mut survey) = survey {
             survey.system_trusts = self.system_trusts.get();
             self.warnings.replace(judge::expiry_warnings(&survey));
-            let unregistered = self
-                .is_inferred
-                .then(|| judge::keep_registered(self.target, &mut survey))
-                .flatten();
-            self.is_registered
-                .set(self.is_inferred && !survey.configurations.is_empty());
-            verdicts.push((
-                Stage::Trust,
-                unregistered.unwrap_or_else(|| judge::trust(self.target, &survey)),
-            ));
+            verdicts.push((Stage::Trust, judge::trust(self.target, &survey)));
             verdicts.push((Stage::Replicas, judge::replicas(self.target, &survey)));
         }
-        verdicts
+        round
+    }
+
+    async fn proxy_only_round(&self) -> Round {
+        let left_out = |stage| (stage, Cause::LeftOut.seen("--proxy-only leaves it out"));
+        let mut verdicts = Stage::ALL.map(left_out);
+        verdicts[Stage::Reach as usize].1 = self.reach(&Dialling::default(), None).await;
+        Round {
+            verdicts: verdicts.into(),
+            ..Round::default()
+        }
     }
 
     async fn rollout(&self) -> Verdict {
-        if self.target.workloads.is_empty() {
-            return Cause::NoWorkload
-                .seen("no Deployment, StatefulSet or DaemonSet is known to back it");
-        }
-        let looks = self.target.workloads.iter().map(|workload| async move {
-            let all = api::collection(
-                "apis/apps/v1",
-                &self.target.namespace,
-                workload.kind.plural(),
-            );
-            judge::rollout(
-                workload,
-                &self
-                    .api
-                    .get(&format!("{all}/{}", url_segment(&workload.name)))
-                    .await,
-                self.vantage,
-            )
+        let looks = self.target.workloads.iter().map(async |workload| {
+            let plural = workload.kind.plural();
+            let all = api::collection("apis/apps/v1", &self.target.namespace, plural);
+            let url = format!("{all}/{}", url_segment(&workload.name));
+            judge::rollout(workload, &self.api.get(&url).await, self.vantage)
         });
-        Verdict::gravest(join_all(looks).await)
-    }
 
-    async fn endpoints(&self) -> Result<Vec<Endpoint>, Reply> {
-        let Target {
-            namespace, service, ..
-        } = self.target;
-        let mut slices = self
-            .api
-            .select(
-                &api::all::<EndpointSlice>(namespace),
-                "kubernetes.io/service-name",
-                service,
-            )
-            .await?;
-        // The apiserver dials a dual-stack Service's first family, and a pod may listen only on that.
-        if slices
-            .iter()
-            .any(|slice| slice["addressType"] != slices[0]["addressType"])
-        {
-            let live = self
-                .api
-                .get(&format!(
-                    "{}/{}",
-                    api::all::<Service>(namespace),
-                    url_segment(service)
-                ))
-                .await;
-            let family = live
-                .object()
-                .map(|it| it["spec"]["ipFamilies"][0].clone())
-                .unwrap_or_default();
-            slices.sort_by_key(|slice| slice["addressType"] != family);
+        let mut verdicts = Vec::new();
+        if let Some(url) = &self.spec.release {
+            verdicts.push(judge::release(&self.api.get(url).await, self.vantage));
         }
-        Ok(judge::ready_endpoints(self.target, &slices))
+        if self.target.workloads.is_empty() {
+            let text = "no Deployment, StatefulSet or DaemonSet is known to back it";
+            verdicts.push(Cause::NoWorkload.seen(text));
+        }
+        verdicts.extend(join_all(looks).await);
+        Verdict::gravest(verdicts)
     }
 
-    async fn proxy(&self, path: &str) -> Reply {
-        let services = api::all::<Service>(&self.target.namespace);
-        self.api
-            .get(&format!(
-                "{services}/{}/proxy{}",
-                url_segment(&self.target.proxy_name()),
-                url_path(path)
-            ))
-            .await
+    async fn reach(&self, dialling: &Dialling, endpoints: Option<&[Endpoint]>) -> Verdict {
+        let paths = dialling.paths(self.target);
+        let streak = judge::streak(endpoints);
+        let pods = endpoints.unwrap_or_default();
+
+        // The first path samples the replicas. The others are asked once.
+        let first = paths.first().map(String::as_str);
+        let mut verdict = self.reach_path(first, streak, dialling, pods).await;
+        if verdict.level < Level::Blind {
+            let others = paths.iter().skip(1);
+            let looks = others.map(|path| self.reach_path(Some(path), 1, dialling, pods));
+            verdict = Verdict::gravest([verdict, until_fault(looks).await]);
+        }
+        with_pod_name(verdict, pods)
     }
 
-    async fn reach(&self, endpoints: Option<&[Endpoint]>) -> Verdict {
-        let paths: Vec<_> = self
-            .target
-            .paths
-            .iter()
-            .map(|path| Some(path.as_str()))
-            .collect();
-        let repeated =
-            std::iter::repeat_n(paths.first().copied().flatten(), judge::streak(endpoints));
-        let tries = repeated
-            .chain(paths.iter().copied().skip(1))
-            .map(|path| async move {
-                let reply = self.proxy(path.unwrap_or("/")).await;
-                // An aggregated apiserver's 401 reads like the real one's, which refuses every path.
-                let is_backends =
-                    reply.code() == Some(401) && self.api.get("/version").await.code() == Some(200);
-                if is_backends {
-                    Verdict::PROVED
-                } else {
-                    judge::reach(self.target, path, &reply)
-                }
-            });
-        until_fault(tries, endpoints.unwrap_or_default()).await
+    async fn reach_path(
+        &self,
+        path: Option<&str>,
+        tries: usize,
+        dialling: &Dialling,
+        endpoints: &[Endpoint],
+    ) -> Verdict {
+        // A doubt must not end the streak, since other replicas may answer.
+        let doubt = Cell::new(None);
+        let is_answered = Cell::new(false);
+        let looks = (0..tries).map(async |_| {
+            let verdict = self.get(path).await;
+            if judge::is_doubt(&verdict) {
+                doubt.set(Some(verdict));
+                return Verdict::PROVED;
+            }
+            is_answered.set(true);
+            verdict
+        });
+
+        let verdict = until_fault(looks).await;
+        let Some(doubt) = doubt.take().filter(|_| verdict.is_proved()) else {
+            return verdict;
+        };
+        let Some(path) = path.filter(|_| !self.spec.proxy_only) else {
+            return doubt;
+        };
+        if is_answered.get() {
+            return judge::uneven(&doubt);
+        }
+
+        let review = self.review(path, &doubt, dialling, endpoints).await;
+        judge::after_review(doubt, path, review)
+    }
+
+    async fn get(&self, path: Option<&str>) -> Verdict {
+        let reply = self.caller.get(path.unwrap_or("/")).await;
+        // An aggregated apiserver's 401 reads like the real one's, which refuses every path.
+        if reply.code() == Some(401) && self.api.get("/version").await.code() == Some(200) {
+            return Verdict::PROVED;
+        }
+        judge::reach(self.target, path, &reply)
+    }
+
+    /// Sends the handler a review: by a twin where there is one, and else straight to a pod.
+    async fn review(
+        &self,
+        path: &str,
+        doubt: &Verdict,
+        dialling: &Dialling,
+        endpoints: &[Endpoint],
+    ) -> Option<(Review, String)> {
+        if let Some((twin, reply)) = self.caller.test_handler(path, dialling).await
+            && let Some(review) = judge::review_by_twin(&reply, &twin.webhook)
+        {
+            return Some((review, judge::call_error(&reply)));
+        }
+
+        let entry = dialling.entry_for(path);
+        let body = if entry.is_none_or(|entry| entry.kind.is_admission()) {
+            ADMISSION_REVIEW
+        } else {
+            CONVERSION_REVIEW
+        };
+        let request = Request {
+            path,
+            review: Some(body),
+        };
+        judge::review_by_visit(doubt, &self.visit(endpoints.first()?, request).await)
     }
 
     async fn admission(&self, endpoints: Option<&[Endpoint]>) -> Verdict {
         let Some(canary) = &self.target.canary else {
             return Cause::NoCanary.seen("there is no canary");
         };
+
         // The quicker of two calls could miss a replica that hangs, so that try comes on top of the streak.
-        let tries = (0..=judge::streak(endpoints)).map(|number| async move {
-            let reply = quicker_of_two(
-                || self.proxy(&canary.path),
-                (number == 0).then_some(SECOND_CALL_AFTER),
-            )
-            .await;
+        let looks = (0..=judge::streak(endpoints)).map(async |number| {
+            let delay = (number == 0).then_some(SECOND_CALL_AFTER);
+            let reply = quicker_of_two(|| self.caller.trigger(canary), delay).await;
             let verdict = judge::admission(self.target, canary, &reply);
             self.system_trusts
                 .set(verdict.cause == Cause::PubliclyTrusted);
             verdict
         });
-        until_fault(tries, endpoints.unwrap_or_default()).await
+        with_pod_name(until_fault(looks).await, endpoints.unwrap_or_default())
     }
 
-    async fn survey(&self, endpoints: &Result<Vec<Endpoint>, Reply>) -> Survey {
-        let visits = stream::iter(endpoints.iter().flatten()).map(|endpoint| async move {
-            let visit = match self.vantage {
-                Vantage::Pod => direct::dial(endpoint, self.target).await,
-                Vantage::Outside => direct::forward(self.api, endpoint, self.target).await,
-            };
-            (endpoint.clone(), visit)
-        });
-        let configurations = self
-            .target
-            .configurations
-            .iter()
-            .map(|configuration| async move {
-                let reply = self
-                    .api
-                    .get(&format!(
-                        "{}/{}",
-                        api::configurations(configuration.kind),
-                        url_segment(&configuration.name)
-                    ))
-                    .await;
-                (configuration.clone(), reply.object().ok_or(reply))
-            });
-        let (visits, configurations) =
-            tokio::join!(visits.buffered(128).collect(), join_all(configurations));
+    async fn survey<'d>(
+        &self,
+        dialling: &'d Dialling,
+        endpoints: &Result<Vec<Endpoint>, Reply>,
+    ) -> Survey<'d> {
+        let paths = dialling.paths(self.target);
+        let request = Request {
+            path: paths.first().map_or("/", String::as_str),
+            review: None,
+        };
+        let visits = stream::iter(endpoints.iter().flatten())
+            .map(async |endpoint| (endpoint.clone(), self.visit(endpoint, request).await))
+            .buffered(VISITS_AT_ONCE)
+            .collect();
+
+        let (visits, by_twin, by_lone_twin) =
+            tokio::join!(visits, self.ask_twins(dialling), self.ask_lone_twins());
         Survey {
+            dialling,
             visits: endpoints.clone().map(|_| visits),
-            configurations,
+            by_twin,
+            by_lone_twin,
             vantage: self.vantage,
             system_trusts: false,
             now: Timestamp::now().as_second(),
         }
+    }
+
+    async fn ask_twins<'d>(&self, dialling: &'d Dialling) -> HashMap<&'d str, Heard> {
+        let mut asked = BTreeSet::new();
+        let mut heard = HashMap::new();
+        for entry in &dialling.entries {
+            let bundle = entry.ca_bundle.as_str();
+            if bundle.is_empty() || entry.skips_verification || !asked.insert(bundle) {
+                continue;
+            }
+            if let Some((twin, reply)) = self.caller.test_trust(entry, dialling).await {
+                heard.extend(Heard::from_reply(&twin, &reply).map(|heard| (bundle, heard)));
+            }
+        }
+        heard
+    }
+
+    async fn ask_lone_twins(&self) -> Vec<Option<Heard>> {
+        let lone = self.target.twins.iter().filter(|twin| twin.stands_alone);
+        let calls = lone.map(async |twin| {
+            let (twin, reply) = self.caller.call_stored(&twin.call).await?;
+            Heard::from_reply(&twin, &reply)
+        });
+        join_all(calls).await
+    }
+
+    async fn visit(&self, endpoint: &Endpoint, request: Request<'_>) -> Visit {
+        match self.vantage {
+            Vantage::Pod => direct::dial(endpoint, self.target, request).await,
+            Vantage::Outside => direct::forward(self.api, endpoint, self.target, request).await,
+        }
+    }
+}
+
+/// A time in the future, which another machine's clock can give, has no age.
+fn age(time: Timestamp) -> Duration {
+    Duration::try_from(Timestamp::now().duration_since(time)).unwrap_or_default()
+}
+
+fn with_pod_name(verdict: Verdict, endpoints: &[Endpoint]) -> Verdict {
+    Verdict {
+        text: judge::name_pod(verdict.text, endpoints),
+        ..verdict
     }
 }
 
@@ -267,25 +326,20 @@ async fn only_if<T>(is_due: bool, work: impl Future<Output = T>) -> Option<T> {
     if is_due { Some(work.await) } else { None }
 }
 
-/// The gravest verdict of `tries`, which end early where the apiserver shows a fault or nothing.
-/// The first try goes alone, since it usually decides.
-async fn until_fault(
-    mut tries: impl Iterator<Item = impl Future<Output = Verdict>>,
-    endpoints: &[Endpoint],
-) -> Verdict {
-    let first = stream::iter(tries.next()).buffered(1);
-    let mut verdicts =
-        std::pin::pin!(first.chain(stream::iter(tries).buffer_unordered(REQUESTS_AT_ONCE)));
+/// The gravest verdict of `looks`, which end early where the apiserver shows a fault or nothing.
+/// The first look goes alone, since it usually decides.
+async fn until_fault(mut looks: impl Iterator<Item = impl Future<Output = Verdict>>) -> Verdict {
+    let first = stream::iter(looks.next()).buffered(1);
+    let others = stream::iter(looks).buffer_unordered(REQUESTS_AT_ONCE);
+    let mut verdicts = std::pin::pin!(first.chain(others));
+
     let mut worst = Verdict::PROVED;
     while worst.level < Level::Blind
         && let Some(next) = verdicts.next().await
     {
         worst = Verdict::gravest([worst, next]);
     }
-    Verdict {
-        text: judge::name_pod(worst.text, endpoints),
-        ..worst
-    }
+    worst
 }
 
 /// Starts `look` again if it has not ended after `delay`, and takes whichever ends first.

@@ -5,13 +5,18 @@
 
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::{Value, json};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 
-use crate::cluster::api::{self, Api, Reply, persist};
-use crate::contract::canary;
+use super::Vantage;
+use super::calls::Caller;
+use super::judge;
+use crate::cluster::api::{Api, Reply, persist};
+use crate::contract::canary::{self, Call, RESERVED_PATH, Trigger};
+use crate::contract::cause::Cause;
 use crate::contract::marks::GATE_LABEL;
 use crate::contract::spec::{ConfigurationKind, Target};
 use crate::syntax::json::View;
@@ -27,7 +32,34 @@ pub(crate) struct OwnCanary<'a> {
 }
 
 fn all() -> String {
-    api::configurations(ConfigurationKind::ValidatingWebhookConfiguration)
+    ConfigurationKind::ValidatingWebhookConfiguration.url()
+}
+
+/// The configuration named `name`, with the canary of each target.
+fn configuration(name: &str, targets: &[Target]) -> Value {
+    let metadata = ObjectMeta {
+        name: Some(name.to_owned()),
+        labels: Some([(GATE_LABEL.into(), OWNER.into())].into()),
+        ..Default::default()
+    };
+    let entries = targets
+        .iter()
+        .filter_map(|target| Some(target.canary.as_ref()?.entry(target, RESERVED_PATH, None)));
+    json!(canary::configuration(metadata, entries.collect()))
+}
+
+/// Whether a policy of the cluster refuses requests to the proxy of `target`.
+async fn is_proxy_denied(api: &Api, target: &Target) -> bool {
+    let caller = Caller {
+        api,
+        target,
+        vantage: Vantage::Outside,
+    };
+    // Admission answers at once. A request that takes longer is on its way to a pod.
+    let Ok(reply) = timeout(Duration::from_millis(500), caller.get(RESERVED_PATH)).await else {
+        return false;
+    };
+    judge::reach(target, None, &reply).cause == Cause::Denied
 }
 
 impl<'a> OwnCanary<'a> {
@@ -38,37 +70,32 @@ impl<'a> OwnCanary<'a> {
         targets: &mut Vec<Target>,
         deadline: Instant,
     ) -> Result<Self, Reply> {
-        // This API and matchConditions came with the same release, so no cluster gets a canary
-        // whose conditions it would drop.
-        let question =
-            json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
-        let reply = persist(deadline, || {
-            api.post(
-                "/apis/authentication.k8s.io/v1/selfsubjectreviews",
-                &question,
-            )
-        })
-        .await;
-        let review = reply.object().ok_or(reply)?;
         let name = format!("webhook-gate-wait-{:08x}", fastrand::u32(..));
-        let with_canary = |(index, target): (usize, &Target)| Target {
-            canary: Some(canary::reserve(&name, index)),
-            ..target.clone()
+        let by_path = |index| {
+            let path = format!("{RESERVED_PATH}/{name}/{index}");
+            Call::canary(&name, index, Trigger::Path(path))
         };
-        let reserved: Vec<_> = targets.iter().enumerate().map(with_canary).collect();
-        let metadata = ObjectMeta {
-            name: Some(name.clone()),
-            labels: Some([(GATE_LABEL.into(), OWNER.into())].into()),
-            ..Default::default()
-        };
-        let object = json!(canary::configuration(
-            metadata,
-            review["status"]["userInfo"]["username"].text(),
-            &reserved
-        ));
+        let by_label = |index| Call::canary(&name, index, Trigger::NewConfigMap(name.clone()));
+
+        // A proxy request is the better trigger: it needs no other right, and few webhooks guard it.
+        let mut reserved = targets.clone();
+        for (index, target) in reserved.iter_mut().enumerate() {
+            target.canary = Some(by_path(index));
+        }
         let dry_run = format!("{}?dryRun=All", all());
+        let object = configuration(&name, &reserved);
         let reply = persist(deadline, || api.post(&dry_run, &object)).await;
-        reply.object().ok_or(reply)?;
+        let accepted = reply.object().ok_or(reply)?;
+
+        let keeps_conditions = accepted["webhooks"][0]["matchConditions"].is_array();
+        let denials = join_all(reserved.iter().map(|target| is_proxy_denied(api, target))).await;
+        for (index, target) in reserved.iter_mut().enumerate() {
+            if !keeps_conditions || denials[index] {
+                target.canary = Some(by_label(index));
+            }
+        }
+
+        let object = configuration(&name, &reserved);
         *targets = reserved;
         Ok(Self {
             api,

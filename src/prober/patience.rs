@@ -5,21 +5,37 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::cause::Cause;
-use super::verdict::{Level, Stage, Verdict};
+use super::verdict::{Stage, Verdict};
+use crate::contract::cause::{Cause, Level};
+use crate::contract::spec::{Spec, Target};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Limits {
     /// How long a fault may last.
     pub fault: Duration,
     /// How long the rollout may take before that. Without this, the two share the one limit.
     pub rollout: Option<Duration>,
+    /// A wait that would end in a pass anyway ends by this time.
+    pub patience: Option<Duration>,
     pub strict: bool,
+    /// The host waits for every replica anyway, and nothing would probe the last one.
+    pub awaits_replicas: bool,
     /// No configuration is seen to dial the target, so a fault that lasts only leaves it unproved.
     pub is_inferred: bool,
 }
 
 impl Limits {
+    pub(crate) fn new(spec: &Spec, target: &Target) -> Self {
+        Self {
+            fault: Duration::from_secs(spec.timeout_seconds),
+            rollout: spec.rollout_seconds.map(Duration::from_secs),
+            patience: spec.patience_seconds.map(Duration::from_secs),
+            strict: spec.strict,
+            awaits_replicas: spec.sentinel,
+            is_inferred: target.is_inferred,
+        }
+    }
+
     /// Every wait ends by this time. It leaves room for a symptom that starts late.
     pub(crate) fn total(self) -> Duration {
         self.rollout.unwrap_or(self.fault / 2) + self.fault
@@ -46,6 +62,8 @@ pub(crate) struct Progress {
     is_rolled_out: bool,
     /// When the first fault after the rollout began.
     fault_since: Option<Duration>,
+    /// How long the Service's pods had been unchanged, and when that was seen.
+    quiet: Option<(Duration, Duration)>,
     /// How many rounds in a row have covered every stage. What passed before a wait may no longer hold.
     whole_rounds: u32,
 }
@@ -59,6 +77,7 @@ impl Progress {
             elapsed: Duration::ZERO,
             is_rolled_out: false,
             fault_since,
+            quiet: None,
             whole_rounds: 0,
         }
     }
@@ -108,6 +127,13 @@ impl Progress {
         }
     }
 
+    /// Takes note of how long ago the Service's pods last changed, at the first look after the rollout.
+    pub(crate) fn note_quiet(&mut self, quiet_for: Option<Duration>) {
+        if self.is_rolled_out && self.quiet.is_none() {
+            self.quiet = Some((quiet_for.unwrap_or_default(), self.elapsed));
+        }
+    }
+
     /// A configuration dials the inferred target. It is as good as declared, and its time starts anew.
     pub(crate) fn confirm(&mut self) {
         if std::mem::take(&mut self.limits.is_inferred) && self.limits.rollout.is_some() {
@@ -139,31 +165,59 @@ impl Progress {
         let Some((verdict, since)) = self.verdicts.get(&stage) else {
             return State::Unproved;
         };
+        if verdict.is_proved() {
+            return State::Proved;
+        }
+
         let limits = self.limits;
-        let (deadline, afterwards) = match verdict.level {
-            Level::Proved => return State::Proved,
-            _ if counts_as_fault(verdict, limits) => match (self.fault_since, limits.rollout) {
-                (None, Some(rollout)) if stage == Stage::Rollout && !self.is_rolled_out => {
-                    (rollout, State::Failed)
-                }
-                (since, _) => (
-                    since.map_or(limits.total(), |since| since + limits.fault),
-                    State::Failed,
-                ),
-            },
-            Level::Slow => (*since + limits.fault / 2, State::Unproved),
-            Level::Blind => (*since + limits.fault, State::Unproved),
-            Level::Unproved | Level::Fault => return State::Unproved,
-        };
-        let afterwards = if limits.is_inferred && !limits.strict {
-            State::Unproved
+        let is_excused = limits.is_inferred && !limits.strict;
+        let (deadline, afterwards) = if counts_as_fault(verdict, limits) && !is_excused {
+            (self.fault_deadline(stage), State::Failed)
         } else {
-            afterwards
+            let deadline = self.lenient_deadline(stage, verdict, *since);
+            let patience = limits.patience.unwrap_or(Duration::MAX);
+            (deadline.min(patience), State::Unproved)
         };
+
         if self.elapsed < deadline.min(limits.total()) {
             State::Waiting
         } else {
             afterwards
+        }
+    }
+
+    fn fault_deadline(&self, stage: Stage) -> Duration {
+        let limits = self.limits;
+        let is_first_rollout = stage == Stage::Rollout && !self.is_rolled_out;
+        match (self.fault_since, limits.rollout) {
+            (Some(since), _) => since + limits.fault,
+            (None, Some(rollout)) if is_first_rollout => rollout,
+            (None, _) => limits.total(),
+        }
+    }
+
+    /// When to stop waiting for a symptom that began at `since`, and that does not fail the gate.
+    fn lenient_deadline(&self, stage: Stage, verdict: &Verdict, since: Duration) -> Duration {
+        let limits = self.limits;
+        match verdict.level {
+            Level::Proved | Level::Unproved => Duration::ZERO,
+            Level::Fault if stage == Stage::Rollout => self.fault_deadline(stage),
+            _ if limits.is_inferred && stage != Stage::Rollout => self.after_quiet(limits.fault),
+            _ if verdict.cause.is_about_registering() => self.after_quiet(limits.fault / 2),
+            _ if verdict.cause == Cause::ShortOfReplicas && limits.awaits_replicas => Duration::MAX,
+            Level::Slow => since + limits.fault / 2,
+            Level::Blind | Level::Fault => since + limits.fault,
+        }
+    }
+
+    /// An operator has had its time to register since its pods last changed, so a later deploy need
+    /// not wait again.
+    fn after_quiet(&self, wait: Duration) -> Duration {
+        let (quiet_for, seen_at) = self.quiet.unwrap_or((Duration::ZERO, self.elapsed));
+        let deadline = seen_at + wait.saturating_sub(quiet_for);
+        match self.limits.rollout {
+            Some(_) => deadline,
+            None => deadline.min(self.limits.fault),
         }
     }
 

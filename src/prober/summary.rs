@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::patience::{Progress, State};
-use super::verdict::{Level, Stage};
+use super::verdict::Stage;
+use crate::contract::cause::Level;
 use crate::contract::spec::Target;
 use crate::syntax::text::{self, one_line};
 
@@ -66,7 +67,9 @@ impl TargetSummary {
                 StageSummary {
                     state,
                     cause,
-                    remedy: advising.map(|it| it.remedy.to_string()).unwrap_or_default(),
+                    remedy: advising
+                        .map_or("", |verdict| verdict.cause.remedy())
+                        .to_owned(),
                 },
             )
         });
@@ -104,6 +107,19 @@ impl TargetSummary {
             None if self.ready => "ready".to_owned(),
             None => "confirming".to_owned(),
         }
+    }
+
+    /// One sentence for each stage in `state`: the target, the stage, the cause and the remedy.
+    pub(crate) fn sentences(&self, state: State) -> Vec<String> {
+        let mut sentences = Vec::new();
+        for (stage, found) in &self.stages {
+            if found.state == state {
+                let (target, stage) = (self.name(), stage.name());
+                let cause = one_line(&found.cause);
+                sentences.push(format!("{target} {stage}: {cause}. {}", found.remedy));
+            }
+        }
+        sentences
     }
 
     fn explain(&self, state: State) -> impl Iterator<Item = String> {

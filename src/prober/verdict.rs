@@ -1,10 +1,8 @@
 //! The stages, and what one look at a stage can conclude.
 
-use std::borrow::Cow;
-
 use serde::Serialize;
 
-use super::cause::Cause;
+use crate::contract::cause::{Cause, Level};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -30,27 +28,23 @@ impl Stage {
     }
 }
 
-/// The levels are listed from the mildest to the gravest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Level {
-    Proved,
-    /// The check cannot be made, and waiting would not help.
-    Unproved,
-    /// It may be on its way, or be meant to stay so. It is awaited for half the limit.
-    Slow,
-    /// The apiserver does not let us look just now. That is awaited for the whole limit.
-    Blind,
-    /// A fault was seen.
-    Fault,
-}
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Verdict {
     pub cause: Cause,
     /// This is the cause's own level, unless the spec gives a reason for less.
     pub level: Level,
     pub text: String,
-    pub remedy: Cow<'static, str>,
+}
+
+impl Cause {
+    /// The verdict of a look that found this, with words for what it saw.
+    pub(crate) fn seen(self, text: impl Into<String>) -> Verdict {
+        Verdict {
+            cause: self,
+            level: self.level(),
+            text: text.into(),
+        }
+    }
 }
 
 impl Verdict {
@@ -58,21 +52,22 @@ impl Verdict {
         cause: Cause::Proved,
         level: Level::Proved,
         text: String::new(),
-        remedy: Cow::Borrowed(""),
     };
 
     /// Returns the first of the gravest. With no verdict, there was nothing to object to.
     pub(crate) fn gravest(verdicts: impl IntoIterator<Item = Self>) -> Self {
-        verdicts
-            .into_iter()
-            .reduce(|worst, next| {
-                if next.level > worst.level {
-                    next
-                } else {
-                    worst
-                }
-            })
-            .unwrap_or(Self::PROVED)
+        let mut verdicts = verdicts.into_iter();
+        let mut worst = verdicts.next().unwrap_or(Self::PROVED);
+        for next in verdicts {
+            if next.level > worst.level {
+                worst = next;
+            }
+        }
+        worst
+    }
+
+    pub(crate) fn is_proved(&self) -> bool {
+        self.level == Level::Proved
     }
 
     pub(crate) fn at_most(self, level: Level) -> Self {

@@ -32,7 +32,7 @@ use std::rc::Rc;
 use anyhow::{Context as _, Result};
 use tokio::task::{spawn_blocking, spawn_local};
 
-pub(crate) use command::{CommandLine, Invocation};
+pub(crate) use command::{CommandLine, Invocation, deploy_of};
 pub(crate) use context::Event;
 pub(crate) use home::{OwnRenderer, RENDER_COMMAND, send_render};
 pub(crate) use link::{Helm, as_own_command, run_plugin};

@@ -1,7 +1,6 @@
 //! Every call from the relay into the prober.
 
 use std::cell::Cell;
-use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -12,7 +11,6 @@ use tokio::time::Instant;
 
 use super::context::Context;
 use crate::cluster::discover::{Found, Search};
-use crate::contract::brief::Brief;
 use crate::contract::spec::{Arrival, Target};
 use crate::k8s::manifest::Address;
 use crate::prober::own_canary::OwnCanary;
@@ -55,14 +53,11 @@ impl Prober {
     /// For the targets of a release, in the order of `detection`.
     pub(super) fn of_release(context: Rc<Context>, detection: &Detection<'_>) -> Rc<Self> {
         let mut found = Found::default();
-        for (index, target) in detection.targets.iter().enumerate() {
+        for target in &detection.targets {
             let probe = &context.settings.probe;
             let probed = targets::probe_target(target, probe, |_, _| Arrival::Certain);
 
             found.targets.push(probed);
-            if target.is_inferred() {
-                found.inferred.insert(index);
-            }
         }
         Self::new(context, found)
     }
@@ -193,45 +188,17 @@ impl Prober {
     ) -> Result<Summary, String> {
         let Context { api, settings, .. } = &*self.context;
         let target = self.targets().await[index].clone();
-        let canary = target.canary.clone();
-        let mut found = Found {
-            targets: vec![target],
-            ..Found::default()
-        };
+        let mut spec = targets::spec(&settings.probe, vec![target]);
+        spec.timeout_seconds = limits.fault.as_secs();
+        spec.rollout_seconds = Some(limits.rollout.as_secs());
 
-        let deadline = Instant::now() + limits.fault;
-        if self.found.inferred.contains(&index) {
-            show("waiting for a configuration that dials it");
-            found.inferred = BTreeSet::from([0]);
-
-            let search = Search {
-                targets: &settings.targets,
-                probe: &settings.probe,
-                namespace: "",
-            };
-            let confirmed = search.confirm(api, &mut found, deadline).await;
-            confirmed.map_err(|error| error.to_string())?;
-            found.targets[0].canary = canary;
-        }
-
-        // If nothing has come to dial an inferred target, the wait for that has used up its time.
-        let limit = if found.inferred.is_empty() {
-            limits.fault
-        } else {
-            deadline.saturating_duration_since(Instant::now())
-        };
-        let mut brief = Brief::from(targets::spec(&settings.probe, found.targets));
-        brief.spec.timeout_seconds = limit.as_secs();
-        brief.rollout_seconds = Some(limits.rollout.as_secs());
-        brief.inferred = found.inferred;
-
-        let mut summary = prober::run(api, &brief, Vantage::Outside, &|_, target| {
+        let mut summary = prober::run(api, &spec, Vantage::Outside, &|_, target| {
             if !target.ready {
                 show(&target.status());
             }
         })
         .await;
-        diagnose::complete(api, &brief.spec.targets, &mut summary).await;
+        diagnose::complete(api, &spec.targets, &mut summary).await;
         Ok(summary)
     }
 

@@ -23,6 +23,16 @@ pub(crate) struct Profile {
     pub hook_dialect: HookDialect,
     pub chart_hooks: ChartHooks,
     pub creates_in_stream_order: bool,
+    /// Whether it keeps the chart's hooks from a post-renderer.
+    pub hides_hooks: bool,
+    /// Whether each deploy sets a sentinel's replicas again, with no conflict and no fight over drift.
+    pub restores_replicas: bool,
+    /// Whether it ends a hook at a timeout of its own, which the user sets to suit the release.
+    pub limits_hooks: bool,
+    /// Whether only the flags on Helm's command line decide what is awaited.
+    pub waits_by_flags: bool,
+    /// Whether it may be Helm 3 after all, and so take the gate for a host that it is not.
+    pub may_be_helm3: bool,
     /// Whether it can be asked to print a hook's log. A program that embeds Helm may crash on that.
     pub prints_hook_log: bool,
     /// Whether its wait counts a ReplicaSet as ready when the cluster refuses to create the pod.
@@ -66,6 +76,8 @@ pub(crate) enum CallerKind {
     EmbedsHelm,
     /// The program of the row with this name, which embeds Helm.
     Row(&'static str),
+    /// The stream is Helm's, and the caller is hidden or has Helm's code in it.
+    MaybeHelm,
     Other,
 }
 
@@ -87,6 +99,11 @@ const PLAIN: Profile = Profile {
     hook_dialect: HookDialect::Events,
     chart_hooks: ChartHooks::WithObjects,
     creates_in_stream_order: true,
+    hides_hooks: false,
+    restores_replicas: false,
+    limits_hooks: false,
+    waits_by_flags: false,
+    may_be_helm3: false,
     prints_hook_log: false,
     passes_empty_replica_set: false,
     quotes_a_bare_string: false,
@@ -100,10 +117,25 @@ const HELM3: Profile = Profile {
     name: "helm3",
     help: Some("Helm 3: added hooks are ordinary objects"),
     title: "Helm 3",
-    is_shown_by: |clues| (clues.caller)() != CallerKind::Other,
+    is_shown_by: |clues| !matches!((clues.caller)(), CallerKind::MaybeHelm | CallerKind::Other),
     delivery: Delivery::Sentinel,
     chart_hooks: ChartHooks::AfterObjects,
+    hides_hooks: true,
+    restores_replicas: true,
+    waits_by_flags: true,
     passes_empty_replica_set: true,
+    ..PLAIN
+};
+
+/// It may be Helm 3, or a pipe from `helm template` to anything. So it gets a Job and a sentinel.
+const UNSEEN: Profile = Profile {
+    name: "unseen",
+    help: None,
+    title: "The program that runs us",
+    is_shown_by: |clues| (clues.caller)() == CallerKind::MaybeHelm,
+    chart_hooks: ChartHooks::AfterObjects,
+    passes_empty_replica_set: true,
+    may_be_helm3: true,
     ..PLAIN
 };
 
@@ -116,6 +148,8 @@ const HELM4: Profile = Profile {
     runs_added_hooks: true,
     chart_hooks: ChartHooks::AfterObjects,
     creates_in_stream_order: false,
+    limits_hooks: true,
+    waits_by_flags: true,
     prints_hook_log: true,
     quotes_a_bare_string: true,
     has_plugins: true,
@@ -143,6 +177,7 @@ const ARGO_CD: Profile = Profile {
     is_shown_by: |clues| (clues.variable)("ARGOCD_APP_NAME").is_some(),
     namespace_variable: Some("ARGOCD_APP_NAMESPACE"),
     hook_dialect: HookDialect::Waves,
+    limits_hooks: false,
     ..HELM4_EMBEDDED
 };
 
@@ -162,6 +197,7 @@ const PULUMI: Profile = Profile {
     title: "Pulumi",
     is_shown_by: |clues| (clues.caller)() == CallerKind::Row("pulumi"),
     program: Some("pulumi-resource-kubernetes"),
+    restores_replicas: false,
     passes_empty_replica_set: false,
     ..HELM3
 };
@@ -173,6 +209,7 @@ const SKAFFOLD: Profile = Profile {
     title: "Skaffold",
     is_shown_by: |clues| (clues.variable)("SKAFFOLD_CMDLINE").is_some(),
     heeds_exit_code: false,
+    waits_by_flags: false,
     passes_empty_replica_set: false,
     ..HELM3
 };
@@ -183,6 +220,7 @@ const SKAFFOLD_ON_HELM4: Profile = Profile {
     title: "Skaffold",
     is_shown_by: |clues| (SKAFFOLD.is_shown_by)(clues) && (HELM4.is_shown_by)(clues),
     heeds_exit_code: false,
+    waits_by_flags: false,
     ..HELM4
 };
 
@@ -194,6 +232,7 @@ const RANCHER_FLEET: Profile = Profile {
     is_shown_by: |_| false,
     delivery: Delivery::Sentinel,
     time_limit: Some((30, "helm.timeoutSeconds")),
+    limits_hooks: false,
     ..HELM4_EMBEDDED
 };
 
@@ -204,11 +243,16 @@ const FLUX: Profile = Profile {
     ..HELM4_EMBEDDED
 };
 
+/// Nothing says which version runs. The gate is a hook, and also works as an ordinary Job.
+const FLUX_OF_ANY_VERSION: Profile = Profile {
+    may_be_helm3: true,
+    ..FLUX
+};
+
 const FLUX_ON_HELM3: Profile = Profile {
     name: "flux-1.4",
     help: None,
     title: "helm-controller 1.4",
-    delivery: Delivery::Job,
     ..HELM3
 };
 
@@ -223,7 +267,7 @@ const FLUX_KUSTOMIZATION: Profile = Profile {
 };
 
 /// The hosts that run this program. The first that its clues show is taken.
-const TABLE: [Profile; 10] = [
+const TABLE: [Profile; 11] = [
     ARGO_CD,
     SKAFFOLD_ON_HELM4,
     SKAFFOLD,
@@ -232,6 +276,7 @@ const TABLE: [Profile; 10] = [
     TERRAFORM,
     PULUMI,
     HELM3,
+    UNSEEN,
     RANCHER_FLEET,
     PLAIN,
 ];
@@ -256,6 +301,7 @@ pub(crate) fn for_patch(controller: Controller) -> Profile {
     match controller {
         Controller::OrdinaryObjects => FLUX_ON_HELM3,
         Controller::RealHooks => FLUX,
+        Controller::Unknown => FLUX_OF_ANY_VERSION,
     }
 }
 
@@ -267,12 +313,14 @@ pub(crate) fn for_standalone() -> Profile {
 /// The version of helm-controller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum Controller {
-    /// Flux 2.7 and earlier: the gate is an ordinary Job
+    /// Flux 2.7 and earlier: the gate is a sentinel
     #[value(name = "1.4")]
     OrdinaryObjects,
     /// Flux 2.8 and later: the gate is a real hook
     #[value(name = "1.5", alias = "1.6")]
     RealHooks,
+    #[value(skip)]
+    Unknown,
 }
 
 /// The value of `--host`: a row of the table, or `auto`.
@@ -287,7 +335,9 @@ const AUTO: &str = "auto";
 
 impl HostChoice {
     pub(crate) fn named(name: &str) -> Option<Self> {
-        let row = TABLE.into_iter().find(|row| row.name == name);
+        let row = TABLE
+            .into_iter()
+            .find(|row| row.name == name && row.help.is_some());
         (row.is_some() || name == AUTO).then_some(Self(row))
     }
 
@@ -406,6 +456,8 @@ mod tests {
                 caller_named("pulumi-resource-kubernetes").unwrap(),
                 "pulumi",
             ),
+            (false, false, CallerKind::MaybeHelm, "unseen"),
+            (false, true, CallerKind::MaybeHelm, "helm4"),
             (false, false, CallerKind::Other, "plain"),
         ];
         for (has_variable, has_annotation, caller, name) in cases {

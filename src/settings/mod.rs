@@ -77,6 +77,10 @@ impl ProbeSettings {
         self.rollout_timeout
             .map_or(self.timeout.seconds * 4 / 3, |given| given.seconds)
     }
+
+    pub(crate) fn has_default_limits(&self) -> bool {
+        self.timeout == Timeout::default() && self.rollout_timeout.is_none()
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -1,8 +1,9 @@
 //! Who runs us. Helm 3 leaves no sign in the stream or the environment, so this looks at processes.
 
-use std::fs::OpenOptions;
-use std::io::Write;
+use std::fs::{File, OpenOptions};
+use std::io::{Read, Write};
 
+use memchr::memmem;
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System, UpdateKind};
 
 use crate::settings::hosts::{self, CallerKind};
@@ -10,57 +11,82 @@ use crate::settings::hosts::{self, CallerKind};
 /// How many wrapper scripts may stand between Helm and us.
 const MAX_WRAPPERS: usize = 4;
 
-/// The nearest ancestor that is Helm or embeds it, if there is one.
-pub(crate) struct Caller(Option<(Pid, CallerKind)>);
+/// An ancestor that is Helm or embeds it.
+struct Helm {
+    pid: Pid,
+    kind: CallerKind,
+    words: Vec<String>,
+}
+
+pub(crate) struct Caller {
+    /// The nearest one, if there is any.
+    helm: Option<Helm>,
+    /// This is `None` in a container, where we are the first process.
+    parent: Option<Pid>,
+}
 
 impl Caller {
     pub(crate) fn find() -> Self {
-        let Ok(mut system) = System::new() else {
-            return Self(None);
+        let mut caller = Self {
+            helm: None,
+            parent: None,
         };
-        let wanted = ProcessRefreshKind::nothing()
-            .without_tasks()
-            .with_cmd(UpdateKind::Always);
+        let Ok(mut system) = System::new() else {
+            return caller;
+        };
         let own = Pid::from_u32(std::process::id());
-        let mut next = Some(own);
-        for _ in 0..MAX_WRAPPERS + 2 {
+        caller.parent = look_up(&mut system, own).and_then(|(_, parent)| parent);
+
+        let mut next = caller.parent;
+        for _ in 0..=MAX_WRAPPERS {
             let Some(pid) = next else { break };
-            system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, wanted);
-            let Some(process) = system.process(pid) else {
+            let Some((words, parent)) = look_up(&mut system, pid) else {
                 break;
             };
-            let mut words: Vec<_> = process
-                .cmd()
-                .iter()
-                .map(|word| word.to_string_lossy())
-                .collect();
-            words.extend(words.is_empty().then(|| process.name().to_string_lossy()));
-            match kind_of(&words) {
-                kind if pid != own && kind != CallerKind::Other => return Self(Some((pid, kind))),
-                _ => next = process.parent(),
+            let kind = kind_of(&words);
+            if kind != CallerKind::Other {
+                tracing::debug!(%pid, ?kind, "found the caller");
+                caller.helm = Some(Helm { pid, kind, words });
+                break;
             }
+            next = parent;
         }
-        Self(None)
+        caller
     }
 
-    pub(crate) fn kind(&self) -> CallerKind {
-        match self.0 {
-            Some((_, kind)) => kind,
-            // Only Helm's code sets this variable, so some program that we do not know embeds it.
-            None if variable("HELM_PLUGIN_DIR").is_some_and(|folder| is_post_renderer(&folder)) => {
-                CallerKind::EmbedsHelm
-            }
-            None => CallerKind::Other,
+    /// `stream` is what we were given to read.
+    pub(crate) fn kind(&self, stream: &str) -> CallerKind {
+        if let Some(helm) = &self.helm {
+            return helm.kind;
         }
+        // Only Helm's code sets this variable, so some program that we do not know embeds it.
+        if variable("HELM_PLUGIN_DIR").is_some_and(|folder| is_post_renderer(&folder)) {
+            return CallerKind::EmbedsHelm;
+        }
+
+        let is_helms = stream.starts_with("---\n# Source: ");
+        if is_helms && self.parent.is_none_or(has_helm_inside) {
+            CallerKind::MaybeHelm
+        } else {
+            CallerKind::Other
+        }
+    }
+
+    /// The command line of the Helm program, without the program's name, where that is the caller.
+    pub(crate) fn helm_arguments(&self) -> Option<&[String]> {
+        let helm = self.helm.as_ref()?;
+        helm.words
+            .get(1..)
+            .filter(|_| helm.kind == CallerKind::Helm)
     }
 
     pub(crate) fn is_helm_plugin(&self) -> bool {
-        self.0.is_some() && variable("HELM_PLUGIN_DIR").is_some()
+        self.helm.is_some() && variable("HELM_PLUGIN_DIR").is_some()
     }
 
     /// Writes to Helm's own stderr, since Helm drops ours. Returns whether the user will see it.
     pub(crate) fn relay(&self, message: &str) -> bool {
-        let Some((helm, _)) = self.0 else {
+        let Some(Helm { pid: helm, .. }) = &self.helm else {
             return false;
         };
         let path = if cfg!(target_os = "linux") {
@@ -70,7 +96,7 @@ impl Caller {
         };
         // In a plain file Helm would write over us, from its own offset.
         let is_stream = std::fs::metadata(&path).is_ok_and(|metadata| !metadata.is_file());
-        let write = |mut file: std::fs::File| writeln!(file, "webhook-gate: {message}");
+        let write = |mut file: File| writeln!(file, "webhook-gate: {message}");
         is_stream
             && OpenOptions::new()
                 .append(true)
@@ -78,6 +104,35 @@ impl Caller {
                 .and_then(write)
                 .is_ok()
     }
+}
+
+/// The command line and the parent of a process.
+fn look_up(system: &mut System, pid: Pid) -> Option<(Vec<String>, Option<Pid>)> {
+    let wanted = ProcessRefreshKind::nothing()
+        .without_tasks()
+        .with_cmd(UpdateKind::Always);
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, wanted);
+    let process = system.process(pid)?;
+
+    let words = process.cmd().iter().map(|word| word.to_string_lossy());
+    let mut words: Vec<_> = words.map(String::from).collect();
+    if words.is_empty() {
+        words.push(process.name().to_string_lossy().into_owned());
+    }
+    Some((words, process.parent()))
+}
+
+/// A Go program lists the modules that it was built from. Only Linux shows us another's program.
+fn has_helm_inside(pid: Pid) -> bool {
+    let path = format!("/proc/{pid}/exe");
+    // Go leaves a note on the program's first page, so no other program is read whole.
+    let mut first_page = [0; 4096];
+    let is_go = File::open(&path).is_ok_and(|mut file| file.read_exact(&mut first_page).is_ok())
+        && memmem::find(&first_page, b"\x04\0\0\0Go\0\0").is_some();
+
+    is_go
+        && std::fs::read(path)
+            .is_ok_and(|program| memmem::find(&program, b"\thelm.sh/helm/v3\t").is_some())
 }
 
 /// An environment variable. An empty one counts as not set.

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::rights::Bindings;
 use crate::contract::spec::ConfigurationKind;
-use crate::k8s::manifest::{Dial, Manifest, Object, View};
+use crate::k8s::manifest::{Dial, Labels, Manifest, Object, View};
 
 pub(crate) const INJECT_FROM_CERTIFICATE: &str = "cert-manager.io/inject-ca-from";
 pub(crate) const INJECT_FROM_SECRET: &str = "cert-manager.io/inject-ca-from-secret";
@@ -100,6 +100,19 @@ impl Evidence {
             CaSource::Unknown
         }
     }
+}
+
+/// The annotations by which `configuration` asks an injector for its caBundle.
+pub(crate) fn injector_annotations(configuration: &Object) -> Labels {
+    let keys = [
+        INJECT_FROM_CERTIFICATE,
+        INJECT_FROM_SECRET,
+        INJECT_APISERVER_CA,
+    ];
+    keys.into_iter()
+        .chain(INJECT_OPENSHIFT_CA)
+        .filter_map(|key| Some((key.to_owned(), configuration.annotation(key)?)))
+        .collect()
 }
 
 /// Whether this Job or Pod shows a sign of writing certificates or caBundles.

@@ -74,6 +74,7 @@ pub(super) fn add<'m>(
     }: &Indexed<'m>,
     settings: &TargetSettings,
     release_namespace: Option<&str>,
+    hooks_are_hidden: bool,
 ) -> Vec<Doubt> {
     let service_at = |it: &Address| {
         manifest
@@ -108,10 +109,12 @@ pub(super) fn add<'m>(
         for port in &ports {
             let (service, evidence) = (port.service, port.evidence(workload, &rights));
             let is_sure = port.is_sure(&rights);
+            // A configuration that is a hook needs no right of the workload's.
+            let may_have_hook = hooks_are_hidden && !is_settled && port.is_worded && port.is_tls;
             match service
                 .namespace()
                 .or(release_namespace)
-                .filter(|_| is_sure && !settings.no_infer)
+                .filter(|_| (is_sure || may_have_hook) && !settings.no_infer)
             {
                 Some(namespace) => {
                     let address = Address {

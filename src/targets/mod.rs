@@ -10,7 +10,9 @@ mod undeclared;
 
 use indexmap::IndexMap;
 
-pub(crate) use authority::{CaSource, Evidence, INJECT_FROM_CERTIFICATE, may_write_ca};
+pub(crate) use authority::{
+    CaSource, Evidence, INJECT_FROM_CERTIFICATE, injector_annotations, may_write_ca,
+};
 pub(crate) use existing::{CRASHES_FLUX, asks_for_log, may_crash_flux};
 pub(crate) use existing::{Coverage, ExistingGates};
 pub(crate) use inferred::Doubt;
@@ -29,8 +31,6 @@ use rights::Bindings;
 pub(crate) const SKIP_ANNOTATION: &str = "webhook-gate/skip";
 pub(crate) const PORTS_ANNOTATION: &str = "webhook-gate/ports";
 pub(crate) const PATHS_ANNOTATION: &str = "webhook-gate/paths";
-
-pub(crate) const SCALED_TO_ZERO: &str = "its workload is scaled to zero";
 
 const HOMELESS: &str = "its webhook seems to be registered at run time, but nothing shows its namespace: pass --namespace";
 
@@ -78,6 +78,8 @@ pub(crate) struct Target<'m> {
     /// The entries that call this Service. A CRD with one version is left out, because it is never converted.
     pub dials: Vec<(Dial<'m>, CaSource)>,
     pub known_configurations: Vec<KnownConfiguration>,
+    /// Nothing in the stream dials it, and its workload has a right to register a webhook.
+    pub registers: bool,
 }
 
 impl Target<'_> {
@@ -87,6 +89,12 @@ impl Target<'_> {
 
     pub(crate) fn port_name(&self) -> Option<&str> {
         self.service?.port(self.address.port)?.name()
+    }
+
+    /// Whether the Service's annotation gives the paths, in place of the configurations.
+    pub(crate) fn has_given_paths(&self) -> bool {
+        self.service
+            .is_some_and(|service| service.annotation(PATHS_ANNOTATION).is_some())
     }
 
     /// The paths that must have a handler.
@@ -142,7 +150,36 @@ impl std::fmt::Display for Subject {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Skipped {
     pub subject: Subject,
-    pub reason: &'static str,
+    pub reason: SkipReason,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum SkipReason {
+    DialledByUrl,
+    SkipOption,
+    SkipAnnotation,
+    NotInStream,
+    ExternalName,
+    NoSelector,
+    ScaledToZero,
+}
+
+impl std::fmt::Display for SkipReason {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::DialledByUrl => "it is dialled by URL, not through a Service",
+            Self::SkipOption => "--skip names it",
+            Self::SkipAnnotation => "the Service has the webhook-gate/skip annotation",
+            Self::NotInStream => {
+                "the Service is not in the stream. If another release or the operator makes it, pass --service"
+            }
+            Self::ExternalName => "it is an ExternalName Service, which the apiserver cannot proxy",
+            Self::NoSelector => {
+                "the Service has no selector, and the apiserver proxies only to pods"
+            }
+            Self::ScaledToZero => "its workload is scaled to zero",
+        })
+    }
 }
 
 #[derive(Debug)]
@@ -194,11 +231,22 @@ struct Candidate<'m> {
     known_configurations: Vec<KnownConfiguration>,
 }
 
+/// What is known of a stream from outside it.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Hints<'a> {
+    /// The release's namespace, where nothing in the stream shows it.
+    pub namespace: Option<&'a str>,
+    /// The host has taken the chart's hooks out, and a configuration may be one of them.
+    pub hooks_are_hidden: bool,
+    /// A Service that is dialled by a name which the release does not have is a target all the same.
+    pub gates_misnamed: bool,
+}
+
 pub(crate) fn detect<'m>(
     manifest: &'m Manifest<'m>,
     settings: &TargetSettings,
 ) -> Result<Detection<'m>, DetectError> {
-    detect_or_assume(manifest, settings, None)
+    detect_with(manifest, settings, Hints::default())
 }
 
 /// Does the same as [`detect`], with `fallback` for the release's namespace where nothing shows it.
@@ -206,6 +254,18 @@ pub(crate) fn detect_or_assume<'m>(
     manifest: &'m Manifest<'m>,
     settings: &TargetSettings,
     fallback: Option<&str>,
+) -> Result<Detection<'m>, DetectError> {
+    let hints = Hints {
+        namespace: fallback,
+        ..Hints::default()
+    };
+    detect_with(manifest, settings, hints)
+}
+
+pub(crate) fn detect_with<'m>(
+    manifest: &'m Manifest<'m>,
+    settings: &TargetSettings,
+    hints: Hints,
 ) -> Result<Detection<'m>, DetectError> {
     let mut skipped = Vec::new();
     let mut candidates: IndexMap<Address, Candidate> = IndexMap::new();
@@ -223,7 +283,7 @@ pub(crate) fn detect_or_assume<'m>(
         } else if let Some(url) = dial.url() {
             let by_url = Skipped {
                 subject: Subject::Url(url.to_owned()),
-                reason: "it is dialled by URL, not through a Service",
+                reason: SkipReason::DialledByUrl,
             };
             if !skipped.contains(&by_url) {
                 skipped.push(by_url);
@@ -241,7 +301,9 @@ pub(crate) fn detect_or_assume<'m>(
     };
     let index = &stream.index;
     let shown_namespace = undeclared::release_namespace(&candidates, manifest, index);
-    let namespace = shown_namespace.clone().or(fallback.map(str::to_owned));
+    let namespace = shown_namespace
+        .clone()
+        .or(hints.namespace.map(str::to_owned));
     undeclared::add(
         &mut candidates,
         manifest,
@@ -249,7 +311,13 @@ pub(crate) fn detect_or_assume<'m>(
         settings,
         namespace.as_deref(),
     )?;
-    let doubts = inferred::add(&mut candidates, &stream, settings, namespace.as_deref());
+    let doubts = inferred::add(
+        &mut candidates,
+        &stream,
+        settings,
+        namespace.as_deref(),
+        hints.hooks_are_hidden,
+    );
     candidates.sort_unstable_keys();
     let evidence = Evidence::given(manifest, &stream.bindings);
     let misnamed = misnamed::find(
@@ -259,6 +327,13 @@ pub(crate) fn detect_or_assume<'m>(
         settings,
         shown_namespace.as_deref(),
     );
+    if hints.gates_misnamed {
+        // Only the cluster can tell a wrong name from another release's Service.
+        for wrong in &misnamed {
+            candidates[&wrong.address].is_demanded = true;
+        }
+    }
+
     let (mut targets, mut pairs) = (Vec::new(), 0);
     for (address, candidate) in candidates {
         let service = manifest
@@ -278,6 +353,11 @@ pub(crate) fn detect_or_assume<'m>(
             continue;
         }
         workloads.retain(|workload| !workload.is_scaled_to_zero());
+        let registers = candidate.origin != Origin::Declared
+            && workloads.iter().any(|workload| {
+                let rights = stream.bindings.of(workload, Some(&address.namespace));
+                rights.creates || rights.could_create || !rights.named.is_empty()
+            });
         let dials = candidate
             .dials
             .into_iter()
@@ -295,6 +375,7 @@ pub(crate) fn detect_or_assume<'m>(
             workloads,
             dials,
             known_configurations,
+            registers,
         });
     }
     refuse_too_many_namespaces(&targets)?;
@@ -381,27 +462,26 @@ fn reason_to_skip(
     service: Option<&Object>,
     workloads: &[&Object],
     settings: &TargetSettings,
-) -> Option<&'static str> {
+) -> Option<SkipReason> {
     if settings.skip.iter().any(|name| name.covers(address)) {
-        return Some("--skip names it");
+        return Some(SkipReason::SkipOption);
     }
     let Some(service) = service else {
-        return (!candidate.is_demanded).then_some(
-            "the Service is not in the stream. If another release or the operator makes it, pass --service",
-        );
+        return (!candidate.is_demanded).then_some(SkipReason::NotInStream);
     };
-    if service.value["metadata"]["annotations"][SKIP_ANNOTATION].is_true() {
-        Some("the Service has the webhook-gate/skip annotation")
-    } else if service.spec()["type"] == "ExternalName" {
-        Some("it is an ExternalName Service, which the apiserver cannot proxy")
-    } else if service.spec()["selector"].labels().is_empty() && !candidate.is_demanded {
-        Some("the Service has no selector, and the apiserver proxies only to pods")
-    } else if !workloads.is_empty()
+
+    let has_no_pod = !workloads.is_empty()
         && workloads
             .iter()
-            .all(|workload| workload.is_scaled_to_zero())
-    {
-        Some(SCALED_TO_ZERO)
+            .all(|workload| workload.is_scaled_to_zero());
+    if service.value["metadata"]["annotations"][SKIP_ANNOTATION].is_true() {
+        Some(SkipReason::SkipAnnotation)
+    } else if service.spec()["type"] == "ExternalName" {
+        Some(SkipReason::ExternalName)
+    } else if service.spec()["selector"].labels().is_empty() && !candidate.is_demanded {
+        Some(SkipReason::NoSelector)
+    } else if has_no_pod {
+        Some(SkipReason::ScaledToZero)
     } else {
         None
     }

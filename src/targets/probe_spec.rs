@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 
-use super::{CaSource, Target};
+use super::{CaSource, Origin, Target};
 use crate::contract::spec::{self, Arrival, Configuration, Spec, Workload, WorkloadKind};
 use crate::k8s::manifest::Dial;
 use crate::settings::ProbeSettings;
@@ -14,8 +14,8 @@ pub(crate) fn spec(settings: &ProbeSettings, targets: Vec<spec::Target>) -> Spec
         strict: settings.strict,
         warn_only: settings.warn_only,
         proxy_only: settings.proxy_only,
-        sentinel: false,
         targets,
+        ..Spec::default()
     }
 }
 
@@ -74,6 +74,10 @@ pub(crate) fn probe_target(
                 .dials
                 .iter()
                 .all(|(dial, _)| dial.skips_verification()),
-        canary: None,
+        follows_paths: !settings.accept_404 && !target.has_given_paths(),
+        listed: (target.origin != Origin::Declared).then_some(Arrival::Certain),
+        registers: target.registers,
+        is_inferred: target.is_inferred(),
+        ..spec::Target::default()
     }
 }

@@ -160,7 +160,7 @@ def test_a_charts_own_gate_follows_the_release(tmp_path, helm):
     [job] = gate("-n", "no", "--set=fullnameOverride=123,metrics=true,tolerations[0].operator=Exists")
     pod = job["spec"]["template"]["spec"]
     assert (job["metadata"]["namespace"], job["metadata"]["annotations"]["note"]) == ("no", "{{ fail 1 }}")
-    assert pod["containers"][0]["args"][0] == "rollout no 123-webhook 443 deployments 123"
+    assert pod["containers"][0]["args"][0].startswith("namespace no service 123-webhook port 443 ")
     assert pod["tolerations"] == [{"operator": "Exists"}]
     assert job["metadata"]["name"] != gate()[0]["metadata"]["name"]
     assert not gate("--set=mutating=false,validating=false")

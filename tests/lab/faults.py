@@ -26,6 +26,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
+LAB_HOME = Path(os.environ.get("LAB_HOME", Path.home() / ".cache/kube-lab"))
 CURL_IMAGE = "docker.io/curlimages/curl:8.20.0"
 LAG = int(os.environ.get("LAB_LAG", "25"))  # seconds that a passing fault lasts
 RELAY = os.environ.get("LAB_RELAY", "").split()  # words before Helm's name, such as "webhook-gate helm --helm"
@@ -111,9 +112,13 @@ def load_images() -> None:
         [python, *stdlib.glob("lib-dynload/_ssl*")],
         {str(python): python, str(stdlib): stdlib, "/webhook.py": HERE / "webhook.py"},
     )
-    # A stand-in: the real image is Alpine's busybox and curl, and no registry is at hand.
-    curl = Path("/usr/bin/curl")
-    load_image(CURL_IMAGE, "/usr/bin/curl", [curl], {str(curl): curl, "/bin/busybox": Path("/bin/busybox")})
+    # A stand-in: the real image is Alpine's busybox and this version of curl, and no registry is at hand.
+    curl = LAB_HOME / "curl/bin/curl"
+    # It looks for its libraries in the lib folder beside its own.
+    needed = map(Path, re.findall(r"=> (/\S+)", sh("ldd", curl).stdout))
+    libraries = {f"/usr/lib/{path.name}": path for path in needed}
+    files = {"/usr/bin/curl": curl, "/bin/busybox": Path("/bin/busybox"), **libraries}
+    load_image(CURL_IMAGE, "/usr/bin/curl", [Path("/bin/true")], files)
 
 
 def certificates(s: Scenario, work: Path) -> dict[str, str]:

@@ -172,7 +172,7 @@ def write_late_chart(s: Scenario, work: Path) -> Path:
                 "rules": s.rights + [configs("get", "update", resourceNames=[s.ns])] * s.named,
             }
 
-    chart = write_chart(operator_objects(faults.Scenario(s.name, edit=edit), certificates(s, work), {}).values(), work)
+    chart = write_chart(operator_objects(faults.Scenario(s.name, ca=s.ca, edit=edit), certificates(s, work), {}).values(), work)
     if s.webhook == "conversion":
         webhook = {"conversionReviewVersions": ["v1"], "clientConfig": taken["webhooks"][0]["clientConfig"]}
         definition = crd(f"{s.ns}.lab.test", "Widget", ("v1", "v2"), conversion={"strategy": "Webhook", "webhook": webhook})

@@ -113,7 +113,7 @@ fn under_helm4_it_may_be_a_plugin() {
     };
     assert_has!(
         with(&from_helm4(OPERATOR)).ok(),
-        "reach widgets renamed",
+        "namespace widgets service renamed",
         "webhook-gate/host: helm4"
     );
     assert_has!(with(OPERATOR).refused(), "cannot start own");

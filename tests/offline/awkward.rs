@@ -71,7 +71,7 @@ fn a_crowd_on_one_selector_is_gated_up_to_a_limit() {
     };
     assert_has!(
         run(&[], crowd(30)).ok(),
-        "rollout widgets w29-webhook 443 deployments w0-operator"
+        "service w29-webhook port 443 proxy https:w29-webhook:https workload deployments/w0-operator"
     );
     for command in ["render", "check"] {
         assert_has!(
@@ -191,7 +191,7 @@ fn a_target_namespace_that_is_a_variable_takes_its_value_from_the_flag() {
         folder
             .run(&["flux", "--release=op.yaml", "-n", "widgets"], &homeless)
             .ok(),
-        "rollout widgets widget-webhook"
+        "namespace widgets service widget-webhook"
     );
     assert_has!(
         folder

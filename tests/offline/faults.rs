@@ -689,13 +689,9 @@ fn a_service_that_is_dialled_by_the_wrong_name_is_an_error_and_strict_refuses_it
         "line ",
         "--strict refuses"
     );
-    assert_eq!(
-        (
-            lenient.ok(),
-            run(&["--strict", "--skip=custom"], &input).ok()
-        ),
-        (input.clone(), input)
-    );
+    // Only the cluster can tell whether another release has that Service.
+    assert_has!(lenient.ok(), "namespace widgets service custom ");
+    assert_eq!(run(&["--strict", "--skip=custom"], &input).ok(), input);
     let elsewhere = renamed
         .clone()
         .and(|op| op.webhook()["clientConfig"]["service"]["namespace"] = "mesh".into());

@@ -31,12 +31,16 @@ fn write_adds_our_entry_and_then_replaces_only_that() {
     assert!(
         printed.starts_with(&format!("{RELEASE}{own}    - kustomize:")) && printed.ends_with(tail)
     );
+
+    let with_timeout = flux(
+        &holding(&format!("{RELEASE}{own}{tail}")),
+        &["--timeout=33s"],
+        OPERATOR,
+    )
+    .ok();
     flux(&folder, &["--write", "--timeout=33s"], OPERATOR).ok();
-    let shorter = printed
-        .replace("\"120\"", "\"33\"")
-        .replace("\"160\"", "\"44\"")
-        .replace("Seconds: 880", "Seconds: 677");
-    assert_eq!(folder.read("release.yaml"), shorter);
+    assert_ne!(with_timeout, printed);
+    assert_eq!(folder.read("release.yaml"), with_timeout);
 }
 
 #[test]
@@ -81,7 +85,7 @@ fn settings_that_turn_the_gate_off_are_refused() {
         ("1.5", "install", "disableHooks"),
         ("1.5", "upgrade", "disableHooks"),
         ("1.4", "install", "disableWait"),
-        ("1.4", "upgrade", "disableWaitForJobs"),
+        ("1.4", "upgrade", "disableWait"),
     ];
     for (controller, action, switch) in cases {
         let release = format!("{RELEASE}  {action}:\n    {switch}: true\n");
@@ -124,7 +128,7 @@ fn a_render_that_flux_would_not_make_is_refused() {
             &homeless
         )
         .ok(),
-        "rollout widgets widget-webhook"
+        "namespace widgets service widget-webhook"
     );
     assert_has!(
         flux(

@@ -38,14 +38,15 @@ fn selector(key: &str, operator: &str, values: &[&str]) -> Value {
 }
 
 #[test]
-fn only_the_job_is_a_hook_and_it_expires() {
+fn only_the_job_and_the_canaries_are_hooks_and_the_job_expires() {
     let (mut all, _) = gate(&["--host=helm4", "--network-policy"], OPERATOR);
     let job = all.pop().unwrap();
     assert_eq!(job["spec"]["ttlSecondsAfterFinished"], 86_400);
-    assert!(
-        all.iter()
-            .all(|it| it["metadata"]["annotations"]["helm.sh/hook"].is_null())
-    );
+    for object in &all {
+        let policy = &object["metadata"]["annotations"]["helm.sh/hook-delete-policy"];
+        let goes_with_the_probe = policy.text().ends_with("hook-succeeded,hook-failed");
+        assert_eq!(goes_with_the_probe, object["webhooks"].is_array());
+    }
     assert!(
         all.iter()
             .all(|it| it["metadata"]["name"] != job["metadata"]["name"])
@@ -59,8 +60,12 @@ fn the_default_limits_fit_inside_five_minutes() {
     };
     assert_eq!(
         container(&[])["env"],
-        json!([{"name": "LIMIT", "value": "120"}, {"name": "ROLLOUT_LIMIT", "value": "160"}])
+        json!([{"name": "LIMIT", "value": "120"}, {"name": "ROLLOUT_LIMIT", "value": "160"}, {"name": "PATIENCE", "value": "280"}])
     );
+    // Helm 4 ends the hook itself, so new pods get whatever its --timeout allows.
+    let under_helm4 = container(&["--host=helm4"]);
+    assert_eq!(under_helm4["env"][1]["value"], "3600");
+    assert_eq!(under_helm4["env"][2]["value"], "280");
     assert_has!(
         container(&["--image=gate", "--rollout-timeout=10m"])["args"][2]
             .text()
@@ -99,11 +104,21 @@ fn every_pod_has_two_different_probes_and_no_volume() {
 }
 
 #[test]
-fn a_policy_that_shuts_the_pods_egress_brings_one_that_opens_it() {
+fn the_gate_opens_its_own_egress_since_a_policy_may_come_from_outside() {
+    assert_has!(kinds(&[], OPERATOR), "NetworkPolicy");
+    assert!(!kinds(&["--host-network"], OPERATOR).contains("NetworkPolicy"));
+}
+
+#[test]
+fn under_proxy_only_it_does_so_where_the_releases_own_policy_shuts_it() {
     let has_policy = |namespace: &str, spec: Value| {
         let mut policy = object("networking.k8s.io/v1", "NetworkPolicy", "deny");
         (policy["metadata"]["namespace"], policy["spec"]) = (namespace.into(), spec);
-        kinds(&[], &Operator::with(|it| it.more.push(policy)).yaml()).contains("NetworkPolicy")
+        kinds(
+            &["--proxy-only"],
+            &Operator::with(|it| it.more.push(policy)).yaml(),
+        )
+        .contains("NetworkPolicy")
     };
     assert!(has_policy(
         "widgets",
@@ -138,13 +153,13 @@ fn the_gate_takes_the_label_that_a_guard_passes_over() {
     })
     .yaml();
     let (all, notes) = gate(&["--host=helm4"], &input);
-    assert_eq!((all.len(), notes.as_str()), (7, ""));
+    assert_eq!((all.len(), notes.as_str()), (10, ""));
     assert!(
         all.iter()
             .all(|it| (it["metadata"]["labels"]["exempt"] == "true") == it["webhooks"].is_null())
     );
     assert_eq!(
-        all[6]["spec"]["template"]["metadata"]["labels"]["exempt"],
+        all[9]["spec"]["template"]["metadata"]["labels"]["exempt"],
         "true"
     );
 }
@@ -186,11 +201,16 @@ fn with_no_such_label_the_gate_takes_kinds_that_are_not_guarded() {
     });
     assert_eq!(
         kinds(&["--host=helm4"], &elsewhere.yaml()),
-        "ServiceAccount Role RoleBinding ValidatingWebhookConfiguration Job"
+        "ServiceAccount Role RoleBinding ConfigMap ValidatingWebhookConfiguration \
+         ValidatingWebhookConfiguration NetworkPolicy Job"
     );
     assert_has!(
         gate(&["--host=helm4"], &elsewhere.yaml()).1,
-        "leaves trust unproved"
+        "tests only a CA that the chart holds"
+    );
+    assert_has!(
+        run(&["--host=helm4"], &elsewhere.yaml()).ok(),
+        " lone-twin "
     );
     assert_has!(
         kinds(&["--host=helm4", "--strict"], &elsewhere.yaml()),

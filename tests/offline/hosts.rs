@@ -24,7 +24,11 @@ fn a_resource_list_gets_the_gate_among_its_items() {
     let output = run(&[], &input).ok();
     let (items, config) = input.split_once("functionConfig").unwrap();
     assert!(output.starts_with(items) && output.ends_with(config));
-    assert_has!(output, "reach prod pre-widget-webhook 443", "value: \"33\"");
+    assert_has!(
+        output,
+        "namespace prod service pre-widget-webhook port 443",
+        "value: \"33\""
+    );
     assert_eq!(run(&[], &output).ok(), output);
     assert_has!(
         run(

@@ -165,7 +165,9 @@ fn rights_come_through_aggregation_and_cluster_admin_and_from_no_other_account()
     });
     assert_has!(
         run(&[], labelled_later.yaml()).ok(),
-        "inferred rollout widgets op-webhook 443 deployments widget-operator"
+        "namespace widgets service op-webhook port 443",
+        "workload deployments/widget-operator",
+        "is inferred"
     );
 }
 
@@ -210,7 +212,8 @@ fn a_configuration_that_the_rights_name_is_read_by_that_name() {
     assert!(rules.iter().any(|it| it["resourceNames"] == json!(["made-later"]) && it["verbs"] == json!(["get"])));
     assert_has!(
         run(&[], &input).ok(),
-        "inferred registration widgets op-webhook 443"
+        "/made-later ",
+        "is registering is inferred"
     );
     // A prober from before inference reads `targets` alone.
     let job = appended(&["--image=gate"], &input).pop().unwrap();
@@ -243,8 +246,8 @@ fn a_namesake_in_another_namespace_hides_nothing() {
     let gated = run(&[], format!("{declared}---\n{}", creator().yaml())).ok();
     assert_has!(
         gated,
-        "inferred reach widgets op-webhook",
-        "reach other op-webhook"
+        "namespace widgets service op-webhook",
+        "namespace other service op-webhook"
     );
     assert_eq!(
         verdict(&creator(), &["--no-infer", "--skip=other/op-webhook"]),
@@ -292,7 +295,8 @@ fn rights_are_followed_through_kustomizes_renames() {
     let list = json!({"apiVersion": "config.kubernetes.io/v1", "kind": "ResourceList", "items": objects(&moved.yaml())});
     assert_has!(
         run(&[], list.to_string()).ok(),
-        "inferred reach moved p-op-webhook"
+        "namespace moved service p-op-webhook",
+        "is inferred"
     );
     let misplaced = json!({"apiVersion": "v1", "kind": "ConfigMap", "timeout": "9s"});
     let list = json!({"apiVersion": list["apiVersion"], "kind": list["kind"], "items": [], "functionConfig": misplaced});

@@ -44,7 +44,7 @@ fn only_the_helm_program_is_asked_for_a_log_and_elsewhere_the_failed_job_stays()
             flux(RELEASE, &[flags, &["--host=helm4"]].concat(), OPERATOR).ok(),
             flux(
                 RELEASE,
-                &[flags, &["--helm-controller=1.4"]].concat(),
+                &[flags, &["--helm-controller=1.4", "--delivery=job"]].concat(),
                 OPERATOR,
             )
             .ok(),

@@ -6,6 +6,7 @@ mod awkward;
 mod check;
 mod config;
 mod corpus;
+mod deploy;
 mod docs;
 mod faults;
 mod flux;

@@ -10,10 +10,6 @@ fn is_dns_label(text: &str) -> bool {
     (1..=63).contains(&text.len()) && text.bytes().all(is_allowed) && text.trim_matches('-') == text
 }
 
-fn cel_holds(expression: &str, variables: Value) -> bool {
-    crate::order::evaluate(expression, &variables).unwrap()
-}
-
 proptest! {
     #![proptest_config(runs(256))]
 
@@ -21,7 +17,7 @@ proptest! {
     fn names_are_valid(service in "[a-z][a-z0-9-]{0,61}[a-z]", namespace in "[a-z]{1,62}") {
         let input = OPERATOR.replace("name: widget-webhook", &format!("name: '{service}'")).replace("namespace: widgets", &format!("namespace: '{namespace}'"));
         let gate = objects(&gated(&input, &settings(json!({"host": "plain"})))).split_off(4);
-        prop_assert_eq!(gate.len(), 7);
+        prop_assert_eq!(gate.len(), 10);
         for object in &gate {
             prop_assert!(is_dns_label(object["metadata"]["name"].text()), "{}", object["metadata"]);
             prop_assert!(object["webhooks"][0]["name"].as_str().is_none_or(|name| name.split('.').all(is_dns_label)));
@@ -39,7 +35,7 @@ proptest! {
         let config = settings(options.clone());
         let output = gated(&input, &config);
         prop_assert_eq!(&gated(&output, &config), &output);
-        let [.., canary, runner] = &objects(&output)[..] else { unreachable!() };
+        let [.., canary, _policy, runner] = &objects(&output)[..] else { unreachable!() };
         let plain = objects(&gated(OPERATOR, &config)).pop().unwrap();
         let container = |runner: &Value| runner["spec"]["template"]["spec"]["containers"][0].clone();
         prop_assert_eq!(&runner["metadata"]["annotations"]["note"], &note);
@@ -49,9 +45,7 @@ proptest! {
             prop_assert!(!check.text().contains("/../"));
             prop_assert_eq!(check.text().split(' ').count(), plain.text().split(' ').count());
         }
-        let condition = canary["webhooks"][0]["matchConditions"][1]["expression"].text();
-        let asks_for = |name: String| cel_holds(condition, json!({"request": {"name": name}}));
-        prop_assert!(asks_for(format!("https:{name}:https")) && !asks_for("https:other:https".to_owned()), "{condition}");
+        prop_assert_eq!(&canary["webhooks"][0]["clientConfig"]["service"]["name"], &name);
         options["image"] = "gate".into();
         let native = objects(&gated(&input, &settings(options))).pop().unwrap();
         let spec = container(&native)["args"][2].text().to_owned();

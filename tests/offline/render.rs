@@ -268,7 +268,7 @@ fn ordinary_gates_follow_the_release_and_hooks_do_not() {
 }
 
 #[test]
-fn rights_are_gets_by_name() {
+fn rights_are_by_name_and_write_only_what_is_the_gates_own() {
     let rules = |flags: &[&str]| -> Vec<Value> {
         appended(flags, OPERATOR)
             .iter()
@@ -280,14 +280,34 @@ fn rights_are_gets_by_name() {
     let proxy = json!({"apiGroups": [""], "resourceNames": ["https:widget-webhook:https"], "resources": ["services/proxy"], "verbs": ["get"]});
     assert_eq!(rules(&["--proxy-only", "--image=gate"]), [proxy]);
     assert_eq!(appended(&["--proxy-only"], OPERATOR).len(), 4);
-    let unnamed: Vec<_> = rules(&["--image=gate"])
-        .into_iter()
-        .filter(|rule| rule["resourceNames"].is_null() || rule["verbs"] != json!(["get"]))
-        .collect();
+
+    let beyond_named_reads = |flags: &[&str]| -> Vec<String> {
+        let all = rules(flags).into_iter();
+        let others =
+            all.filter(|rule| rule["resourceNames"].is_null() || rule["verbs"] != json!(["get"]));
+        let in_words = |rule: Value| {
+            let name = rule["resourceNames"][0]
+                .text()
+                .replace("-widget-webhook-66db7c8a", "");
+            format!(
+                "{} {} {name}",
+                rule["verbs"][0].text(),
+                rule["resources"][0].text()
+            )
+        };
+        others.map(in_words).collect()
+    };
     assert_eq!(
-        unnamed,
+        beyond_named_reads(&["--host=helm4"]),
+        ["create events ", "patch configmaps webhook-gate-probe"]
+    );
+    assert_eq!(
+        beyond_named_reads(&["--host=helm3", "--image=gate"]),
         [
-            json!({"apiGroups": ["discovery.k8s.io"], "resources": ["endpointslices"], "verbs": ["list"]})
+            "create events ",
+            "list endpointslices ",
+            "patch configmaps webhook-gate",
+            "patch deployments/scale webhook-gate"
         ]
     );
 }
@@ -297,10 +317,13 @@ fn scheduling_is_inherited_unless_it_is_set() {
     let inherited = json!({
         "tolerations": [{"key": "infra", "operator": "Exists"}],
         "nodeSelector": {"pool": "infra"},
-        "priorityClassName": "high",
+        "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {
+            "nodeSelectorTerms": [{"matchExpressions": [{"key": "arch", "operator": "Exists"}]}],
+        }}},
         "imagePullSecrets": [{"name": "mirror"}],
     });
     let operator = Operator::with(|it| {
+        it.pod()["priorityClassName"] = "high".into();
         it.pod()
             .as_object_mut()
             .unwrap()
@@ -312,11 +335,13 @@ fn scheduling_is_inherited_unless_it_is_set() {
         .unwrap()
         .iter()
         .for_each(|(field, value)| assert_eq!(pod(&job)[field], *value));
+    // With the workload's priority, the gate would evict other pods from a full node.
+    assert_eq!(pod(&job)["priorityClassName"], Value::Null);
     let job = runner(
         &[
             "--node-selector=pool=gates",
             "--toleration=gates=yes:NoSchedule",
-            "--priority-class-name=",
+            "--priority-class-name=gates",
             "--omit-uid",
         ],
         &operator,
@@ -326,7 +351,7 @@ fn scheduling_is_inherited_unless_it_is_set() {
         pod(&job)["tolerations"],
         json!([{"key": "gates", "operator": "Equal", "value": "yes", "effect": "NoSchedule"}])
     );
-    assert_eq!(pod(&job)["priorityClassName"], Value::Null);
+    assert_eq!(pod(&job)["priorityClassName"], "gates");
     assert_eq!(
         pod(&job)["securityContext"],
         json!({"seccompProfile": {"type": "RuntimeDefault"}})
@@ -455,13 +480,12 @@ fn a_doubtful_interception_does_not_pull_the_gate_ahead_of_a_job() {
 fn an_ordinary_gate_waits_for_a_ca_only_where_the_stream_shows_its_writer() {
     let arrival = |host: &str, operator: &Operator| {
         let runner = runner(&["--host", host], operator);
-        pod(&runner)["containers"][0]["args"][3]
-            .as_str()
-            .unwrap()
-            .rsplit(' ')
-            .next()
-            .unwrap()
-            .to_owned()
+        let words: Vec<_> = pod(&runner)["containers"][0]["args"][0]
+            .text()
+            .split(' ')
+            .collect();
+        let url = words.iter().position(|word| word.starts_with("/apis/"));
+        words[url.unwrap() - 1].to_owned()
     };
     let unknown = Operator::with(Operator::without_issuer);
     let self_made = unknown.clone().and(|it| {

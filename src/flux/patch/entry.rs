@@ -6,7 +6,7 @@ use super::{detect_as_released, read_render, stable_digest, substitution_proof};
 use crate::contract::patch::PATCH_MARK;
 use crate::flux::model::helm_release::{self, HelmRelease};
 use crate::gates::forms::{FormError, gate_objects};
-use crate::gates::plan::{Gate, Planner};
+use crate::gates::plan::{Deploy, Form, Gate, Planner};
 use crate::k8s::manifest::{Change, Manifest, Object, View, edited};
 use crate::settings::hosts::{self, Controller};
 use crate::settings::{Delivery, Settings};
@@ -41,21 +41,23 @@ pub(crate) fn fitting(
     if !host.runs_added_hooks && settings.delivery.mode == Some(Delivery::Hook) {
         return Err(FormError::HookWouldNotRun { host: host.title });
     }
+
     // An upgrade creates an ordinary Job that is gone, so the gate runs even where the patch has not
     // changed. The Job has to outlast Helm's wait, to which a missing one is an error.
-    let longest_wait = release
-        .timeouts_seconds()
-        .into_iter()
-        .max()
-        .filter(|_| !host.runs_added_hooks);
+    let timeouts = release.timeouts_seconds();
+    let may_be_ordinary = !host.runs_added_hooks || host.may_be_helm3;
+    let longest_wait = timeouts.into_iter().max().filter(|_| may_be_ordinary);
     let job_lifetime_seconds =
         longest_wait.and_then(|seconds| seconds.saturating_add(600).try_into().ok());
+
     let planner = Planner {
-        manifest,
-        settings,
-        host,
-        content: stable_digest(&detection),
+        form: Form::Stored,
         job_lifetime_seconds,
+        deploy: Deploy {
+            timeout_seconds: timeouts.into_iter().min(),
+            ..Deploy::default()
+        },
+        ..Planner::new(manifest, settings, host, stable_digest(&detection))
     };
     let mut plan = planner.plan(&detection)?;
     if plan.gates.is_empty() {
@@ -142,18 +144,13 @@ fn check_settings(release: HelmRelease, gates: &[Gate]) -> Result<Vec<String>, F
             );
         }
     }
-    let limit = gates
-        .iter()
-        .map(|gate| gate.brief.total_seconds())
-        .max()
-        .unwrap_or(0);
-    if release
-        .timeouts_seconds()
-        .iter()
-        .any(|&seconds| seconds <= limit)
-    {
+
+    let limit = gates.iter().map(|gate| gate.spec.timeout_seconds).max();
+    let shortest = release.timeouts_seconds().into_iter().min();
+    if let Some(limit) = limit.filter(|_| shortest <= limit) {
         notes.push(format!(
-            "spec.timeout ends before the gate's own limit of {limit}s, rollout included: raise it, or lower --timeout"
+            "spec.timeout ends before the gate's own limit of {limit}s, so Flux may stop a fault's wait \
+             before the gate names it: raise it, or lower --timeout"
         ));
     }
     notes.dedup();

@@ -68,12 +68,12 @@ fn targets(gate: &[Value]) -> BTreeSet<(&str, &str)> {
         .collect()
 }
 
-/// The workloads and the configurations that the gate has the right to read.
+/// The chart's workloads and configurations that the gate has the right to read.
 fn read_names(gate: &[Value]) -> BTreeSet<(&str, &str)> {
     let rules = gate
         .iter()
         .flat_map(|object| object["rules"].items())
-        .filter(|rule| !rule["apiGroups"].has_item(""));
+        .filter(|rule| !rule["apiGroups"].has_item("") && rule["verbs"].has_item("get"));
     rules
         .flat_map(|rule| {
             rule["resourceNames"]
@@ -81,6 +81,7 @@ fn read_names(gate: &[Value]) -> BTreeSet<(&str, &str)> {
                 .iter()
                 .map(|name| (rule["resources"][0].text(), name.text()))
         })
+        .filter(|(_, name)| gate.iter().all(|own| own["metadata"]["name"] != *name))
         .collect()
 }
 

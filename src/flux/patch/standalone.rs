@@ -2,10 +2,11 @@
 
 use serde_json::{Value, json};
 
-use super::{detect_as_released, read_render, stable_digest, substitution_proof};
+use super::{detect_as_released, is_variable, read_render, stable_digest, substitution_proof};
+use crate::contract::names;
 use crate::flux::model::helm_release::HelmRelease;
 use crate::gates::forms::{FormError, gate_objects};
-use crate::gates::plan::Planner;
+use crate::gates::plan::{Form, Planner};
 use crate::settings::{NamespacedName, Settings, hosts};
 use crate::syntax::stream::Source;
 
@@ -34,21 +35,28 @@ pub(crate) fn standalone(
 ) -> Result<Folder, FormError> {
     let manifest = &read_render(render, release, &settings.targets)?;
     let detection = detect_as_released(manifest, settings)?;
-    let (host, content) = (hosts::for_standalone(), stable_digest(&detection));
-    let plan = Planner {
-        manifest,
-        settings,
-        host,
-        content,
-        job_lifetime_seconds: None,
-    }
-    .plan(&detection)?;
-    let limit = plan
-        .gates
-        .first()
-        .ok_or(FormError::NothingToGate)?
-        .brief
-        .total_seconds();
+
+    // Any change to the HelmRelease is an upgrade, which the gate has to probe anew.
+    let mut declared = release.0.spec().clone();
+    declared.sort_all_objects();
+    let content = names::digest(&format!("{} {declared}", stable_digest(&detection)));
+    let planner = Planner {
+        form: Form::Stored,
+        release: Some(NamespacedName {
+            namespace: release
+                .0
+                .namespace()
+                .filter(|own| !is_variable(own))
+                .map(str::to_owned),
+            name: release.0.name().to_owned(),
+        })
+        .filter(|awaited| !is_variable(&awaited.name)),
+        ..Planner::new(manifest, settings, hosts::for_standalone(), content)
+    };
+    let plan = planner.plan(&detection)?;
+    let first = plan.gates.first().ok_or(FormError::NothingToGate)?;
+    let limit = first.spec.total_seconds();
+
     let sync = json!({
         "apiVersion": "kustomize.toolkit.fluxcd.io/v1",
         "kind": "Kustomization",

@@ -8,15 +8,15 @@ use std::collections::BTreeSet;
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
-use super::{FormError, Output, detect, yaml_stream};
+use super::{FormError, Output, detect_with, yaml_stream};
 use crate::contract::names;
 use crate::contract::spec::TURNED_OFF;
 use crate::gates::objects::objects;
-use crate::gates::plan::{Gate, Planner};
+use crate::gates::plan::{Form, Gate, Planner};
 use crate::k8s::manifest::{Manifest, Object, Reading, View};
 use crate::settings::{Delivery, PodSettings, Settings};
 use crate::syntax::stream::Source;
-use crate::targets::{Target, existing};
+use crate::targets::{Hints, Target, existing};
 
 const PRELUDE: &str = include_str!("../../../templates/chart-prelude.tpl");
 
@@ -26,7 +26,7 @@ pub(crate) fn template(render: &Source, settings: &Settings) -> Result<Output, F
     // The chart's own gate is the one being replaced, while a subchart's stays.
     parsed.retain(|object| object.gate().is_none() || !subcharts_of(object).is_empty());
     let manifest = Manifest::new(parsed, settings.targets.namespace.as_deref());
-    let detection = detect(&manifest, settings)?;
+    let detection = detect_with(&manifest, settings, Hints::default())?;
     if settings
         .delivery
         .mode
@@ -36,11 +36,8 @@ pub(crate) fn template(render: &Source, settings: &Settings) -> Result<Output, F
     }
     let host = settings.delivery.host.for_template();
     let planner = Planner {
-        manifest: &manifest,
-        settings,
-        host,
-        content: 0,
-        job_lifetime_seconds: None,
+        form: Form::Template,
+        ..Planner::new(&manifest, settings, host, 0)
     };
     // Each subchart's values can move it to another namespace or other nodes, or turn it off.
     let plan = planner.plan_apart(&detection, |target| target.service.map(subcharts_of))?;
@@ -214,7 +211,7 @@ impl<'m> Writer<'m> {
     fn gate(&mut self, mut gate: Gate<'m>, targets: &[&Target<'m>]) -> Result<String, FormError> {
         self.variables.clear();
         let mut dialled_services = Vec::new();
-        for (target, probed) in targets.iter().zip(&mut gate.brief.spec.targets) {
+        for (target, probed) in targets.iter().zip(&mut gate.spec.targets) {
             let service = target.service.and_then(|service| self.find(service));
             let service =
                 service.ok_or_else(|| FormError::ServiceNotInChart(target.address.clone()))?;
@@ -240,13 +237,11 @@ impl<'m> Writer<'m> {
             "namespace",
             "$first.metadata.namespace | default $.Release.Namespace | toString",
         );
-        gate.brief
-            .spec
+        gate.spec
             .targets
             .iter_mut()
             .for_each(|target| target.namespace = gate.namespace.clone());
         gate.fingerprints = gate
-            .brief
             .spec
             .targets
             .iter()
@@ -346,7 +341,6 @@ impl<'m> Writer<'m> {
         let inherited = [
             ("tolerations", given.tolerations.is_none()),
             ("nodeSelector", given.node_selector.is_none()),
-            ("priorityClassName", given.priority_class_name.is_none()),
             ("imagePullSecrets", given.image_pull_secrets.is_empty()),
         ];
         for (field, _) in inherited

@@ -13,7 +13,7 @@ use super::objects::objects;
 use super::plan::Plan;
 use crate::k8s::manifest::Manifest;
 use crate::settings::Settings;
-use crate::targets::{self, DetectError, Detection};
+use crate::targets::{self, DetectError, Detection, Hints};
 
 /// Manifests with a gate in them, and what the user should hear about it.
 #[derive(Clone, Debug)]
@@ -34,32 +34,43 @@ impl Output {
     }
 }
 
-/// Finds the targets. Under `--strict`, a webhook that is dialled by the wrong name, or whose namespace is unknown,
-/// is not let through ungated.
+/// Finds the targets of a release.
 pub(crate) fn detect<'m>(
     manifest: &'m Manifest<'m>,
     settings: &Settings,
 ) -> Result<Detection<'m>, FormError> {
-    let detection = targets::detect(manifest, &settings.targets)?;
-    if let Some(service) = detection
-        .homeless()
-        .next()
-        .filter(|_| settings.probe.strict)
-    {
+    detect_with(manifest, settings, FOR_RELEASE)
+}
+
+/// Under `--strict`, a webhook that is dialled by the wrong name, or whose namespace is unknown,
+/// is refused before anything is installed.
+fn detect_with<'m>(
+    manifest: &'m Manifest<'m>,
+    settings: &Settings,
+    hints: Hints,
+) -> Result<Detection<'m>, FormError> {
+    let detection = targets::detect_with(manifest, &settings.targets, hints)?;
+    if !settings.probe.strict {
+        return Ok(detection);
+    }
+
+    if let Some(service) = detection.homeless().next() {
         return Err(DetectError::UnknownNamespace(service.to_owned()).into());
     }
-    match detection.misnamed.first().filter(|_| settings.probe.strict) {
-        Some(it) => Err(it
-            .dial
-            .object
-            .error(
-                &it.dial.path_to(&["service"]),
-                format!("--strict refuses this: {it}"),
-            )
-            .into()),
-        None => Ok(detection),
+    if let Some(misnamed) = detection.misnamed.first() {
+        let place = misnamed.dial.path_to(&["service"]);
+        let cause = format!("--strict refuses this: {misnamed}");
+        return Err(misnamed.dial.object.error(&place, cause).into());
     }
+    Ok(detection)
 }
+
+/// The hints for a gate that goes into a release. A chart's own template cannot name a Service that it lacks.
+const FOR_RELEASE: Hints = Hints {
+    namespace: None,
+    hooks_are_hidden: false,
+    gates_misnamed: true,
+};
 
 pub(crate) fn gate_objects(plan: &Plan) -> Vec<Value> {
     plan.gates.iter().flat_map(objects).collect()

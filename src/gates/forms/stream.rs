@@ -1,12 +1,13 @@
 //! The post-renderer: the input's own bytes, and the gate after them.
 
-use super::{FormError, detect, gate_objects, yaml_stream};
+use super::{FOR_RELEASE, FormError, detect_with, gate_objects, yaml_stream};
 use crate::contract::names;
-use crate::gates::plan::{self, Plan, Planner};
+use crate::gates::plan::{self, Deploy, Plan, Planner};
 use crate::k8s::manifest::{Manifest, has_annotation};
 use crate::settings::Settings;
 use crate::settings::hosts::Profile;
 use crate::syntax::stream::Source;
+use crate::targets::Hints;
 
 /// The output is the input with `gate` inserted at byte `at`, which is nearly always its end.
 #[derive(Debug)]
@@ -28,12 +29,8 @@ pub(crate) fn render(
     settings: &Settings,
     choose_host: impl FnOnce(&dyn Fn(&str) -> bool) -> Profile,
 ) -> Result<Rendered, FormError> {
-    render_parsed(
-        source,
-        &plan::read(source, settings)?,
-        settings,
-        choose_host,
-    )
+    let manifest = plan::read(source, settings)?;
+    render_parsed(source, &manifest, settings, &Deploy::default(), choose_host)
 }
 
 /// `manifest` is what [`plan::read`] makes of `source`.
@@ -41,18 +38,21 @@ pub(crate) fn render_parsed(
     source: &Source,
     manifest: &Manifest,
     settings: &Settings,
+    deploy: &Deploy,
     choose_host: impl FnOnce(&dyn Fn(&str) -> bool) -> Profile,
 ) -> Result<Rendered, FormError> {
     let host = choose_host(&|key| has_annotation(source, manifest, key));
-    let content = names::digest(&source.text);
-    let planner = Planner {
-        manifest,
-        settings,
-        host,
-        content,
-        job_lifetime_seconds: None,
+    let hints = Hints {
+        namespace: deploy.namespace.as_deref(),
+        hooks_are_hidden: host.hides_hooks,
+        ..FOR_RELEASE
     };
-    let plan = planner.plan(&detect(manifest, settings)?)?;
+    let planner = Planner {
+        deploy: deploy.clone(),
+        ..Planner::new(manifest, settings, host, names::digest(&source.text))
+    };
+    let plan = planner.plan(&detect_with(manifest, settings, hints)?)?;
+
     let objects = gate_objects(&plan);
     let mut at = source.text.len();
     let gate = if objects.is_empty() {

@@ -11,78 +11,86 @@ use crate::settings::hosts::HookDialect;
 pub(super) enum Part {
     /// The Job or the sentinel.
     Runner,
-    /// An object that must exist before the runner starts.
+    /// One of our own webhook configurations.
+    Canary,
+    /// Any other object that must exist before the runner starts.
     Support,
 }
+
+const DRIFT_DETECTION: &str = "helm.toolkit.fluxcd.io/driftDetection";
 
 pub(super) fn of(gate: &Gate, part: Part) -> BTreeMap<String, String> {
     let mut all: BTreeMap<_, _> = gate.pod.annotations.clone().into_iter().collect();
     let mut set = |key: &str, value: &str| all.insert(key.to_owned(), value.to_owned());
-    let is_runner = part == Part::Runner;
-    if is_runner {
-        let entries = gate
-            .fingerprints
-            .iter()
-            .map(|(address, fingerprint)| format!("{address}={fingerprint}"));
+
+    if part == Part::Runner {
+        let entries = gate.fingerprints.iter();
+        let entries = entries.map(|(address, fingerprint)| format!("{address}={fingerprint}"));
         set(TARGETS_ANNOTATION, &entries.collect::<Vec<_>>().join(" "));
+
+        // Flux would take a Job that is gone, or replicas that are zero, for drift, and run the gate
+        // again and again.
+        if gate.job_lifetime_seconds.is_some() {
+            set(DRIFT_DETECTION, "disabled");
+        }
     }
     if let Some(wave) = gate.sync_wave {
         // Objects of one wave are ordered by kind, which puts the RBAC first.
         set(ARGO_WAVE, &wave.to_string());
     }
-    if gate.runner != Runner::Job || !is_runner && !gate.support_is_hook {
-        return all;
+
+    let is_hook = match part {
+        Part::Runner => gate.runner == Runner::Job,
+        // As a hook it goes when the probe ends. OpenShift's operator reports a canary that lasts.
+        Part::Canary => gate.runs_as_hook() || gate.support_is_hook,
+        Part::Support => gate.support_is_hook,
+    };
+    if is_hook {
+        add_hook(&mut all, gate, part == Part::Runner);
     }
-    if is_runner && gate.job_lifetime_seconds.is_some() {
-        // Without this, Flux would take the Job's removal for drift, and run it again and again.
-        set("helm.toolkit.fluxcd.io/driftDetection", "disabled");
-    }
+    all
+}
+
+fn add_hook(all: &mut BTreeMap<String, String>, gate: &Gate, is_runner: bool) {
+    let mut set = |key: &str, value: &str| all.insert(key.to_owned(), value.to_owned());
     let has_waves = gate.host.hook_dialect == HookDialect::Waves;
+    let weight = gate.position.weight.saturating_sub(i64::from(!is_runner));
+    let stays_on_failure = is_runner && gate.keeps_failure;
+
     // Helm leaves hooks behind when it is killed or cannot create the Job. Running them once more on
     // uninstall removes them.
-    let last_event = (!is_runner && !has_waves).then_some("post-delete");
-    let weight = gate.position.weight.saturating_sub(i64::from(!is_runner));
-    let deletions = |policies: [&str; 3]| {
-        policies[..if is_runner && gate.keeps_failure {
-            2
-        } else {
-            3
-        }]
-            .join(",")
-    };
-    set(
-        "helm.sh/hook",
-        &POST_EVENTS
-            .into_iter()
-            .chain(last_event)
-            .collect::<Vec<_>>()
-            .join(","),
-    );
+    let mut events = POST_EVENTS.to_vec();
+    if !is_runner && !has_waves {
+        events.push("post-delete");
+    }
+    set("helm.sh/hook", &events.join(","));
     set("helm.sh/hook-weight", &weight.to_string());
-    set(
-        "helm.sh/hook-delete-policy",
-        &deletions(["before-hook-creation", "hook-succeeded", "hook-failed"]),
-    );
+    let deletions = if stays_on_failure {
+        "before-hook-creation,hook-succeeded"
+    } else {
+        "before-hook-creation,hook-succeeded,hook-failed"
+    };
+    set("helm.sh/hook-delete-policy", deletions);
+
     if is_runner && gate.host.prints_hook_log {
         // A pass may hold a warning or an unproved stage. Helm only remarks on a log that it cannot read then.
         set(LOG_POLICY_ANNOTATION, "hook-failed,hook-succeeded");
         set(HOST_ANNOTATION, gate.host.name);
     }
+
     if has_waves {
-        set(
-            ARGO_HOOK,
-            if gate.sync_wave.is_some() {
-                "Sync"
-            } else {
-                "PostSync"
-            },
-        );
-        set(
-            "argocd.argoproj.io/hook-delete-policy",
-            &deletions(["BeforeHookCreation", "HookSucceeded", "HookFailed"]),
-        );
+        let phase = match gate.sync_wave {
+            Some(_) => "Sync",
+            None => "PostSync",
+        };
+        set(ARGO_HOOK, phase);
+        let deletions = if stays_on_failure {
+            "BeforeHookCreation,HookSucceeded"
+        } else {
+            "BeforeHookCreation,HookSucceeded,HookFailed"
+        };
+        set("argocd.argoproj.io/hook-delete-policy", deletions);
         all.entry(ARGO_WAVE.to_owned())
             .or_insert(weight.to_string());
     }
-    all
 }

@@ -1,27 +1,23 @@
 //! The gate's container: its program, its size, and the probes by which the kubelet watches it.
 
 use k8s_openapi::api::core::v1::{
-    Capabilities, Container, ExecAction, Probe, ResourceRequirements, SecurityContext,
-    TCPSocketAction,
+    Capabilities, Container, ExecAction, Probe, SecurityContext, TCPSocketAction,
 };
-use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
-use super::{runner, script};
-use crate::contract::brief::{Brief, PASSED_FILE};
-use crate::contract::spec::{READY_PORT, SCRATCH_DIR};
+use super::{runner, script, size};
+use crate::contract::spec::{PASSED_FILE, READY_PORT, SCRATCH_DIR, Spec};
 use crate::gates::plan::{Gate, Prober};
-use crate::k8s::manifest::View;
 
 /// Linux refuses an argument longer than 128 KiB.
 const MAX_ARGUMENT_CHARS: usize = 30_000;
 
 pub(super) fn container(gate: &Gate) -> Container {
     let program = match &gate.prober {
-        Prober::Native(image) => native(image, &gate.brief),
-        Prober::Script(image) => script::container(image, &gate.brief),
+        Prober::Native(image) => native(image, &gate.spec),
+        Prober::Script(image) => script::container(image, &gate.spec),
     };
-    let is_sentinel = gate.brief.spec.sentinel;
+    let is_sentinel = gate.spec.sentinel;
     // Common policies demand a readiness probe and a liveness probe, and that the two differ. A Job
     // has no use for them, so there they start only after its deadline.
     let every = |period_seconds| Probe {
@@ -39,7 +35,7 @@ pub(super) fn container(gate: &Gate) -> Container {
         }),
         readiness_probe: Some(every(10)),
         liveness_probe: Some(every(300)),
-        resources: Some(resources(gate)),
+        resources: Some(size::resources(gate)),
         security_context: Some(SecurityContext {
             allow_privilege_escalation: Some(false),
             read_only_root_filesystem: Some(true),
@@ -54,8 +50,8 @@ pub(super) fn container(gate: &Gate) -> Container {
     }
 }
 
-fn native(image: &str, brief: &Brief) -> Container {
-    let json: Vec<char> = brief.to_json().chars().collect();
+fn native(image: &str, spec: &Spec) -> Container {
+    let json: Vec<char> = spec.to_json().chars().collect();
     let parts = json.chunks(MAX_ARGUMENT_CHARS).map(String::from_iter);
     Container {
         image: Some(image.to_owned()),
@@ -80,7 +76,7 @@ fn has_passed(gate: &Gate) -> Probe {
     match gate.prober {
         Prober::Script(_) => exec(["test", "-f", &format!("{SCRATCH_DIR}/{PASSED_FILE}")]),
         // The image may keep the binary anywhere, but it is always the container's first process.
-        Prober::Native(_) if gate.brief.host_network => {
+        Prober::Native(_) if gate.spec.host_network => {
             exec(["/proc/1/exe", "probe", "--has-passed"])
         }
         Prober::Native(_) => {
@@ -94,46 +90,4 @@ fn has_passed(gate: &Gate) -> Probe {
             }
         }
     }
-}
-
-/// The defaults fit common LimitRanges: their minimum, their maximum, and their ratio of the two.
-/// A resource that the user names at all gets no default, which might contradict their figure.
-fn resources(gate: &Gate) -> ResourceRequirements {
-    let mut given = gate.pod.resources.clone().unwrap_or_default();
-    // A sentinel holds its request for good, so it asks for less where the workload shows that it may.
-    let cpu = if gate.brief.spec.sentinel && !workloads_ask_for_100m(gate) {
-        "50m"
-    } else {
-        "100m"
-    };
-    for (resource, request, limit) in [("cpu", cpu, "200m"), ("memory", "64Mi", "128Mi")] {
-        if ![&given.requests, &given.limits]
-            .into_iter()
-            .flatten()
-            .any(|figures| figures.contains_key(resource))
-        {
-            given
-                .requests
-                .get_or_insert_default()
-                .insert(resource.to_owned(), Quantity(request.to_owned()));
-            given
-                .limits
-                .get_or_insert_default()
-                .insert(resource.to_owned(), Quantity(limit.to_owned()));
-        }
-    }
-    given
-}
-
-fn workloads_ask_for_100m(gate: &Gate) -> bool {
-    let containers = gate
-        .workload_pods
-        .iter()
-        .flat_map(|pod| pod["containers"].items());
-    let mut requests =
-        containers.filter_map(|container| container["resources"]["requests"]["cpu"].scalar());
-    requests.any(|cpu| match cpu.strip_suffix('m') {
-        Some(thousandths) => thousandths.parse().is_ok_and(|amount: f64| amount >= 100.0),
-        None => cpu.parse().is_ok_and(|amount: f64| amount >= 0.1),
-    })
 }

@@ -1,12 +1,15 @@
 //! Builds a planned gate's objects, as typed values.
 
 mod annotations;
+mod canaries;
 mod container;
 mod pod;
 mod rbac;
 mod runner;
-mod script;
+pub(crate) mod script;
+mod size;
 
+use k8s_openapi::api::core::v1::ConfigMap;
 use k8s_openapi::api::networking::v1::{
     NetworkPolicy, NetworkPolicyEgressRule, NetworkPolicyPort, NetworkPolicySpec,
 };
@@ -14,26 +17,21 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
 use serde_json::{Value, json};
 
 use super::plan::Gate;
-use crate::contract::canary;
 use crate::contract::marks::GATE_LABEL;
+use crate::k8s::manifest::Labels;
 use annotations::Part;
 
 /// Returns the objects in the order of their creation. The last one runs the probe.
 pub(crate) fn objects(gate: &Gate) -> Vec<Value> {
-    let (name, spec) = (gate.support_name(), &gate.brief.spec);
+    let gate = &runner::with_own_urls(gate);
     let mut objects = rbac::objects(gate);
-    if !spec.proxy_only {
-        let username = format!("system:serviceaccount:{}:{name}", gate.namespace);
-        // No webhook sees a configuration, and an operator may manage those that have its own label.
-        let metadata = ObjectMeta {
-            labels: Some(gate.labels.clone()),
-            ..cluster_metadata(gate, &name)
-        };
-        objects.push(json!(canary::configuration(
-            metadata,
-            &username,
-            &spec.targets
-        )));
+    if !gate.spec.proxy_only {
+        // It stays empty. A dry run on it is what makes the apiserver call a canary or a twin.
+        objects.push(json!(ConfigMap {
+            metadata: metadata(gate, &gate.support_name(), Part::Support),
+            ..Default::default()
+        }));
+        objects.extend(canaries::configurations(gate));
     }
     if gate.pod.network_policy {
         objects.push(json!(network_policy(gate)));
@@ -43,10 +41,16 @@ pub(crate) fn objects(gate: &Gate) -> Vec<Value> {
 }
 
 fn metadata(gate: &Gate, name: &str, part: Part) -> ObjectMeta {
+    let mut labels = Labels::new();
+    if part == Part::Runner {
+        labels.extend(gate.inherited_labels.clone());
+    }
+    labels.extend(gate.exempt_labels());
+
     ObjectMeta {
         name: Some(name.to_owned()),
         namespace: Some(gate.namespace.clone()),
-        labels: Some(gate.exempt_labels()),
+        labels: Some(labels),
         annotations: Some(annotations::of(gate, part)).filter(|map| !map.is_empty()),
         ..Default::default()
     }

@@ -1,7 +1,8 @@
 //! The pod that probes: restricted, easy to evict, and able to run wherever the webhook runs.
 
 use k8s_openapi::api::core::v1::{
-    LocalObjectReference, PodSecurityContext, PodSpec, PodTemplateSpec, SeccompProfile, Toleration,
+    Affinity, LocalObjectReference, NodeAffinity, PodSecurityContext, PodSpec, PodTemplateSpec,
+    SeccompProfile, Toleration,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::Value;
@@ -29,7 +30,7 @@ pub(super) fn template(gate: &Gate) -> PodTemplateSpec {
         .then(|| (REVISION_ANNOTATION.to_owned(), gate.revision.clone()));
     let spec = PodSpec {
         service_account_name: Some(gate.support_name()),
-        restart_policy: (!gate.brief.spec.sentinel).then(|| "Never".to_owned()),
+        restart_policy: (!gate.spec.sentinel).then(|| "Never".to_owned()),
         termination_grace_period_seconds: Some(1),
         enable_service_links: Some(false),
         host_network: gate.pod.host_network.then_some(true),
@@ -37,8 +38,11 @@ pub(super) fn template(gate: &Gate) -> PodTemplateSpec {
         containers: vec![container(gate)],
         ..scheduling(gate)
     };
+
+    let mut labels = gate.inherited_labels.clone();
+    labels.extend(gate.pod_labels.clone());
     let metadata = ObjectMeta {
-        labels: Some(gate.pod_labels.clone()),
+        labels: Some(labels),
         annotations: Some(
             own.chain(gate.pod.annotations.clone())
                 .chain(revision)
@@ -53,13 +57,15 @@ pub(super) fn template(gate: &Gate) -> PodTemplateSpec {
 }
 
 fn security_context(gate: &Gate) -> PodSecurityContext {
-    let id = (!gate.pod.omit_uid).then_some(NON_ROOT_ID);
+    let user = workloads_id(gate, "runAsUser").unwrap_or(NON_ROOT_ID);
+    let group = workloads_id(gate, "runAsGroup").unwrap_or(user);
+    let id = (!gate.pod.omit_uid).then_some(user);
     // The curl image gives its user by name, and the kubelet cannot verify that a name is not root.
     let is_verifiable = id.is_some() || matches!(gate.prober, Prober::Native(_));
     PodSecurityContext {
         run_as_non_root: is_verifiable.then_some(true),
         run_as_user: id,
-        run_as_group: id,
+        run_as_group: id.and(Some(group)),
         seccomp_profile: Some(SeccompProfile {
             type_: "RuntimeDefault".to_owned(),
             localhost_profile: None,
@@ -68,7 +74,32 @@ fn security_context(gate: &Gate) -> PodSecurityContext {
     }
 }
 
-/// An option replaces what would be inherited, except that pull secrets add up.
+/// The user or the group that the workload runs as, unless that is root. A policy may allow only a range.
+fn workloads_id(gate: &Gate, field: &str) -> Option<i64> {
+    let pod = gate.workload_pods.first()?;
+    let of_container = pod["containers"][0]["securityContext"][field].as_i64();
+    let id = of_container.or(pod["securityContext"][field].as_i64())?;
+    (id > 0).then_some(id)
+}
+
+/// The nodes to which the workload is bound. What it merely prefers does not matter for a short probe.
+fn required_nodes(pod: &Value) -> Option<Affinity> {
+    let required =
+        &pod["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
+    let nodes = NodeAffinity {
+        required_during_scheduling_ignored_during_execution: Some(
+            serde_json::from_value(required.clone()).ok()?,
+        ),
+        ..Default::default()
+    };
+    Some(Affinity {
+        node_affinity: Some(nodes),
+        ..Default::default()
+    })
+}
+
+/// An option replaces what would be inherited, except that pull secrets add up. The priority class
+/// is never inherited, since the gate's pod would then evict others from a full node.
 fn scheduling(gate: &Gate) -> PodSpec {
     let (pods, given) = (&gate.workload_pods, &gate.pod);
     let listed = |field: &'static str| pods.iter().flat_map(move |pod| pod[field].items());
@@ -82,10 +113,7 @@ fn scheduling(gate: &Gate) -> PodSpec {
         .node_selector
         .clone()
         .unwrap_or_else(|| first["nodeSelector"].labels());
-    let priority_class = given
-        .priority_class_name
-        .clone()
-        .or_else(|| first["priorityClassName"].scalar());
+    let priority_class = given.priority_class_name.clone();
     PodSpec {
         tolerations: distinct(
             given
@@ -98,7 +126,7 @@ fn scheduling(gate: &Gate) -> PodSpec {
         })),
         node_selector: Some(node_selector).filter(|selector| !selector.is_empty()),
         priority_class_name: priority_class.filter(|name| !name.is_empty()),
-        affinity: given.affinity.clone(),
+        affinity: given.affinity.clone().or_else(|| required_nodes(first)),
         ..Default::default()
     }
 }

@@ -1,153 +1,205 @@
-//! The gate's rights: `get`, by name, on exactly what it probes.
+//! The gate's rights. `docs/security.md` gives the reason for each.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::Resource;
 use k8s_openapi::api::apps::v1::Deployment;
-use k8s_openapi::api::core::v1::{Endpoints, Service, ServiceAccount};
+use k8s_openapi::api::core::v1::ServiceAccount;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::api::rbac::v1::{
     ClusterRole, ClusterRoleBinding, PolicyRule, Role, RoleBinding, RoleRef, Subject,
 };
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::{Value, json};
 
 use super::annotations::Part;
-use super::{cluster_metadata, metadata};
+use super::{cluster_metadata, metadata, runner};
+use crate::contract::patch;
+use crate::contract::spec::ConfigurationKind;
 use crate::gates::plan::{Gate, Prober};
+use crate::settings::NamespacedName;
 
-/// The names that may be read, by group and resource.
+const CORE: &str = "";
+
+/// The names on which a verb is allowed, by verb, group and resource. With no name, it is allowed on all.
 #[derive(Default)]
-struct Grants(BTreeMap<(&'static str, &'static str), BTreeSet<String>>);
+struct Grants(BTreeMap<(&'static str, &'static str, String), BTreeSet<String>>);
 
 impl Grants {
-    fn add(&mut self, group: &'static str, resource: &'static str, name: &str) {
+    fn allow(&mut self, verb: &'static str, group: &'static str, resource: &str, name: &str) {
+        let names = self.0.entry((verb, group, resource.to_owned()));
+        names.or_default().insert(name.to_owned());
+    }
+
+    /// Only `list` and `create` are given so, since neither can be limited by name.
+    fn allow_any(&mut self, verb: &'static str, group: &'static str, resource: &str) {
         self.0
-            .entry((group, resource))
-            .or_default()
-            .insert(name.to_owned());
+            .entry((verb, group, resource.to_owned()))
+            .or_default();
     }
 
+    /// The reads by name come first.
     fn rules(self) -> Vec<PolicyRule> {
-        let named = |((group, resource), names): (_, BTreeSet<_>)| PolicyRule {
-            resource_names: Some(names.into_iter().collect()),
-            ..rule("get", group, resource)
-        };
-        self.0.into_iter().map(named).collect()
-    }
-}
-
-fn rule(verb: &str, group: &str, resource: &str) -> PolicyRule {
-    PolicyRule {
-        verbs: vec![verb.to_owned()],
-        api_groups: Some(vec![group.to_owned()]),
-        resources: Some(vec![resource.to_owned()]),
-        ..Default::default()
-    }
-}
-
-/// The rules for the gate's namespace, and those for the whole cluster.
-fn rules(gate: &Gate) -> (Vec<PolicyRule>, Vec<PolicyRule>) {
-    let spec = &gate.brief.spec;
-    let is_native = matches!(gate.prober, Prober::Native(_));
-    let (mut namespaced, mut cluster_wide) = (Grants::default(), Grants::default());
-    for target in &spec.targets {
-        namespaced.add(Service::GROUP, "services/proxy", &target.proxy_name());
-        if spec.proxy_only {
-            continue;
+        let mut rules = Vec::new();
+        for ((verb, group, resource), names) in self.0 {
+            rules.push(PolicyRule {
+                verbs: vec![verb.to_owned()],
+                api_groups: Some(vec![group.to_owned()]),
+                resources: Some(vec![resource]),
+                resource_names: (!names.is_empty()).then(|| names.into_iter().collect()),
+                non_resource_urls: None,
+            });
         }
-        namespaced.add(Service::GROUP, Service::URL_PATH_SEGMENT, &target.service);
-        if !is_native {
+        rules.sort_by_key(|rule| rule.verbs != ["get"]);
+        rules
+    }
+}
+
+fn namespaced_rules(gate: &Gate) -> Vec<PolicyRule> {
+    let mut grants = Grants::default();
+    for target in &gate.spec.targets {
+        grants.allow("get", CORE, "services/proxy", &target.proxy_name());
+    }
+    if gate.spec.proxy_only {
+        return grants.rules();
+    }
+
+    for target in &gate.spec.targets {
+        grants.allow("get", CORE, "services", &target.service);
+        match gate.prober {
             // The script finds the replicas here, since this one object can be granted by name.
-            namespaced.add(
-                Endpoints::GROUP,
-                Endpoints::URL_PATH_SEGMENT,
-                &target.service,
-            );
+            Prober::Script(_) => grants.allow("get", CORE, "endpoints", &target.service),
+            Prober::Native(_) => grants.allow_any("list", EndpointSlice::GROUP, "endpointslices"),
         }
         for workload in &target.workloads {
-            namespaced.add(Deployment::GROUP, workload.kind.plural(), &workload.name);
-        }
-        for configuration in &target.configurations {
-            cluster_wide.add(
-                configuration.kind.group(),
-                configuration.kind.plural(),
-                &configuration.name,
+            grants.allow(
+                "get",
+                Deployment::GROUP,
+                workload.kind.plural(),
+                &workload.name,
             );
         }
     }
-    let mut rules = namespaced.rules();
-    if is_native && !spec.proxy_only {
-        // EndpointSlices have generated names, so they cannot be granted by name.
-        rules.push(rule(
-            "list",
-            EndpointSlice::GROUP,
-            EndpointSlice::URL_PATH_SEGMENT,
-        ));
+
+    grants.allow("patch", CORE, "configmaps", &gate.support_name());
+    grants.allow_any("create", CORE, "events");
+    if let Some((plural, name)) = runner::scaled(gate) {
+        grants.allow(
+            "patch",
+            Deployment::GROUP,
+            &format!("{plural}/scale"),
+            &name,
+        );
     }
-    (rules, cluster_wide.rules())
+    grants.rules()
+}
+
+fn cluster_rules(gate: &Gate) -> Vec<PolicyRule> {
+    if gate.spec.proxy_only {
+        return Vec::new();
+    }
+
+    let mut grants = Grants::default();
+    for target in &gate.spec.targets {
+        for named in &target.configurations {
+            grants.allow("get", named.kind.group(), named.kind.plural(), &named.name);
+        }
+        for name in &target.twin_configurations {
+            let kind = ConfigurationKind::ValidatingWebhookConfiguration;
+            grants.allow("get", kind.group(), kind.plural(), name);
+        }
+        if target.listed.is_some() {
+            for kind in ConfigurationKind::ADMISSION {
+                grants.allow_any("list", kind.group(), kind.plural());
+            }
+        }
+    }
+    grants.rules()
 }
 
 pub(super) fn objects(gate: &Gate) -> Vec<Value> {
     let name = gate.support_name();
-    let (namespaced, cluster_wide) = rules(gate);
-    let subjects = Some(vec![Subject {
-        kind: ServiceAccount::KIND.to_owned(),
-        name: name.clone(),
-        namespace: Some(gate.namespace.clone()),
-        api_group: None,
-    }]);
-    let in_namespace = |name| metadata(gate, name, Part::Support);
-    let cluster_role = |name, rules| {
-        json!(ClusterRole {
-            metadata: cluster_metadata(gate, name),
-            rules: Some(rules),
-            aggregation_rule: None
-        })
+    let mut objects = vec![json!(ServiceAccount {
+        metadata: metadata(gate, &name, Part::Support),
+        ..Default::default()
+    })];
+
+    if gate.has_local_role {
+        // A binding cannot change its role, so the one for a Role has a name of its own.
+        let local = metadata(gate, &format!("{}-local", gate.name), Part::Support);
+        objects.extend(bound_role(gate, local, namespaced_rules(gate)));
+    } else {
+        objects.push(cluster_role(gate, &name, namespaced_rules(gate)));
+        objects.push(json!(RoleBinding {
+            metadata: metadata(gate, &name, Part::Support),
+            role_ref: reference(ClusterRole::KIND, &name),
+            subjects: subjects(gate),
+        }));
+    }
+
+    // This is a second role because a RoleBinding grants nothing cluster-scoped, and a
+    // ClusterRoleBinding of the first would grant the proxy in every namespace.
+    let rules = cluster_rules(gate);
+    if !rules.is_empty() {
+        let trust = format!("{name}-trust");
+        objects.push(cluster_role(gate, &trust, rules));
+        objects.push(json!(ClusterRoleBinding {
+            metadata: cluster_metadata(gate, &trust),
+            role_ref: reference(ClusterRole::KIND, &trust),
+            subjects: subjects(gate),
+        }));
+    }
+
+    if let Some(release) = &gate.release {
+        objects.extend(release_role(gate, release));
+    }
+    objects
+}
+
+/// The right to read one HelmRelease, which may be in another namespace.
+fn release_role(gate: &Gate, release: &NamespacedName) -> [Value; 2] {
+    let mut grants = Grants::default();
+    grants.allow("get", patch::GROUP, "helmreleases", &release.name);
+
+    let mut place = metadata(gate, &format!("{}-release", gate.name), Part::Support);
+    place.namespace = release.namespace.clone().or(place.namespace);
+    bound_role(gate, place, grants.rules())
+}
+
+fn bound_role(gate: &Gate, metadata: ObjectMeta, rules: Vec<PolicyRule>) -> [Value; 2] {
+    let binding = RoleBinding {
+        role_ref: reference(Role::KIND, metadata.name.as_deref().unwrap_or_default()),
+        metadata: metadata.clone(),
+        subjects: subjects(gate),
     };
-    let reference = |kind: &str, name: &str| RoleRef {
+    let role = Role {
+        metadata,
+        rules: Some(rules),
+    };
+    [json!(role), json!(binding)]
+}
+
+fn cluster_role(gate: &Gate, name: &str, rules: Vec<PolicyRule>) -> Value {
+    json!(ClusterRole {
+        metadata: cluster_metadata(gate, name),
+        rules: Some(rules),
+        aggregation_rule: None,
+    })
+}
+
+fn reference(kind: &str, name: &str) -> RoleRef {
+    RoleRef {
         api_group: Role::GROUP.to_owned(),
         kind: kind.to_owned(),
         name: name.to_owned(),
-    };
-    // A binding cannot change its role, so the one for a Role has a name of its own.
-    let local = format!("{}-local", gate.name);
-    let (role, role_ref) = match gate.has_local_role {
-        true => (
-            json!(Role {
-                metadata: in_namespace(&local),
-                rules: Some(namespaced)
-            }),
-            reference(Role::KIND, &local),
-        ),
-        false => (
-            cluster_role(&name, namespaced),
-            reference(ClusterRole::KIND, &name),
-        ),
-    };
-    let binding = RoleBinding {
-        metadata: metadata(gate, &role_ref.name, Part::Support),
-        role_ref,
-        subjects: subjects.clone(),
-    };
-    let mut objects = vec![
-        json!(ServiceAccount {
-            metadata: in_namespace(&name),
-            ..Default::default()
-        }),
-        role,
-        json!(binding),
-    ];
-    // This is a second role because a RoleBinding grants nothing cluster-scoped, and a
-    // ClusterRoleBinding of the first would grant the proxy in every namespace.
-    let trust = format!("{name}-trust");
-    if !cluster_wide.is_empty() {
-        let role_ref = reference(ClusterRole::KIND, &trust);
-        objects.push(cluster_role(&trust, cluster_wide));
-        objects.push(json!(ClusterRoleBinding {
-            metadata: cluster_metadata(gate, &trust),
-            role_ref,
-            subjects
-        }));
     }
-    objects
+}
+
+fn subjects(gate: &Gate) -> Option<Vec<Subject>> {
+    Some(vec![Subject {
+        kind: ServiceAccount::KIND.to_owned(),
+        name: gate.support_name(),
+        namespace: Some(gate.namespace.clone()),
+        api_group: None,
+    }])
 }

@@ -1,5 +1,6 @@
 //! The object that runs the probe: a Job, or a sentinel that turns Ready when the probe passes.
 
+use k8s_openapi::Resource;
 use k8s_openapi::api::apps::v1::{
     Deployment, DeploymentSpec, DeploymentStrategy, ReplicaSet, ReplicaSetSpec, StatefulSet,
     StatefulSetSpec,
@@ -13,9 +14,10 @@ use serde_json::{Value, json};
 use super::annotations::Part;
 use super::{metadata, pod, selector};
 use crate::contract::marks::REVISION_ANNOTATION;
-use crate::contract::names;
+use crate::contract::{names, patch};
 use crate::gates::plan::{Gate, Runner};
 use crate::settings::Delivery;
+use crate::syntax::url::url_segment;
 
 /// This is time for scheduling, the image pull and evictions. The probe should end first, because a
 /// Job that runs out of time loses its pod, and the log with it.
@@ -36,8 +38,49 @@ pub(super) fn object(gate: &Gate) -> Value {
     }
 }
 
+/// The gate, with the URLs in its spec by which its pod finds its own scale and its HelmRelease.
+pub(super) fn with_own_urls<'m>(gate: &Gate<'m>) -> Gate<'m> {
+    let mut gate = gate.clone();
+    if let Some(release) = &gate.release {
+        let namespace = url_segment(release.namespace.as_ref().unwrap_or(&gate.namespace));
+        let name = url_segment(&release.name);
+        gate.spec.release = Some(format!(
+            "/apis/{}/v2/namespaces/{namespace}/helmreleases/{name}",
+            patch::GROUP
+        ));
+    }
+    if let Some((plural, name)) = scaled(&gate) {
+        let namespace = url_segment(&gate.namespace);
+        gate.spec.scale = Some(format!(
+            "/apis/apps/v1/namespaces/{namespace}/{plural}/{name}/scale"
+        ));
+    }
+    gate
+}
+
+/// The resource and the name of a sentinel that scales itself to zero.
+pub(super) fn scaled(gate: &Gate) -> Option<(&'static str, String)> {
+    match gate.runner {
+        _ if !gate.scales_down() => None,
+        Runner::Job => None,
+        Runner::Deployment => Some((Deployment::URL_PATH_SEGMENT, gate.name.clone())),
+        Runner::StatefulSet => Some((StatefulSet::URL_PATH_SEGMENT, gate.name.clone())),
+        Runner::ReplicaSet => {
+            let name = format!("{}-{}", gate.name, replica_set_version(gate));
+            Some((ReplicaSet::URL_PATH_SEGMENT, name))
+        }
+    }
+}
+
+/// The pod names its own ReplicaSet, so that name is left out of what the version follows.
+fn replica_set_version(gate: &Gate) -> String {
+    let mut unscaled = gate.clone();
+    unscaled.spec.scale = None;
+    version_of(json!(pod::template(&unscaled)))
+}
+
 pub(super) fn deadline_seconds(gate: &Gate) -> i32 {
-    (gate.brief.total_seconds() + START_ALLOWANCE_SECONDS)
+    (gate.spec.total_seconds() + START_ALLOWANCE_SECONDS)
         .try_into()
         .unwrap_or(i32::MAX)
 }
@@ -57,9 +100,12 @@ fn job(gate: &Gate) -> Job {
         template: pod::template(gate),
         ..Default::default()
     };
-    let name = match gate.delivery {
-        Delivery::Job => format!("{}-{}", gate.position.name, version_of(json!(spec))),
-        _ => gate.position.name.clone(),
+
+    // An ordinary Job cannot be changed, so each version of it needs a name of its own.
+    let name = if gate.delivery == Delivery::Job || gate.host.may_be_helm3 {
+        format!("{}-{}", gate.position.name, version_of(json!(spec)))
+    } else {
+        gate.position.name.clone()
     };
     Job {
         metadata: metadata(gate, &name, Part::Runner),
@@ -144,7 +190,7 @@ fn stateful_set(gate: &Gate) -> StatefulSet {
 /// A ReplicaSet never replaces its pod, so each version has its own name and selects only its own pod.
 fn replica_set(gate: &Gate) -> ReplicaSet {
     let (mut template, mut selector) = (pod::template(gate), selector(gate));
-    let version = version_of(json!(template));
+    let version = replica_set_version(gate);
     for labels in [
         &mut template.metadata.get_or_insert_default().labels,
         &mut selector.match_labels,

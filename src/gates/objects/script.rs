@@ -1,155 +1,174 @@
-//! Runs `templates/probe.sh`. The script is fixed: what it checks comes in as arguments.
+//! Runs `templates/probe.sh`. The script is the same for every gate: its targets come in as arguments.
+
+use std::sync::LazyLock;
 
 use k8s_openapi::api::core::v1::{Container, EnvVar};
 use serde_json::json;
 
-use crate::contract::brief::Brief;
-use crate::contract::spec::{Configuration, Target};
+use crate::contract::canary::{ADMISSION_REVIEW, CONVERSION_REVIEW, Trigger};
+use crate::contract::cause::Cause;
+use crate::contract::spec::{Arrival, ConfigurationKind, Spec, Target};
 use crate::syntax::json::View;
-use crate::syntax::url::url_path;
-use crate::syntax::url::url_segment;
+use crate::syntax::url::{url_path, url_segment};
 
-const SCRIPT: &str = include_str!("../../../templates/probe.sh");
+const TEMPLATE: &str = include_str!("../../../templates/probe.sh");
+const CAUSES_GO_HERE: &str = "# <causes>";
 
-pub(super) fn container(image: &str, brief: &Brief) -> Container {
-    let spec = &brief.spec;
-    let switches = [
-        ("STRICT", spec.strict),
-        ("WARN_ONLY", spec.warn_only),
-        ("PROXY_ONLY", spec.proxy_only),
-        ("SENTINEL", spec.sentinel),
-    ];
-    let switches = switches
-        .into_iter()
-        .filter(|(_, is_on)| *is_on)
-        .map(|(name, _)| (name, "1".to_owned()));
-    let limits = [
-        ("LIMIT", spec.timeout_seconds),
-        (
-            "ROLLOUT_LIMIT",
-            brief.rollout_seconds.unwrap_or(spec.timeout_seconds),
-        ),
-    ];
-    let variables = limits
-        .into_iter()
-        .map(|(name, seconds)| (name, seconds.to_string()))
-        .chain(switches);
-    let declared = brief
-        .targets(false)
-        .into_iter()
-        .flat_map(|target| checks(target, spec.proxy_only, false));
-    let inferred = brief
-        .targets(true)
-        .into_iter()
-        .flat_map(|target| checks(target, spec.proxy_only, true));
+/// The script as it runs. Every revision of a release stores it, so it has no comments.
+pub(crate) static SCRIPT: LazyLock<String> = LazyLock::new(|| {
+    let filled = TEMPLATE
+        .replace(CAUSES_GO_HERE, table_of_causes().trim())
+        .replace("<admission review>", ADMISSION_REVIEW)
+        .replace("<conversion review>", CONVERSION_REVIEW);
+
+    // Going line by line also undoes the CRLF of a checkout on Windows.
+    let code = filled
+        .lines()
+        .filter(|line| !line.is_empty() && !line.trim_start().starts_with('#'));
+    code.flat_map(|line| [line, "\n"]).collect()
+});
+
+/// One arm of a `case` for each cause that the script names.
+fn table_of_causes() -> String {
+    let words: Vec<_> = TEMPLATE.split([' ', '\n', '\r', ';']).collect();
+    let mut names: Vec<_> = words
+        .windows(2)
+        .filter(|pair| ["saw", "doubt", "judge_connection"].contains(&pair[0]))
+        .map(|pair| pair[1])
+        .collect();
+    names.sort_unstable();
+    names.dedup();
+
+    let mut table = String::new();
+    for name in names {
+        // The other words are variables, or stand in comments.
+        let Ok(cause) = serde_json::from_value::<Cause>(name.into()) else {
+            continue;
+        };
+        let (level, depth) = (cause.level() as u8, cause.depth());
+        let remedy = cause.remedy().replace('\'', r"'\''");
+        table += &format!("    {name}) is {level} {depth} '{remedy}' ;;\n");
+    }
+    table
+}
+
+pub(super) fn container(image: &str, spec: &Spec) -> Container {
+    let command = ["sh", "-c", &SCRIPT, "probe"];
+    // A guess may be awaited for long, so the targets that are sure go first.
+    let (inferred, declared): (Vec<_>, Vec<_>) =
+        spec.targets.iter().partition(|target| target.is_inferred);
+    let arguments = declared.into_iter().chain(inferred).map(argument);
+
     Container {
         image: Some(image.to_owned()),
-        command: Some(
-            ["sh", "-c", &without_comments(SCRIPT), "probe"]
-                .map(str::to_owned)
-                .into(),
-        ),
-        args: Some(declared.chain(inferred).collect()),
-        env: Some(
-            variables
-                .map(|(name, value)| EnvVar {
-                    name: name.to_owned(),
-                    value: Some(value),
-                    value_from: None,
-                })
-                .collect(),
-        ),
+        command: Some(command.map(str::to_owned).into()),
+        args: Some(arguments.collect()),
+        env: Some(variables(spec)),
         ..Default::default()
     }
 }
 
-/// Every release revision stores the script. A checkout on Windows may have given it CRLF.
-fn without_comments(script: &str) -> String {
-    let code = script
-        .lines()
-        .filter(|line| !line.is_empty() && !line.trim_start().starts_with('#'));
-    code.flat_map(|line| [line, "\n"]).collect()
+fn variables(spec: &Spec) -> Vec<EnvVar> {
+    let rollout = spec.rollout_seconds.unwrap_or(spec.timeout_seconds);
+    let patience = spec.patience_seconds.unwrap_or(spec.total_seconds());
+    let switch = |is_on: bool| is_on.then(|| "1".to_owned());
+    let variables = [
+        ("LIMIT", Some(spec.timeout_seconds.to_string())),
+        ("ROLLOUT_LIMIT", Some(rollout.to_string())),
+        ("PATIENCE", Some(patience.to_string())),
+        ("STRICT", switch(spec.strict)),
+        ("WARN_ONLY", switch(spec.warn_only)),
+        ("PROXY_ONLY", switch(spec.proxy_only)),
+        ("SENTINEL", switch(spec.sentinel)),
+        ("SCALE", spec.scale.clone()),
+        ("RELEASE", spec.release.clone()),
+    ];
+
+    let given = variables.into_iter().filter(|(_, value)| value.is_some());
+    given
+        .map(|(name, value)| EnvVar {
+            name: name.to_owned(),
+            value,
+            value_from: None,
+        })
+        .collect()
 }
 
-/// Makes one argument for each check. Its words are URL-encoded, so none holds a space, a quote or a `$`.
-fn checks(target: &Target, proxy_only: bool, is_inferred: bool) -> Vec<String> {
-    let subject = format!(
-        "{} {} {}",
-        url_segment(&target.namespace),
-        url_segment(&target.service),
-        target.port
-    );
-    let mark = if is_inferred { "inferred " } else { "" };
-    // A stage with nothing to look at is still listed, so that the script can call it unproved.
-    let stage = |name: &str, details: Vec<String>| match details.is_empty() {
-        true => vec![format!("{mark}{name} {subject}")],
-        false => details
-            .iter()
-            .map(|detail| format!("{mark}{name} {subject} {detail}"))
-            .collect(),
-    };
-    let proxy = url_segment(&target.proxy_name());
-    let reach = stage(
-        "reach",
-        vec![
-            target
-                .paths
-                .iter()
-                .fold(proxy.clone(), |words, path| words + " " + &url_path(path)),
-        ],
-    );
-    if proxy_only {
-        return reach;
+/// Pairs of a key and a value, as the script's `read_target` takes them. A word from a chart is
+/// URL-encoded, so none holds a space, a quote or a `$`.
+#[derive(Default)]
+struct Pairs(Vec<String>);
+
+impl Pairs {
+    fn add(&mut self, key: &str, value: impl std::fmt::Display) {
+        self.0.push(format!("{key} {value}"));
     }
-    let workloads = target
-        .workloads
-        .iter()
-        .map(|it| format!("{} {}", it.kind.plural(), url_segment(&it.name)));
-    let certificate = if target.any_certificate {
-        "any"
-    } else {
-        "verified"
-    };
-    let canary = target
-        .canary
-        .iter()
-        .map(|it| format!("{proxy} {} {} {certificate}", it.webhook, it.path));
-    let place = |it: &Configuration| {
-        format!(
-            "{} {} {}",
-            it.kind.group(),
-            it.kind.plural(),
-            url_segment(&it.name)
-        )
-    };
-    let arrival = |it: &Configuration| {
-        if is_inferred {
-            "named".into()
-        } else {
-            json!(it.arrival)
+}
+
+pub(crate) fn argument(target: &Target) -> String {
+    let mut pairs = Pairs::default();
+    pairs.add("namespace", url_segment(&target.namespace));
+    pairs.add("service", url_segment(&target.service));
+    pairs.add("port", target.port);
+    pairs.add("proxy", url_segment(&target.proxy_name()));
+    for workload in &target.workloads {
+        let name = url_segment(&workload.name);
+        pairs.add("workload", format!("{}/{name}", workload.kind.plural()));
+    }
+    for path in &target.paths {
+        pairs.add("path", url_path(path));
+    }
+    add_reads(&mut pairs, target);
+    add_calls(&mut pairs, target);
+
+    let traits = [
+        ("following-paths", target.follows_paths),
+        ("listed", target.listed.is_some()),
+        ("registering", target.registers),
+        ("inferred", target.is_inferred),
+        ("unverified", target.any_certificate),
+    ];
+    for (name, holds) in traits {
+        if holds {
+            pairs.add("is", name);
         }
-    };
-    let configurations = target
-        .configurations
-        .iter()
-        .map(|it| format!("{} {}", place(it), arrival(it).text()));
-    let is_named = is_inferred && !target.configurations.is_empty();
-    let places = target
-        .configurations
-        .iter()
-        .map(place)
-        .collect::<Vec<_>>()
-        .join(" ");
-    [
-        stage("rollout", workloads.collect()),
-        if is_named {
-            stage("registration", vec![places])
-        } else {
-            Vec::new()
-        },
-        reach,
-        stage("admission", canary.collect()),
-        stage("trust", configurations.collect()),
-    ]
-    .concat()
+    }
+    pairs.0.join(" ")
+}
+
+/// The URLs of the configurations, each under the word for how sure its caBundle is to arrive.
+fn add_reads(pairs: &mut Pairs, target: &Target) {
+    let word = |arrival: Arrival| json!(arrival).text().to_owned();
+    for named in &target.configurations {
+        let url = format!("{}/{}", named.kind.url(), url_segment(&named.name));
+        pairs.add(&word(named.arrival), url);
+    }
+    if let Some(arrival) = target.listed {
+        for kind in ConfigurationKind::ADMISSION {
+            pairs.add(&word(arrival), kind.url());
+        }
+    }
+    for name in &target.twin_configurations {
+        let all = ConfigurationKind::ValidatingWebhookConfiguration.url();
+        pairs.add("own", format!("{all}/{name}"));
+    }
+}
+
+fn add_calls(pairs: &mut Pairs, target: &Target) {
+    if let Some(canary) = &target.canary
+        && let Trigger::ConfigMap(name) = &canary.trigger
+    {
+        pairs.add("config-map", name);
+        pairs.add("canary", &canary.webhook);
+    }
+    for twin in &target.twins {
+        match &twin.handler {
+            Some(path) => pairs.add(
+                "handler",
+                format!("{} by {}", url_path(path), twin.call.webhook),
+            ),
+            None if twin.stands_alone => pairs.add("lone-twin", &twin.call.webhook),
+            None => pairs.add("twin", &twin.call.webhook),
+        }
+    }
 }

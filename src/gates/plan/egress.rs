@@ -30,9 +30,11 @@ impl<'m> EgressPolicies<'m> {
     /// The apiserver's address is not known here, so only a rule that allows everything surely lets it through.
     pub(super) fn shut_in(&self, gate: &Gate) -> bool {
         let Self(manifest, policies) = self;
+        let mut labels = gate.inherited_labels.clone();
+        labels.extend(gate.pod_labels.clone());
         let applies = |policy: &&&Object| {
             manifest.may_be_in(policy, &gate.namespace)
-                && selector_matches(&policy.spec()["podSelector"], &gate.pod_labels)
+                && selector_matches(&policy.spec()["podSelector"], &labels)
         };
         let applying: Vec<_> = policies.iter().filter(applies).collect();
         let mut rules = applying

@@ -3,12 +3,11 @@
 use indexmap::IndexMap;
 use serde_json::Value;
 
-use super::Position;
-use crate::contract::brief::Brief;
+use super::{Position, TwinCa};
 use crate::contract::spec::Spec;
 use crate::k8s::manifest::{GATE_LABEL, Labels, Object};
-use crate::settings::hosts::{HookDialect, Profile};
-use crate::settings::{DEFAULT_CURL_IMAGE, Delivery, PodSettings, Settings};
+use crate::settings::hosts::Profile;
+use crate::settings::{Delivery, NamespacedName, PodSettings};
 
 /// The gate for the targets of one namespace.
 #[derive(Clone, Debug)]
@@ -19,12 +18,16 @@ pub(crate) struct Gate<'m> {
     pub delivery: Delivery,
     pub runner: Runner,
     pub prober: Prober,
-    pub brief: Brief,
+    pub spec: Spec,
+    /// For each twin's entry, the name of our configuration that holds it, and its CA.
+    pub twin_sources: IndexMap<String, (String, TwinCa)>,
+    /// The HelmRelease that a gate which stands apart from it has to await.
+    pub release: Option<NamespacedName>,
     pub position: Position,
     pub sync_wave: Option<i32>,
     /// Whether a failed Job stays, so that its log can be read.
     pub keeps_failure: bool,
-    /// Whether the rights and the canary are hooks too. As ordinary objects, they go with the release.
+    /// Whether the rights are hooks too. As ordinary objects, they go with the release.
     pub support_is_hook: bool,
     /// Whether the rights in the namespace come from a Role, because a webhook guards ClusterRoles.
     pub has_local_role: bool,
@@ -37,12 +40,16 @@ pub(crate) struct Gate<'m> {
     pub labels: Labels,
     /// The labels that exempt an object from the release's own webhooks.
     pub exemption: Labels,
+    /// The labels that the runner and its pod take from the workload, since a policy may demand them.
+    pub inherited_labels: Labels,
     pub pod_labels: Labels,
     pub pod: PodSettings,
-    /// The pod specs behind the targets, from which scheduling is inherited.
+    /// The pod specs behind the targets, from which scheduling, size and user are inherited.
     pub workload_pods: Vec<&'m Value>,
     /// The first configuration whose fail-closed webhook intercepts the creation of the gate's objects.
     pub intercepted_by: Option<&'m Object<'m>>,
+    /// The chart's hooks that register a webhook which would judge the gate's own pod. The gate runs first.
+    pub runs_before: Vec<&'m Object<'m>>,
 }
 
 /// The kind of object that runs the probe.
@@ -62,76 +69,11 @@ pub(crate) enum Prober {
 }
 
 impl Gate<'_> {
-    /// The gate as the settings alone decide it. The planner then fits it to the release.
-    pub(crate) fn new(
-        name: String,
-        namespace: String,
-        host: Profile,
-        delivery: Delivery,
-        spec: Spec,
-        settings: &Settings,
-    ) -> Self {
-        let Settings { probe, pod, .. } = settings;
-        let is_sentinel = delivery == Delivery::Sentinel;
-        let has_waves = host.hook_dialect == HookDialect::Waves;
-        let script = || {
-            Prober::Script(
-                probe
-                    .curl_image
-                    .clone()
-                    .unwrap_or(DEFAULT_CURL_IMAGE.to_owned()),
-            )
-        };
-        Self {
-            namespace,
-            host,
-            delivery,
-            runner: if is_sentinel {
-                Runner::Deployment
-            } else {
-                Runner::Job
-            },
-            prober: probe.image.clone().map_or_else(script, Prober::Native),
-            brief: Brief {
-                spec: Spec {
-                    sentinel: is_sentinel,
-                    ..spec
-                },
-                rollout_seconds: Some(probe.rollout_seconds()),
-                host_network: pod.host_network,
-                inferred: Default::default(),
-            },
-            position: Position::last(&name),
-            sync_wave: settings.delivery.sync_wave.filter(|_| has_waves),
-            keeps_failure: settings.delivery.keep_failed || !host.prints_hook_log,
-            // A host with waves removes its hooks however the sync ends, and also with the application.
-            support_is_hook: has_waves && !is_sentinel,
-            has_local_role: false,
-            revision: String::new(),
-            fingerprints: IndexMap::new(),
-            job_lifetime_seconds: None,
-            labels: pod
-                .labels
-                .clone()
-                .into_iter()
-                .chain([(GATE_LABEL.to_owned(), name.clone())])
-                .collect(),
-            exemption: Labels::new(),
-            pod_labels: pod_labels(&name, pod),
-            pod: pod.clone(),
-            workload_pods: Vec::new(),
-            intercepted_by: None,
-            name,
-        }
-    }
-
     /// The labels of each object that a webhook could intercept.
     pub(crate) fn exempt_labels(&self) -> Labels {
-        self.exemption
-            .clone()
-            .into_iter()
-            .chain(self.labels.clone())
-            .collect()
+        let mut labels = self.exemption.clone();
+        labels.extend(self.labels.clone());
+        labels
     }
 
     /// Whether the gate takes its turn among the chart's post hooks, rather than before them all.
@@ -139,14 +81,30 @@ impl Gate<'_> {
         self.host.runs_added_hooks && self.sync_wave.is_none() && self.runner == Runner::Job
     }
 
-    /// The name of the ServiceAccount, the roles and the canary.
+    /// Whether a sentinel sets its own replicas to zero once it has passed.
+    pub(crate) fn scales_down(&self) -> bool {
+        self.runner != Runner::Job && self.host.restores_replicas && !self.spec.proxy_only
+    }
+
+    /// The name of the ServiceAccount, the roles and the ConfigMap.
     ///
-    /// The first release made these as hooks under the gate's own name. Helm refuses to adopt one that was
-    /// left behind, and a rollback to that release would delete an ordinary object of that name.
+    /// A stored release may have these as hooks under the gate's own name. Helm refuses to adopt one that
+    /// was left behind, and a rollback to that release would delete an ordinary object of that name.
     pub(crate) fn support_name(&self) -> String {
-        match self.runs_as_hook() && !self.support_is_hook {
-            true => format!("{}-probe", self.name),
-            false => self.name.clone(),
+        if self.runs_as_hook() && !self.support_is_hook {
+            format!("{}-probe", self.name)
+        } else {
+            self.name.clone()
+        }
+    }
+
+    /// The name of the configuration that holds the canaries. It differs between a hook and an
+    /// ordinary object for the same reason.
+    pub(crate) fn canary_name(&self) -> String {
+        if self.runs_as_hook() {
+            format!("{}-canary", self.name)
+        } else {
+            self.name.clone()
         }
     }
 }

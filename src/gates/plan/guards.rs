@@ -6,12 +6,14 @@
 use k8s_openapi::Resource;
 use k8s_openapi::api::apps::v1::{Deployment, ReplicaSet, StatefulSet};
 use k8s_openapi::api::batch::v1::Job;
-use k8s_openapi::api::core::v1::{Pod, ServiceAccount};
+use k8s_openapi::api::core::v1::{ConfigMap, Pod, ServiceAccount};
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBinding};
 use serde_json::json;
 
+use super::sequence::is_among;
 use super::{Gate, Runner};
+use crate::contract::spec::Target;
 use crate::k8s::admission::{self, Catalog, Match, Request, RuleIndex};
 use crate::k8s::manifest::{Address, Dial, Labels, Manifest, Needs, Object, View};
 use crate::syntax::json::selects;
@@ -30,13 +32,14 @@ const fn kind<R: Resource>() -> Kind {
 }
 
 const WRITES: [&str; 3] = ["CREATE", "UPDATE", "DELETE"];
-const OWN_KINDS: [Kind; 11] = [
+const OWN_KINDS: [Kind; 12] = [
     kind::<Job>(),
     kind::<Deployment>(),
     kind::<StatefulSet>(),
     kind::<ReplicaSet>(),
     kind::<Pod>(),
     kind::<ServiceAccount>(),
+    kind::<ConfigMap>(),
     kind::<Role>(),
     kind::<RoleBinding>(),
     kind::<ClusterRole>(),
@@ -89,20 +92,20 @@ impl<'a, 'm> Guards<'a, 'm> {
         }
         gate.has_local_role = !is_free(kind::<ClusterRole>()) && is_free(kind::<Role>());
         let mut notes = Vec::new();
-        if gate.has_local_role
-            && !gate.brief.spec.strict
-            && !self.guards_the_charts_bindings(&namespace)
+        if gate.has_local_role && !gate.spec.strict && !self.guards_the_charts_bindings(&namespace)
         {
-            gate.brief
-                .spec
-                .targets
-                .iter_mut()
-                .for_each(|target| target.configurations.clear());
+            // Without a ClusterRole the gate can read no configuration. Its twins then stand alone.
+            for target in &mut gate.spec.targets {
+                target.configurations.clear();
+                target.listed = None;
+                target.registers = false;
+            }
             notes.push(format!(
-                "a webhook guards ClusterRoles, so the gate in {namespace} has none and leaves trust unproved: \
-                 --strict brings it back"
+                "a webhook guards ClusterRoles, so the gate in {namespace} has none, and tests only a CA that the \
+                 chart holds or asks an injector for: --strict has it read the live one"
             ));
         }
+
         // A hook is made and removed only once the release's own objects are in place.
         let runner = (!gate.runs_as_hook()).then_some(gate.runner.kind());
         let kinds: Vec<_> = runner.into_iter().chain(support_kinds(gate)).collect();
@@ -135,9 +138,18 @@ impl<'a, 'm> Guards<'a, 'm> {
             .chain([kind::<Job>()])
             .flat_map(|kind| self.guards(kind, &WRITES[..1], &gate.namespace, &labels));
         guards
-            .filter(|(_, answer)| *answer == Match::Yes)
+            .filter(|(dial, answer)| {
+                *answer == Match::Yes && !is_among(dial.object, &gate.runs_before)
+            })
             .filter_map(|(dial, _)| dial.address())
             .collect()
+    }
+
+    /// Whether no webhook of the release would stand in the way of the gate's NetworkPolicy.
+    pub(super) fn lets_policy_pass(&self, gate: &Gate) -> bool {
+        let labels = gate.exempt_labels();
+        self.guards(kind::<NetworkPolicy>(), &WRITES, &gate.namespace, &labels)
+            .is_empty()
     }
 
     /// The webhooks that may intercept one of `operations` on such an object.
@@ -224,13 +236,11 @@ impl<'a, 'm> Guards<'a, 'm> {
 
 /// The kinds of the gate's objects, without its runner and its canary.
 fn support_kinds(gate: &Gate) -> Vec<Kind> {
-    let reads_configurations = gate
-        .brief
-        .spec
-        .targets
-        .iter()
-        .any(|target| !target.configurations.is_empty());
+    let spec = &gate.spec;
+    let reads_configurations =
+        !spec.proxy_only && spec.targets.iter().any(Target::reads_configurations);
     let optional = [
+        (!spec.proxy_only, kind::<ConfigMap>()),
         (gate.has_local_role, kind::<Role>()),
         (
             !gate.has_local_role || reads_configurations,
@@ -254,7 +264,7 @@ fn sentinel_kinds(gate: &Gate) -> impl Iterator<Item = Runner> + use<> {
     let replica_set = gate.exemption.is_empty().then_some(Runner::ReplicaSet);
     // Some hosts pass a ReplicaSet whose pod is refused, which is right with `--warn-only` alone.
     let is_lenient = gate.host.passes_empty_replica_set;
-    let first = replica_set.filter(|_| is_lenient && gate.brief.spec.warn_only);
+    let first = replica_set.filter(|_| is_lenient && gate.spec.warn_only);
     first
         .into_iter()
         .chain([Runner::Deployment, Runner::StatefulSet])

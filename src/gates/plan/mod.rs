@@ -1,25 +1,31 @@
 //! Decides each gate: what it probes, what it is called, and how and when it runs.
 
+mod deploy;
 mod egress;
 mod gate;
 mod guards;
+mod likeness;
 mod owner;
+mod probe;
 mod sequence;
+mod twins;
 
 use std::collections::HashSet;
 use std::hash::Hash;
 
 use indexmap::IndexMap;
 
+pub(crate) use deploy::{Deploy, Waits};
 pub(crate) use gate::{Gate, Prober, Runner};
 pub(crate) use sequence::Position;
+pub(crate) use twins::TwinCa;
 
-use crate::contract::spec::{self, Arrival};
-use crate::contract::{canary, names};
+use crate::contract::names;
+use crate::contract::spec::Spec;
 use crate::k8s::admission::{self, Catalog};
-use crate::k8s::manifest::{self, Dial, Manifest, Needs, Reading, View};
+use crate::k8s::manifest::{self, GATE_LABEL, Labels, Manifest, Needs, Reading, View};
 use crate::settings::hosts::{ChartHooks, HookDialect, Profile};
-use crate::settings::{Delivery, Settings};
+use crate::settings::{DEFAULT_CURL_IMAGE, Delivery, NamespacedName, Settings};
 use crate::syntax::json::selects;
 use crate::syntax::stream::{InputError, Source};
 use crate::targets::{
@@ -27,15 +33,18 @@ use crate::targets::{
 };
 use egress::EgressPolicies;
 use guards::Guards;
+use likeness::Selectors;
 use owner::Owner;
+use sequence::PostHooks;
 
 /// What the planner reads, beside what finding the targets does.
-const NEEDS: [Needs; 5] = [
+const NEEDS: [Needs; 6] = [
     manifest::HOOKS,
     admission::CATALOG,
     existing::NEEDS,
     egress::NEEDS,
     guards::NEEDS,
+    likeness::NEEDS,
 ];
 
 /// All that decides a gate.
@@ -65,6 +74,14 @@ pub(crate) enum PlanError {
         "the Service {0} would select the gate's pod and send it traffic: remove the label that it selects from the gate's options"
     )]
     SelectedByService(String),
+    #[error(
+        "{host} would not wait for the gate, so nothing has been installed: add {flags} to Helm's \
+         command line. To deploy this once without a gate that holds, add --no-hooks"
+    )]
+    NotAwaited {
+        host: &'static str,
+        flags: &'static str,
+    },
 }
 
 #[derive(Debug, Default)]
@@ -74,17 +91,60 @@ pub(crate) struct Plan<'m> {
     pub notes: Vec<String>,
 }
 
+/// How long a gate's text is used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Form {
+    /// It is made anew from each render.
+    OneDeploy,
+    /// It is kept in Git, and meets later renders of the chart.
+    Stored,
+    /// It is part of the chart, and follows the release's values.
+    Template,
+}
+
 pub(crate) struct Planner<'a, 'm> {
     pub manifest: &'m Manifest<'m>,
     pub settings: &'a Settings,
     pub host: Profile,
     /// A digest of the release.
     pub content: u64,
+    pub form: Form,
+    pub deploy: Deploy,
+    /// See [`Gate::release`].
+    pub release: Option<NamespacedName>,
     /// See [`Gate::job_lifetime_seconds`].
     pub job_lifetime_seconds: Option<i32>,
 }
 
-impl<'m> Planner<'_, 'm> {
+/// What the release holds that a gate has to fit in with.
+struct Surroundings<'a, 'm> {
+    evidence: &'a Evidence,
+    hooks: PostHooks<'a, 'm>,
+    guards: Guards<'a, 'm>,
+    policies: EgressPolicies<'m>,
+    selectors: Selectors<'m>,
+}
+
+impl<'a, 'm> Planner<'a, 'm> {
+    /// A planner for one deploy, of which nothing more is known.
+    pub(crate) fn new(
+        manifest: &'m Manifest<'m>,
+        settings: &'a Settings,
+        host: Profile,
+        content: u64,
+    ) -> Self {
+        Self {
+            manifest,
+            settings,
+            host,
+            content,
+            form: Form::OneDeploy,
+            deploy: Deploy::default(),
+            release: None,
+            job_lifetime_seconds: None,
+        }
+    }
+
     pub(crate) fn plan(&self, detection: &Detection<'m>) -> Result<Plan<'m>, PlanError> {
         self.plan_apart(detection, |_| ())
     }
@@ -95,104 +155,113 @@ impl<'m> Planner<'_, 'm> {
         detection: &Detection<'m>,
         part: impl Fn(&Target<'m>) -> K,
     ) -> Result<Plan<'m>, PlanError> {
-        let mut plan = Plan {
-            gates: Vec::new(),
-            notes: detection.omissions().collect(),
-        };
-        let mut by_namespace: IndexMap<_, Vec<_>> = IndexMap::new();
-        for target in self.ungated(detection, &mut plan.notes) {
-            by_namespace
-                .entry((&target.address.namespace, part(target)))
-                .or_default()
-                .push(target);
+        let mut notes: Vec<_> = detection.omissions().collect();
+        let mut groups: IndexMap<_, Vec<_>> = IndexMap::new();
+        for target in self.ungated(detection, &mut notes) {
+            let key = (&target.address.namespace, part(target));
+            groups.entry(key).or_default().push(target);
         }
-        if by_namespace.is_empty() {
-            return Ok(plan);
+        let groups: Vec<_> = groups.into_values().collect();
+
+        let mut gates = Vec::new();
+        if !groups.is_empty() {
+            self.refuse_selection()?;
+            gates = self.gates(&groups, &detection.evidence, &mut notes);
         }
-        self.refuse_selection()?;
+        for gate in &gates {
+            tracing::debug!(gate.name, gate.namespace, ?gate.runner, host = gate.host.name, "planned a gate");
+            self.deploy.refuse_unless_held_by(gate)?;
+        }
+
+        notes.extend(self.note_on_time_limit(&gates));
+        notes.dedup();
+        Ok(Plan { gates, notes })
+    }
+
+    fn gates(
+        &self,
+        groups: &[Vec<&Target<'m>>],
+        evidence: &Evidence,
+        notes: &mut Vec<String>,
+    ) -> Vec<Gate<'m>> {
         let host = self.host;
         let delivery = self.settings.delivery.mode.unwrap_or(host.delivery);
-        if delivery == Delivery::Hook
-            && !host.runs_added_hooks
-            && host.chart_hooks == ChartHooks::AfterObjects
-        {
-            plan.notes.push(format!(
+        let ignores_hook = !host.runs_added_hooks && host.chart_hooks == ChartHooks::AfterObjects;
+        if delivery == Delivery::Hook && ignores_hook {
+            notes.push(format!(
                 "{} does not run an added hook, so this gate will not hold the release: use --delivery sentinel",
                 host.title
             ));
         }
-        plan.notes.extend(by_namespace.values().flatten().filter(|it| it.is_inferred()).map(|it| {
-            format!(
+        for target in groups
+            .iter()
+            .flatten()
+            .filter(|target| target.is_inferred())
+        {
+            notes.push(format!(
                 "gating {}, whose webhook seems to be registered at run time. If it is off, pass --no-infer",
-                it.address
-            )
-        }));
+                target.address
+            ));
+        }
+
         let catalog = Catalog::new(self.manifest.objects());
-        let hooks = sequence::PostHooks::new(self.manifest, &catalog, host.hook_dialect);
-        let (guards, policies) = (
-            Guards::new(self.manifest, &catalog),
-            EgressPolicies::new(self.manifest),
-        );
-        let mut fitted = |name, delivery, targets: &[&Target<'m>]| {
-            let mut gate = self.gate(name, delivery, targets, &detection.evidence);
-            // Helm refuses an ordinary object that another release owns, but lets releases share a hook.
-            gate.support_is_hook |= gate.runs_as_hook()
-                && Owner::of(targets, self.manifest).is_some_and(|it| !it.is_unique);
-            guards.exempt(&mut gate);
-            gate.pod.network_policy |= policies.shut_in(&gate);
-            plan.notes.extend(guards.evade(&mut gate));
-            gate.position = hooks.position(&gate.name, targets, gate.runs_as_hook());
-            gate
+        let around = Surroundings {
+            evidence,
+            hooks: PostHooks::new(self.manifest, &catalog, host.hook_dialect),
+            guards: Guards::new(self.manifest, &catalog),
+            policies: EgressPolicies::new(self.manifest),
+            selectors: Selectors::new(self.manifest),
         };
-        let gates: Vec<_> = by_namespace
-            .values()
-            .map(|targets| fitted(self.name(targets), delivery, targets))
-            .collect();
+        let mut main_gates = Vec::new();
+        for targets in groups {
+            main_gates.push(self.gate(self.name(targets), delivery, targets, &around, notes));
+        }
+
         // Helm does not retry a hook that it could not create. So a webhook that would refuse one gets a
         // sentinel too, which is created before the configuration and holds `--wait` until the webhook works.
-        let helm_hooks = gates
+        let in_the_way: HashSet<_> = main_gates
             .iter()
-            .filter(|gate| gate.runs_as_hook() && host.hook_dialect == HookDialect::Events);
-        let in_the_way: HashSet<_> = helm_hooks
-            .flat_map(|gate| guards.in_the_way_of_hooks(gate))
+            .filter(|gate| gate.runs_as_hook() && host.hook_dialect == HookDialect::Events)
+            .flat_map(|gate| around.guards.in_the_way_of_hooks(gate))
             .collect();
-        let mut notes = Vec::new();
-        for (gate, targets) in gates.into_iter().zip(by_namespace.values()) {
-            if targets
+        // Helm 3 waits for no Job unless it is told to.
+        let may_go_unawaited =
+            host.may_be_helm3 && !host.runs_added_hooks && self.settings.delivery.mode.is_none();
+
+        let mut gates = Vec::new();
+        for (gate, targets) in main_gates.into_iter().zip(groups) {
+            let is_in_the_way = targets
                 .iter()
-                .any(|target| in_the_way.contains(&target.address))
-            {
-                plan.gates.push(fitted(
-                    format!("{}-s", gate.name),
-                    Delivery::Sentinel,
-                    targets,
-                ));
+                .any(|target| in_the_way.contains(&target.address));
+            if is_in_the_way || may_go_unawaited {
+                let name = format!("{}-s", gate.name);
+                gates.push(self.gate(name, Delivery::Sentinel, targets, &around, notes));
+            }
+            if is_in_the_way {
                 notes.push(format!(
                     "a webhook in {} intercepts the gate's own hook, so the release needs --wait",
                     gate.namespace
                 ));
             }
-            plan.gates.push(gate);
+            gates.push(gate);
         }
-        plan.notes.extend(notes);
-        let hook_seconds = plan
-            .gates
-            .iter()
-            .filter(|gate| gate.runs_as_hook())
-            .map(|gate| gate.brief.total_seconds())
-            .max();
-        if let Some(((limit, setting), seconds)) = host
-            .time_limit
-            .zip(hook_seconds)
-            .filter(|((limit, _), own)| limit <= own)
-        {
-            plan.notes.push(format!(
-                "{} ends a hook after {limit}s by default: set {setting} above {seconds}",
-                host.title
-            ));
-        }
-        plan.notes.dedup();
-        Ok(plan)
+        gates
+    }
+
+    fn note_on_time_limit(&self, gates: &[Gate]) -> Option<String> {
+        let (limit, setting) = self.host.time_limit?;
+        let hooks = gates.iter().filter(|gate| gate.runs_as_hook());
+        let longest = |gate: &Gate| {
+            gate.spec
+                .patience_seconds
+                .unwrap_or(gate.spec.total_seconds())
+        };
+        let seconds = hooks.map(longest).max()?;
+
+        (limit <= seconds).then(|| {
+            let host = self.host.title;
+            format!("{host} ends a hook after {limit}s by default: set {setting} above {seconds}")
+        })
     }
 
     /// The targets that have no gate yet.
@@ -221,54 +290,112 @@ impl<'m> Planner<'_, 'm> {
     fn name(&self, targets: &[&Target]) -> String {
         let namespace = &targets[0].address.namespace;
         let services = targets.iter().map(|target| target.address.service.as_str());
-        match Owner::of(targets, self.manifest) {
+        match self.owner(targets) {
             Some(owner) => names::gate_of(&owner.identity, namespace, services),
             None => names::gate(namespace, services),
         }
     }
 
+    fn owner(&self, targets: &[&Target]) -> Option<Owner> {
+        Owner::of(targets, self.manifest, self.deploy.namespace.as_deref())
+    }
+
+    /// Decides one gate. Each step may rest on those before it.
     fn gate(
         &self,
         name: String,
         delivery: Delivery,
         targets: &[&Target<'m>],
-        evidence: &Evidence,
+        around: &Surroundings<'_, 'm>,
+        notes: &mut Vec<String>,
     ) -> Gate<'m> {
-        let probe = &self.settings.probe;
-        let namespace = targets[0].address.namespace.clone();
-        let mut gate = Gate::new(
-            name,
-            namespace,
-            self.host,
-            delivery,
-            targets::spec(probe, Vec::new()),
-            self.settings,
-        );
-        let probed = targets
-            .iter()
-            .enumerate()
-            .map(|(index, target)| spec::Target {
-                canary: (!probe.proxy_only).then(|| canary::reserve(&gate.name, index)),
-                ..targets::probe_target(target, probe, |dial, source| {
-                    arrival(&gate, dial, source, evidence)
-                })
-            });
-        gate.brief.spec.targets = probed.collect();
-        gate.brief.inferred = (0..targets.len())
-            .filter(|&place| targets[place].is_inferred())
-            .collect();
+        let mut gate = self.outline(name, delivery, targets);
+
+        // Helm refuses an ordinary object that another release owns, but lets releases share a hook.
+        let may_be_shared = self.owner(targets).is_some_and(|owner| !owner.is_unique);
+        gate.support_is_hook |= gate.runs_as_hook() && may_be_shared;
+
+        around.guards.exempt(&mut gate);
+        if let Some(workload) = targets.iter().flat_map(|target| &target.workloads).next() {
+            gate.inherited_labels = around.selectors.harmless_labels(workload);
+        }
+        // A policy from outside the release may shut the pod in, and we cannot see that. Where none
+        // does, ours changes nothing.
+        let may_add_policy = !self.settings.probe.proxy_only
+            && !gate.pod.host_network
+            && around.guards.lets_policy_pass(&gate);
+        gate.pod.network_policy |= may_add_policy || around.policies.shut_in(&gate);
+
+        if gate.runs_as_hook() {
+            gate.runs_before = around.hooks.judging_the_gate(&gate, targets);
+        }
+        gate.position = around.hooks.position(&gate, targets);
+        gate.spec = probe::spec(self, &gate, targets, around.evidence);
+        notes.extend(around.guards.evade(&mut gate));
+        twins::add(&mut gate, targets, around.evidence, self.form);
+        gate
+    }
+
+    /// The gate as the settings and its targets decide it, before it is fitted to the release.
+    fn outline(&self, name: String, delivery: Delivery, targets: &[&Target<'m>]) -> Gate<'m> {
+        let Settings { probe, pod, .. } = self.settings;
+        let is_sentinel = delivery == Delivery::Sentinel;
+        let has_waves = self.host.hook_dialect == HookDialect::Waves;
+        let prober = match (&probe.image, &probe.curl_image) {
+            (Some(image), _) => Prober::Native(image.clone()),
+            (None, Some(image)) => Prober::Script(image.clone()),
+            (None, None) => Prober::Script(DEFAULT_CURL_IMAGE.to_owned()),
+        };
+        let mut labels: Labels = pod.labels.clone().into_iter().collect();
+        labels.insert(GATE_LABEL.to_owned(), name.clone());
+
+        // OpenShift gives each namespace its own range of user IDs, and refuses any other.
+        let mut pod = pod.clone();
+        let mut dials = targets.iter().flat_map(|target| &target.dials);
+        pod.omit_uid |= dials.any(|(_, source)| *source == CaSource::Openshift);
+
         let workloads = targets.iter().flat_map(|target| &target.workloads);
         Gate {
+            namespace: targets[0].address.namespace.clone(),
+            host: self.host,
+            delivery,
+            runner: if is_sentinel {
+                Runner::Deployment
+            } else {
+                Runner::Job
+            },
+            prober,
+            spec: Spec::default(),
+            twin_sources: IndexMap::new(),
+            release: self.release.clone().filter(|_| !probe.proxy_only),
+            position: Position::last(&name),
+            sync_wave: self.settings.delivery.sync_wave.filter(|_| has_waves),
+            keeps_failure: self.settings.delivery.keep_failed || !self.host.prints_hook_log,
+            // A host with waves removes its hooks however the sync ends, and also with the application.
+            support_is_hook: has_waves && !is_sentinel,
+            has_local_role: false,
             revision: names::short(self.content),
             fingerprints: targets
                 .iter()
-                .map(|it| (existing::key(&it.address), existing::fingerprint(it)))
+                .map(|target| {
+                    (
+                        existing::key(&target.address),
+                        existing::fingerprint(target),
+                    )
+                })
                 .collect(),
+            job_lifetime_seconds: self.job_lifetime_seconds,
+            labels,
+            exemption: Labels::new(),
+            inherited_labels: Labels::new(),
+            pod_labels: gate::pod_labels(&name, &pod),
+            pod,
             workload_pods: workloads
                 .filter_map(|workload| Some(&workload.pod()?["spec"]))
                 .collect(),
-            job_lifetime_seconds: self.job_lifetime_seconds,
-            ..gate
+            intercepted_by: None,
+            runs_before: Vec::new(),
+            name,
         }
     }
 
@@ -280,21 +407,5 @@ impl<'m> Planner<'_, 'm> {
         selecting.map_or(Ok(()), |service| {
             Err(PlanError::SelectedByService(service.name().to_owned()))
         })
-    }
-}
-
-/// How sure it is that the caBundle of `dial` arrives while `gate` runs.
-fn arrival(gate: &Gate, dial: &Dial, source: CaSource, evidence: &Evidence) -> Arrival {
-    let hook_may_write = dial.object.comes_late() || source == CaSource::Hook;
-    match gate.host.chart_hooks {
-        _ if gate.runs_as_hook() => Arrival::Certain,
-        ChartHooks::Apart => Arrival::Certain,
-        ChartHooks::AfterObjects if hook_may_write => Arrival::Later,
-        _ if source == CaSource::Unknown => Arrival::Later,
-        // A blanket right does not show that the workload writes it. A hook that we are not shown may, after the gate.
-        _ if source == CaSource::Operator && !evidence.is_meant_to_update(dial.kind) => {
-            Arrival::Likely
-        }
-        _ => Arrival::Certain,
     }
 }

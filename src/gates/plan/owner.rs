@@ -1,4 +1,5 @@
-//! Tells one release from another. Helm gives a post-renderer neither the name nor the namespace.
+//! Tells one release from another. Helm gives a post-renderer neither the name nor the namespace,
+//! though its command line may show the namespace.
 
 use crate::k8s::manifest::{Manifest, Object};
 use crate::targets::Target;
@@ -12,7 +13,11 @@ pub(super) struct Owner {
 
 impl Owner {
     /// Returns `None` where the release owns every target, since the Services then name the gate well.
-    pub(super) fn of(targets: &[&Target], manifest: &Manifest) -> Option<Self> {
+    pub(super) fn of(
+        targets: &[&Target],
+        manifest: &Manifest,
+        release_namespace: Option<&str>,
+    ) -> Option<Self> {
         if targets.iter().all(|target| target.service.is_some()) {
             return None;
         }
@@ -23,7 +28,7 @@ impl Owner {
             });
         }
         let rank = |object: &Object| {
-            let namespace = manifest.namespace_of(object);
+            let namespace = manifest.namespace_of(object).or(release_namespace);
             (
                 object.is_any_hook(),
                 namespace.is_none(),

@@ -3,6 +3,9 @@
 //! Too early can deadlock on a hook that the webhook needs, so the gate goes as late as it can:
 //! last of all, or just before the first hook that the webhook intercepts.
 
+use serde_json::json;
+
+use super::Gate;
 use crate::k8s::admission::{self, Catalog, Match};
 use crate::k8s::manifest::{Manifest, Object, View};
 use crate::settings::hosts::HookDialect;
@@ -57,8 +60,47 @@ impl<'a, 'm> PostHooks<'a, 'm> {
         }
     }
 
+    /// The hooks that register a webhook of `targets` which would judge the gate's own Job or pod.
+    /// An image policy does that, and would refuse our image.
+    ///
+    /// The gate can go first only where the webhook needs nothing that comes after them, and where
+    /// they bring their own caBundle, so that they work from the moment that they are made.
+    pub(super) fn judging_the_gate(&self, gate: &Gate, targets: &[&Target]) -> Vec<&'m Object<'m>> {
+        let dials = || targets.iter().flat_map(|target| &target.dials);
+        let judges_gate = |hook: &Object| {
+            let mut own = dials().filter(|(dial, _)| std::ptr::addr_eq(dial.object, hook));
+            own.clone().all(|(_, source)| *source == CaSource::Inline)
+                && own.any(|(dial, _)| self.may_judge(dial.entry, gate))
+        };
+
+        let mut judging = Vec::new();
+        for &(_, hook) in &self.hooks {
+            if judges_gate(hook) {
+                judging.push(hook);
+            } else if is_needed(hook, targets) {
+                judging.clear();
+            }
+        }
+        judging
+    }
+
+    fn may_judge(&self, webhook: &serde_json::Value, gate: &Gate) -> bool {
+        let job = ("batch/v1", "Job", gate.exempt_labels());
+        let pod = ("v1", "Pod", gate.pod_labels.clone());
+        [job, pod].into_iter().any(|(api_version, kind, labels)| {
+            let object =
+                json!({"apiVersion": api_version, "kind": kind, "metadata": {"labels": labels}});
+            let mut creation = self.catalog.creation(&object, Some(&gate.namespace));
+            // A namespace that the stream does not show most likely has no labels of its own.
+            creation.namespace_labels.get_or_insert_default();
+            admission::intercepts(webhook, &creation) != Match::No
+        })
+    }
+
     /// A gate that is no hook under this host gets the last place, in case a later tool runs it as one.
-    pub(super) fn position(&self, name: &str, targets: &[&Target], is_hook: bool) -> Position {
+    pub(super) fn position(&self, gate: &Gate, targets: &[&Target]) -> Position {
+        let name = &gate.name;
+        let comes_later = |hook: &Object| is_among(hook, &gate.runs_before);
         let dials = || targets.iter().flat_map(|target| &target.dials);
         let ca_is_open = dials().any(|(_, source)| {
             matches!(
@@ -69,7 +111,7 @@ impl<'a, 'm> PostHooks<'a, 'm> {
         let last_needed = self
             .hooks
             .iter()
-            .rposition(|(_, hook)| is_needed(hook, targets));
+            .rposition(|(_, hook)| is_needed(hook, targets) && !comes_later(hook));
         let last_job = self
             .hooks
             .iter()
@@ -80,15 +122,16 @@ impl<'a, 'm> PostHooks<'a, 'm> {
         let first_intercepted = (0..self.hooks.len())
             .filter(|&index| Some(index) > last_needed)
             .find(|&index| {
-                dials().any(
-                    |(dial, _)| match self.intercepts(dial.entry, self.hooks[index].1) {
-                        Match::No => false,
-                        Match::Yes if dial.fails_closed() => true,
-                        _ => Some(index) > last_job,
-                    },
-                )
+                comes_later(self.hooks[index].1)
+                    || dials().any(|(dial, _)| {
+                        match self.intercepts(dial.entry, self.hooks[index].1) {
+                            Match::No => false,
+                            Match::Yes if dial.fails_closed() => true,
+                            _ => Some(index) > last_job,
+                        }
+                    })
             });
-        match first_intercepted.filter(|_| is_hook) {
+        match first_intercepted.filter(|_| gate.runs_as_hook()) {
             Some(index) => between(
                 index.checked_sub(1).map(|before| &self.hooks[before].0),
                 &self.hooks[index].0,
@@ -127,6 +170,10 @@ impl<'a, 'm> PostHooks<'a, 'm> {
             answer => answer,
         }
     }
+}
+
+pub(super) fn is_among(object: &Object, others: &[&Object]) -> bool {
+    others.iter().any(|other| std::ptr::addr_eq(*other, object))
 }
 
 /// Whether a target cannot work until `hook` has run.

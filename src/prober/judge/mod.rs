@@ -1,33 +1,46 @@
 //! Verdicts, as pure functions of what was observed. `templates/probe.sh` follows the same rules.
 
 mod classify;
+mod dialling;
+mod endpoints;
 mod proxy;
 mod rollout;
-mod survey;
 #[cfg(all(test, target_os = "linux"))]
 mod tests;
+mod trust;
 
-pub(crate) use proxy::streak;
-pub(crate) use proxy::{admission, name_pod, reach};
-pub(crate) use rollout::rollout;
-pub(crate) use survey::{
-    Endpoint, Survey, Visit, dialled_services, expiry_warnings, ready_endpoints,
+pub(crate) use classify::{Review, is_called, review_by_twin};
+pub(crate) use dialling::{Dialling, Entry, Readings, dialled_services};
+pub(crate) use endpoints::{Endpoint, last_change, ready_endpoints};
+pub(crate) use proxy::{
+    admission, after_review, call_error, is_doubt, name_pod, reach, review_by_visit, streak, uneven,
 };
-pub(crate) use survey::{keep_registered, replicas, trust};
+pub(crate) use rollout::{release, rollout};
+pub(crate) use trust::{Heard, Survey, Visit, expiry_warnings, replicas, trust};
 
 use super::Vantage;
-use super::cause::Cause;
-use super::verdict::{Level, Verdict};
+use super::verdict::Verdict;
 use crate::cluster::api::Reply;
+use crate::contract::cause::{Cause, Level};
+use crate::contract::spec::Arrival;
 
 /// The apiserver did not show us `what`.
 fn unseen(what: &str, reply: &Reply, vantage: Vantage) -> Verdict {
-    let is_final = vantage == Vantage::Outside && reply.code() == Some(403);
-    Cause::Unseen
-        .seen(format!("cannot read {what}: {reply}"))
-        .at_most(if is_final {
-            Level::Unproved
-        } else {
-            Level::Blind
-        })
+    let verdict = Cause::Unseen.seen(format!("cannot read {what}: {reply}"));
+    if vantage == Vantage::Outside && reply.code() == Some(403) {
+        verdict.at_most(Level::Unproved)
+    } else {
+        verdict
+    }
+}
+
+/// A configuration, or its caBundle, is not there yet.
+fn absent(arrival: Arrival, cause: Cause, text: String) -> Verdict {
+    match arrival {
+        Arrival::Certain => cause.seen(text),
+        Arrival::Likely => cause.seen(text).at_most(Level::Slow),
+        Arrival::Later => cause
+            .seen(format!("{text}; a later hook may write it"))
+            .at_most(Level::Unproved),
+    }
 }

@@ -1,10 +1,12 @@
-//! The two stages that go through `services/proxy`.
+//! The reach stage, which goes through `services/proxy`, and the admission stage.
 
-use super::{Endpoint, classify};
+use super::classify::{self, Review};
+use super::{Endpoint, Visit};
 use crate::cluster::api::Reply;
-use crate::contract::spec::{Canary, Target};
-use crate::prober::cause::Cause;
-use crate::prober::verdict::{Level, Verdict};
+use crate::contract::canary::Call;
+use crate::contract::cause::{Cause, Level};
+use crate::contract::spec::Target;
+use crate::prober::verdict::Verdict;
 
 /// How many requests in a row have to pass. The apiserver picks a pod at random, so there are 12 for
 /// each pod. That leaves at most 1 chance in 300,000 of missing a given one, for up to 10 pods.
@@ -15,17 +17,81 @@ pub(crate) fn streak(endpoints: Option<&[Endpoint]>) -> usize {
     }
 }
 
-/// `path` is `None` where any answer will do.
+/// Judges the reply to a GET. `path` is `None` where any answer will do.
 pub(crate) fn reach(target: &Target, path: Option<&str>, reply: &Reply) -> Verdict {
-    let verdict = in_words(classify::reach(reply, path.is_some()), path, reply);
-    // The canary tells what these two mean, so they need not hold the gate.
-    match verdict.cause {
-        Cause::Dropped if target.canary.is_some() => verdict.at_most(Level::Unproved),
-        Cause::HandshakeFailure if target.canary.is_some() => {
-            Cause::WantsClientCertificate.seen("")
-        }
-        _ => verdict,
+    let has_canary = target.canary.is_some();
+    let cause = match classify::reach(reply, path.is_some()) {
+        // The canary tells whether it is the ciphers that do not fit.
+        Cause::HandshakeFailure if has_canary => Cause::WantsClientCertificate,
+        cause => cause,
+    };
+
+    match cause {
+        Cause::WantsClientCertificate if path.is_none() => Verdict::PROVED,
+        // The canary tells whether anything listens behind a dropped connection.
+        Cause::Dropped if has_canary => in_words(cause, path, reply).at_most(Level::Unproved),
+        _ => in_words(cause, path, reply),
     }
+}
+
+/// Whether a healthy webhook may answer a GET like this. Only a review then tells.
+pub(crate) fn is_doubt(verdict: &Verdict) -> bool {
+    matches!(
+        verdict.cause,
+        Cause::Denied
+            | Cause::WantsClientCertificate
+            | Cause::HandshakeFailure
+            | Cause::Dropped
+            | Cause::BackendBusy
+            | Cause::BackendError
+            | Cause::NoHandler
+            | Cause::PostOnly
+            | Cause::UnknownNotFound
+    )
+}
+
+/// Some GETs were answered and others not, so the handler does take a GET, and a replica is broken.
+pub(crate) fn uneven(doubt: &Verdict) -> Verdict {
+    Cause::HandlerFails.seen(format!("only some requests are answered: {}", doubt.text))
+}
+
+/// Settles a doubt about `path` by how a review has fared, and the words for that.
+pub(crate) fn after_review(
+    doubt: Verdict,
+    path: &str,
+    review: Option<(Review, String)>,
+) -> Verdict {
+    let Some((review, words)) = review else {
+        return doubt;
+    };
+    match review {
+        Review::Answered => Verdict::PROVED,
+        Review::NotFound => Cause::NoHandler.seen(format!("no handler on {path} (404)")),
+        Review::Refused => Cause::LacksClientCertificate.seen(words),
+        // A healthy handler may fail a review of a kind that is not its own, and here no GET got through.
+        Review::Failed if doubt.cause == Cause::Denied => doubt,
+        Review::Failed => {
+            Cause::HandlerFails.seen(format!("{}, and a review fails too: {words}", doubt.text))
+        }
+    }
+}
+
+/// How a review that the prober has posted itself has fared.
+pub(crate) fn review_by_visit(doubt: &Verdict, visit: &Visit) -> Option<(Review, String)> {
+    let Visit::Served { answer, .. } = visit else {
+        return None;
+    };
+    let Some(code) = answer.as_ref().and_then(Reply::code) else {
+        // The prober has no client certificate, so alone its lost connection shows nothing.
+        return (doubt.cause == Cause::Dropped).then(|| (Review::Failed, "no answer".to_owned()));
+    };
+
+    let review = match code {
+        404 => Review::NotFound,
+        429 | 500.. => Review::Failed,
+        _ => Review::Answered,
+    };
+    Some((review, format!("HTTP {code}")))
 }
 
 /// Judges a backend's own answer.
@@ -36,42 +102,52 @@ pub(super) fn handler(path: Option<&str>, reply: &Reply) -> Verdict {
 fn in_words(cause: Cause, path: Option<&str>, reply: &Reply) -> Verdict {
     let path = path.unwrap_or("/");
     cause.seen(match cause {
-        Cause::Proved | Cause::WantsClientCertificate => String::new(),
+        Cause::Proved => String::new(),
         Cause::ShutOut => format!("the apiserver gave no answer to the prober: {reply}"),
         Cause::BackendBusy | Cause::BackendError => {
             format!("{path} answers {}", reply.code().unwrap_or_default())
         }
         Cause::NoHandler => format!("no handler on {path} (404)"),
-        Cause::PostOnly | Cause::UnknownNotFound => {
-            format!("{path} answers 404 to a GET, but may take a POST")
-        }
+        Cause::PostOnly | Cause::UnknownNotFound => format!("{path} answers 404 to a GET"),
         _ => reply
             .status_message()
             .unwrap_or_else(|| "no answer from the Service".to_owned()),
     })
 }
 
-pub(crate) fn admission(target: &Target, canary: &Canary, reply: &Reply) -> Verdict {
-    let cause = classify::admission(reply, &canary.webhook, target.any_certificate);
-    let message = reply.status_message().unwrap_or_default();
-    let error = message
-        .rsplit_once("failed to call webhook: ")
-        .map_or(&*message, |(_, rest)| rest);
-    let error = error
-        .strip_prefix("Post \"")
-        .and_then(|rest| rest.split_once("\": "))
-        .map_or(error, |(_, rest)| rest);
+pub(crate) fn admission(target: &Target, canary: &Call, reply: &Reply) -> Verdict {
+    let cause = classify::admission(reply, &canary.webhook, target);
     cause.seen(match cause {
         Cause::Proved | Cause::PubliclyTrusted => String::new(),
+        // Without a message, the request has simply gone through.
+        Cause::CanaryNotCalled if reply.code().is_some() && reply.status_message().is_none() => {
+            "the apiserver has not loaded the canary yet".to_owned()
+        }
         Cause::CanaryNotCalled => format!("the apiserver has not called the canary: {reply}"),
-        _ => error.to_owned(),
+        _ => call_error(reply),
     })
+}
+
+/// The apiserver's words for a call that failed, without the names of the webhook and its URL.
+pub(crate) fn call_error(reply: &Reply) -> String {
+    let message = reply.status_message().unwrap_or_default();
+    let mut error = message.as_str();
+    if let Some((_, rest)) = error.rsplit_once("failed to call webhook: ") {
+        error = rest;
+    }
+    if error.starts_with("Post \"")
+        && let Some((_, rest)) = error.split_once("\": ")
+    {
+        error = rest;
+    }
+    error.to_owned()
 }
 
 /// Adds the name of the pod that `text` speaks of. The apiserver gives only its address.
 pub(crate) fn name_pod(text: String, endpoints: &[Endpoint]) -> String {
-    let is_meant = |it: &&Endpoint| {
-        text.contains(&format!(" {}:", it.address)) || text.contains(&format!("[{}]:", it.address))
+    let is_meant = |endpoint: &&Endpoint| {
+        let address = &endpoint.address;
+        text.contains(&format!(" {address}:")) || text.contains(&format!("[{address}]:"))
     };
     match endpoints.iter().find(is_meant) {
         Some(endpoint) => format!("pod {}: {text}", endpoint.pod),

@@ -2,10 +2,29 @@
 
 use super::unseen;
 use crate::cluster::api::Reply;
+use crate::contract::cause::Cause;
 use crate::contract::spec::{Workload, WorkloadKind};
 use crate::prober::Vantage;
-use crate::prober::cause::Cause;
 use crate::prober::verdict::Verdict;
+
+/// Has helm-controller finished with the HelmRelease as it is now? Until then the pods are an earlier deploy's.
+pub(crate) fn release(reply: &Reply, vantage: Vantage) -> Verdict {
+    let Some(release) = reply.object() else {
+        return match reply.code() {
+            // A Kustomization may have renamed it. Its workload then still holds the gate.
+            Some(404) => Verdict::PROVED,
+            _ => unseen("the HelmRelease", reply, vantage),
+        };
+    };
+
+    let is_behind = release["status"]["observedGeneration"].as_i64()
+        < release["metadata"]["generation"].as_i64();
+    if is_behind && release["spec"]["suspend"] != true {
+        Cause::Rolling.seen("helm-controller has not finished with the HelmRelease")
+    } else {
+        Verdict::PROVED
+    }
+}
 
 pub(crate) fn rollout(workload: &Workload, reply: &Reply, vantage: Vantage) -> Verdict {
     let name = format!("{}/{}", workload.kind.plural(), workload.name);

@@ -19,6 +19,7 @@ fn play_as(
         rollout: Some(Duration::from_secs(160)),
         strict,
         is_inferred,
+        ..Limits::default()
     };
     let mut progress = Progress::new(limits);
     for second in 0..1000 {
@@ -31,6 +32,7 @@ fn play_as(
             progress.confirm();
         }
         progress.record(verdicts, Duration::from_secs(second));
+        progress.note_quiet(None);
         if progress.is_over() {
             return (second, progress.has_passed());
         }
@@ -160,4 +162,74 @@ fn an_inferred_target_is_awaited_in_full_and_fails_only_once_it_is_dialled_or_un
         ),
         (0, true)
     );
+}
+
+/// Plays rounds in which `stage` always shows `cause`, to pods that have been quiet for so many
+/// seconds. Returns the second at which the probe passes.
+fn passes_at(limits: Limits, stage: Stage, cause: Cause, quiet_seconds: u64) -> u64 {
+    let mut progress = Progress::new(Limits {
+        fault: Duration::from_secs(120),
+        rollout: Some(Duration::from_secs(160)),
+        ..limits
+    });
+    for second in 0.. {
+        let due = progress.due().into_iter();
+        let seen = |asked| if asked == stage { cause } else { Cause::Proved };
+        let verdicts = due.map(|asked| (asked, seen(asked).seen(""))).collect();
+        progress.record(verdicts, Duration::from_secs(second));
+        progress.note_quiet(Some(Duration::from_secs(quiet_seconds)));
+        if progress.is_over() {
+            assert!(progress.has_passed());
+            return second;
+        }
+    }
+    unreachable!()
+}
+
+#[test]
+fn a_guess_is_awaited_from_when_its_pods_last_changed() {
+    let guess = Limits {
+        is_inferred: true,
+        ..Limits::default()
+    };
+    for (stage, cause) in [
+        (Stage::Reach, Cause::NotListening),
+        (Stage::Trust, Cause::NotRegistered),
+    ] {
+        let ends = [0, 100, 500].map(|quiet| passes_at(guess, stage, cause, quiet));
+        assert_eq!(ends, [121, 21, 0], "{cause:?}");
+    }
+}
+
+#[test]
+fn a_wait_that_ends_in_a_pass_ends_before_the_hosts_timeout() {
+    let hurried = Limits {
+        is_inferred: true,
+        patience: Some(Duration::from_secs(40)),
+        ..Limits::default()
+    };
+    assert_eq!(passes_at(hurried, Stage::Reach, Cause::NotListening, 0), 41);
+}
+
+#[test]
+fn only_a_sentinel_waits_to_the_end_for_a_missing_replica() {
+    let ends = [false, true].map(|awaits_replicas| {
+        let limits = Limits {
+            awaits_replicas,
+            ..Limits::default()
+        };
+        passes_at(limits, Stage::Rollout, Cause::ShortOfReplicas, 0)
+    });
+    assert_eq!(ends, [61, 281]);
+}
+
+#[test]
+fn half_a_round_is_no_pass() {
+    let mut progress = Progress::new(Limits::default());
+    let proved = Stage::ALL.map(|stage| (stage, Verdict::PROVED));
+    progress.record(proved.into(), Duration::ZERO);
+    assert!(progress.has_passed());
+
+    progress.cut_short();
+    assert!(!progress.has_passed());
 }

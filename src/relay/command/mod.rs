@@ -1,8 +1,11 @@
 //! Reads Helm's command line, and takes out what would lead Helm round the relay.
 
+mod deploy;
 mod flags;
 
 use std::time::Duration;
+
+pub(crate) use deploy::deploy_of;
 
 use super::home::OwnRenderer;
 use crate::cluster::login::{Login, LoginError, go_boolean};

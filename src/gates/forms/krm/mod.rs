@@ -56,13 +56,7 @@ pub(crate) fn transform(
     renames::follow(&mut objects)?;
     let manifest = &Manifest::new(objects, settings.targets.namespace.as_deref());
     let content = names::digest(&list.value["items"].to_string());
-    let planner = Planner {
-        manifest,
-        settings,
-        host,
-        content,
-        job_lifetime_seconds: None,
-    };
+    let planner = Planner::new(manifest, settings, host, content);
     let plan = planner.plan(&detect(manifest, settings)?)?;
     let text = edited(
         source,

@@ -38,7 +38,7 @@ fn both_ways(text: &str, settings: &Settings) -> [Result<(String, Vec<String>), 
                 .iter()
                 .any(|object| object.annotation(key).is_some())
         });
-        render_parsed(&source, &manifest, settings, |_| host)
+        render_parsed(&source, &manifest, settings, &Deploy::default(), |_| host)
     };
     [render(&source, settings, choose), in_full()].map(|outcome| {
         outcome

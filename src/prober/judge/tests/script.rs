@@ -1,4 +1,4 @@
-//! Runs `templates/probe.sh` with the system's shell, and `fixtures/curl` for curl.
+//! Runs the gate's script with the system's shell, and `fixtures/curl` for curl.
 
 use std::fs;
 use std::process::Command;
@@ -6,25 +6,29 @@ use std::process::Command;
 use serde_json::Value;
 
 use crate::cluster::api::Reply;
+use crate::contract::spec::Target;
+use crate::gates::objects::script::{SCRIPT, argument};
 
-const SCRIPT: &str = include_str!("../../../../templates/probe.sh");
 /// The script's main loop starts here. All above it only defines things.
 const MAIN: &str = "\nrestart_clock\n";
 
 pub(super) struct Script(tempfile::TempDir);
 
+/// What one look of the script has seen.
+#[derive(Debug)]
+pub(super) struct Seen {
+    pub level: u8,
+    pub cause: String,
+    pub remedy: String,
+}
+
 impl Script {
-    /// Any request that has not been given a reply gets a 404.
+    /// Any request that has not been given a reply gets a 404, and no pod can be reached.
     pub(super) fn new() -> Self {
         let script = Self(tempfile::tempdir().unwrap());
         script.write("token", "secret");
-        script.reply(
-            "other",
-            &Reply::Http {
-                code: 404,
-                body: String::new(),
-            },
-        );
+        script.write("visits", "28 timed out\n");
+        script.reply("other", &super::http(404, ""));
         script
     }
 
@@ -32,94 +36,67 @@ impl Script {
         fs::write(self.0.path().join(name), text).unwrap();
     }
 
+    pub(super) fn requests(&self) -> String {
+        fs::read_to_string(self.0.path().join("requests")).unwrap()
+    }
+
     /// Sets the reply to each URL whose path ends in `name`.
     pub(super) fn reply(&self, name: &str, reply: &Reply) {
-        let body = if let Reply::Http { body, .. } = reply {
-            body.as_str()
-        } else {
-            ""
+        let body = match reply {
+            Reply::Http { body, .. } => body.as_str(),
+            _ => "",
         };
-        self.write(
-            &format!("{name}.status"),
-            &format!("{:03} 0.01 \n", reply.code().unwrap_or(0)),
-        );
+        let status = format!("{:03} 0.01 \n", reply.code().unwrap_or(0));
+        self.write(&format!("{name}.status"), &status);
         self.write(&format!("{name}.body"), body);
     }
 
     pub(super) fn object(&self, name: &str, object: &Value) {
-        self.reply(
-            name,
-            &Reply::Http {
-                code: 200,
-                body: format!("{object:#}\n"),
-            },
-        );
+        self.reply(name, &super::http(200, &format!("{object:#}\n")));
     }
 
-    /// Runs `commands` in place of the main loop, and returns the level, the cause and the remedy that they saw.
-    pub(super) fn look(&self, commands: &str) -> [String; 3] {
+    /// Runs `commands` for `target` in place of the main loop.
+    pub(super) fn look(&self, target: &Target, commands: &str) -> Seen {
         let functions = SCRIPT.split_once(MAIN).unwrap().0;
-        let start = "level=0 kind=proved pause=1 namespace=a service=op target=a/op:443 absence=4 streak=3 proxy=p";
-        let (_, seen) = self.shell(
-            &format!("{functions}\n{start}\n{commands}\necho \"$level|$kind|$remedy\""),
-            &[],
-        );
-        seen.trim_end()
-            .split('|')
-            .map(str::to_owned)
-            .collect::<Vec<_>>()
-            .try_into()
-            .unwrap()
+        let start = "read_target $1; level=0 kind=proved pause=1 streak=3";
+        let end = "echo \"$level|$kind|$remedy\"";
+        let (_, seen) = self.shell(&format!("{functions}\n{start}\n{commands}\n{end}"), target);
+
+        let words: Vec<_> = seen.trim_end().split('|').collect();
+        Seen {
+            level: words[0].parse().unwrap(),
+            cause: words[1].to_owned(),
+            remedy: words[2].to_owned(),
+        }
     }
 
-    /// Runs the whole script with limits of 2 s. Returns whether it passed, and its log.
-    pub(super) fn run(&self, checks: &[&str]) -> (bool, String) {
-        self.shell(SCRIPT, checks)
+    /// Runs the whole script with a limit of 2 s for a fault. Returns whether it passed, and its log.
+    pub(super) fn run(&self, target: &Target) -> (bool, String) {
+        self.shell(&SCRIPT, target)
     }
 
-    fn shell(&self, script: &str, arguments: &[&str]) -> (bool, String) {
+    fn shell(&self, script: &str, target: &Target) -> (bool, String) {
         let folder = self.0.path().to_str().unwrap();
-        let script = ["/var/run/secrets/kubernetes.io/serviceaccount", "/dev/shm"]
-            .iter()
-            .fold(
-                script.replace("/dev/termination-log", "/dev/null"),
-                |script, path| script.replace(path, folder),
-            );
-        let path = format!(
-            "{}/fixtures:{}",
-            env!("CARGO_MANIFEST_DIR"),
-            std::env::var("PATH").unwrap()
-        );
-        let variables = [
-            ("PATH", path.as_str()),
-            ("REPLIES", folder),
-            ("LIMIT", "2"),
-            ("ROLLOUT_LIMIT", "2"),
-        ];
+        let script = script
+            .replace("/dev/termination-log", "/dev/null")
+            .replace("/var/run/secrets/kubernetes.io/serviceaccount", folder)
+            .replace("/dev/shm", folder)
+            // Each request to the fake curl starts processes, and one of a kind tells as much as many.
+            .replace("pods * 12", "3");
+        let path = std::env::var("PATH").unwrap();
+
         let done = Command::new("sh")
-            .args(["-c", &script, "probe"])
-            .args(arguments)
-            .envs(variables)
+            .args(["-c", &script, "probe", &argument(target)])
+            .env(
+                "PATH",
+                format!("{}/fixtures:{path}", env!("CARGO_MANIFEST_DIR")),
+            )
+            .env("REPLIES", folder)
+            .envs([("LIMIT", "2"), ("ROLLOUT_LIMIT", "99"), ("PATIENCE", "99")])
             .output()
             .unwrap();
         assert_eq!(String::from_utf8_lossy(&done.stderr), "");
-        (
-            done.status.success(),
-            String::from_utf8(done.stdout).unwrap(),
-        )
+        let log = String::from_utf8(done.stdout).unwrap();
+        (done.status.success(), log)
     }
-}
-
-/// The names in the script's table of causes.
-pub(super) fn causes() -> impl Iterator<Item = &'static str> {
-    let table = SCRIPT
-        .split_once("  case $1 in\n")
-        .unwrap()
-        .1
-        .split_once("  esac")
-        .unwrap()
-        .0;
-    table
-        .lines()
-        .map(|line| line.trim().split_once(')').unwrap().0)
 }

@@ -1,15 +1,25 @@
 //! All that a look at a stage can find, each with its level and its one remedy.
 //!
-//! `templates/probe.sh` has the same table. Tests compare the two, and play the same replies to both.
+//! Both probes use this table: the script gets its copy when a gate is written.
 
-use super::verdict::{Level, Verdict};
+/// The levels are listed from the mildest to the gravest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Level {
+    Proved,
+    /// The check cannot be made, and waiting would not help.
+    Unproved,
+    /// It may be on its way, or be meant to stay so. It is awaited for half the limit.
+    Slow,
+    /// The apiserver does not let us look just now. That is awaited for the whole limit.
+    Blind,
+    /// A fault was seen.
+    Fault,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Cause {
     Proved,
-    /// The backend demands a client certificate. It listens, and no further GET can tell more.
-    WantsClientCertificate,
     /// The canary's call passed with no caBundle, so the system's roots trust the certificate.
     PubliclyTrusted,
     Unseen,
@@ -36,6 +46,12 @@ pub(crate) enum Cause {
     UnknownNotFound,
     PostOnly,
     BackendError,
+    /// The backend demands a client certificate, and no twin can tell whether admission has one.
+    WantsClientCertificate,
+    /// A twin's call shows that admission has no client certificate that the backend takes.
+    LacksClientCertificate,
+    /// The handler fails both a GET and a review, or only some replicas answer.
+    HandlerFails,
     NoCanary,
     CanaryNotCalled,
     NotRouted,
@@ -44,22 +60,26 @@ pub(crate) enum Cause {
     Expired,
     BadCertificate,
     NoConfiguration,
+    NotRegistered,
     ConfigurationMissing,
     Unavailable,
     EmptyBundle,
     NoEndpoint,
+    /// The pods cannot be reached, and the twin that would decide has not been given its CA yet.
+    TwinBehind,
     PodsBlocked,
     WrongCa,
     ReplicaNotListening,
     UnknownAlgorithm,
+    /// OpenSSL refuses a certificate that the apiserver may accept.
+    BeyondCurl,
     NotDialled,
 }
 
 const CHECK_PODS: &str = "See whether the webhook's pods run and listen on the Service's targetPort: kubectl describe and logs.";
 const CHECK_ACCESS: &str =
     "Check the prober's RBAC, and that it can reach the apiserver (in a pod: --network-policy).";
-const CHECK_PATH: &str =
-    "Check the path in the configuration. If the handler takes only POST, pass --accept-404.";
+const CHECK_PATH: &str = "Check the path in the configuration against the paths that this version of the webhook serves.";
 
 impl Cause {
     /// Returns the level, the depth and the remedy.
@@ -69,9 +89,7 @@ impl Cause {
     fn row(self) -> (Level, u8, &'static str) {
         use Level::{Blind, Fault, Proved, Slow, Unproved};
         match self {
-            Self::Proved | Self::WantsClientCertificate | Self::PubliclyTrusted => {
-                (Proved, u8::MAX, "")
-            }
+            Self::Proved | Self::PubliclyTrusted => (Proved, u8::MAX, ""),
             Self::LeftOut => (Unproved, 0, "Drop --proxy-only."),
             Self::OutOfTime => (Fault, 0, "Check the apiserver's load, or raise --timeout."),
             Self::NoCanary => (
@@ -122,15 +140,26 @@ impl Cause {
             Self::NoHandler => (Fault, 4, CHECK_PATH),
             Self::UnknownNotFound => (Slow, 5, CHECK_PATH),
             Self::PostOnly => (Unproved, 5, CHECK_PATH),
-            Self::BackendError => (
-                Unproved,
+            Self::BackendError => (Unproved, 5, "See the webhook's log."),
+            Self::HandlerFails => (
+                Fault,
                 5,
-                "See the webhook's log. If it answers 500 only to a GET, drop --strict.",
+                "See the webhook's log: it may lack something that it needs, or demand a client certificate.",
+            ),
+            Self::WantsClientCertificate => (
+                Unproved,
+                6,
+                "Run webhook-gate wait, which has the apiserver try its own client certificate.",
+            ),
+            Self::LacksClientCertificate => (
+                Fault,
+                6,
+                "Give the apiserver a client certificate in its AdmissionConfiguration, or have the webhook ask for none.",
             ),
             Self::CanaryNotCalled => (
                 Blind,
                 0,
-                "The canary needs Kubernetes 1.30. On older clusters pass --proxy-only.",
+                "Check that nothing removes or edits the gate's own ValidatingWebhookConfiguration.",
             ),
             Self::NotRouted => (
                 Fault,
@@ -157,7 +186,17 @@ impl Cause {
                 4,
                 "Issue a new certificate, and restart the webhook if it does not reload it.",
             ),
-            Self::NoConfiguration => (Unproved, 0, "Name its configurations under knownOperators."),
+            Self::NoConfiguration => (
+                Unproved,
+                0,
+                "Nothing, if it serves only the conversion of a CRD, or a later hook registers it.",
+            ),
+            Self::NotRegistered => (
+                Slow,
+                1,
+                "See the operator's log. If its webhook is switched off, pass --skip.",
+            ),
+            Self::BeyondCurl => (Unproved, 5, "Pass --image."),
             Self::ConfigurationMissing => (Fault, 1, "See the operator's log."),
             Self::Unavailable => (Fault, 2, CHECK_PODS),
             Self::EmptyBundle => (
@@ -166,6 +205,11 @@ impl Cause {
                 "Check whatever injects it: cert-manager's cainjector, a hook, or the operator.",
             ),
             Self::NoEndpoint => (Slow, 3, CHECK_PODS),
+            Self::TwinBehind => (
+                Slow,
+                3,
+                "Check that the injector of the caBundle also serves the gate's own configuration.",
+            ),
             Self::PodsBlocked => (
                 Unproved,
                 3,
@@ -181,8 +225,21 @@ impl Cause {
         }
     }
 
+    pub(crate) fn level(self) -> Level {
+        self.row().0
+    }
+
     pub(crate) fn depth(self) -> u8 {
         self.row().1
+    }
+
+    pub(crate) fn remedy(self) -> &'static str {
+        self.row().2
+    }
+
+    /// Whether this says that an operator has not registered a configuration yet.
+    pub(crate) fn is_about_registering(self) -> bool {
+        matches!(self, Self::NotRegistered | Self::ConfigurationMissing)
     }
 
     /// Whether a connection to the webhook failed. One such fault shows in several stages.
@@ -200,16 +257,5 @@ impl Cause {
                 | PodsBlocked
                 | ReplicaNotListening
         )
-    }
-
-    /// The verdict of a look that found this, with words for what it saw.
-    pub(crate) fn seen(self, text: impl Into<String>) -> Verdict {
-        let (level, _, remedy) = self.row();
-        Verdict {
-            cause: self,
-            level,
-            text: text.into(),
-            remedy: remedy.into(),
-        }
     }
 }
