@@ -49,10 +49,16 @@ pub(super) fn suspects(bytes: &[u8]) -> impl Iterator<Item = usize> {
 
 /// Each `-`, `?` or `:` at the start of a line opens a level.
 fn long_indicator_runs(bytes: &[u8]) -> impl Iterator<Item = usize> {
-    let later_lines = memchr::memchr2_iter(b'\n', b'\r', bytes).map(|line_break| line_break + 1);
+    let line_ends = memchr::memchr2_iter(b'\n', b'\r', bytes).chain([bytes.len()]);
+    let mut next_start = 0;
 
-    std::iter::once(0).chain(later_lines).filter_map(|start| {
-        (start..bytes.len())
+    line_ends.filter_map(move |end| {
+        let start = std::mem::replace(&mut next_start, end + 1);
+        if end - start <= SUSPECT_DEPTH {
+            return None;
+        }
+
+        (start..end)
             .take_while(|&at| b" \t-?:".contains(&bytes[at]))
             .filter(|&at| bytes[at] != b' ' && is_before_space(bytes, at))
             .nth(SUSPECT_DEPTH)
@@ -68,17 +74,37 @@ type Depths = [usize; STATES.len()];
 
 fn deep_brackets(bytes: &[u8]) -> impl Iterator<Item = usize> {
     let mut depths = Depths::default();
+    let mut at = 0;
 
-    (0..bytes.len()).filter(move |&at| {
-        depths = advance(depths, bytes, at);
+    std::iter::from_fn(move || {
+        while at < bytes.len() {
+            let current = at;
+            depths = advance(depths, bytes, current);
+            at = end_of_run(bytes, current);
 
-        let is_suspect = depths[BeforeToken as usize] > SUSPECT_DEPTH;
-        if is_suspect {
-            // A caller that asks for the next suspect has found this one to be within the limit.
-            depths = depths.map(|depth| depth.min(MAX_DEPTH));
+            if depths[BeforeToken as usize] > SUSPECT_DEPTH {
+                // A caller that asks for the next suspect has found this one to be within the limit.
+                depths = depths.map(|depth| depth.min(MAX_DEPTH));
+                return Some(current);
+            }
         }
-        is_suspect
+        None
     })
+}
+
+/// The next position at which a reading can change. In a word or a run of spaces, which is most of
+/// any text, only the first byte changes one.
+fn end_of_run(bytes: &[u8], start: usize) -> usize {
+    let mut end = start + 1;
+    while end < bytes.len()
+        && matches!(
+            (bytes[start], bytes[end]),
+            (b' ', b' ') | (b'a'..=b'z' | b'A'..=b'Z', b'a'..=b'z' | b'A'..=b'Z')
+        )
+    {
+        end += 1;
+    }
+    end
 }
 
 /// Moves every reading past the byte at `at`.
@@ -120,4 +146,37 @@ fn step(state: State, byte: u8, after_space: bool, before_space: bool) -> (State
         _ => Plain,
     };
     (to, 0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_bytes_that_a_run_skips_change_no_reading() {
+        for run in [b"  [", b"aZ["] {
+            assert_eq!(end_of_run(run, 0), 2);
+
+            for state in STATES {
+                let mut depths = Depths::default();
+                depths[state as usize] = 3;
+                let after_first = advance(depths, run, 0);
+                assert_eq!(advance(after_first, run, 1), after_first);
+            }
+        }
+    }
+
+    #[test]
+    fn only_deep_nesting_is_suspect() {
+        let padding = "# comment\n".repeat(HARMLESS_BYTES);
+        let first = |text: String| suspects(format!("{padding}{text}").as_bytes()).next();
+
+        assert_eq!(first("[a] ".repeat(1000)), None);
+        assert_eq!(first("- ".repeat(SUSPECT_DEPTH)), None);
+        assert_eq!(first("[".repeat(1000)), Some(padding.len() + SUSPECT_DEPTH));
+        assert_eq!(
+            first("- ".repeat(1000)),
+            Some(padding.len() + 2 * SUSPECT_DEPTH)
+        );
+    }
 }
