@@ -3,6 +3,7 @@
 #[cfg(unix)]
 mod after;
 mod awkward;
+mod baseline;
 mod check;
 mod config;
 mod corpus;
@@ -15,6 +16,7 @@ mod hosts;
 mod inferred;
 mod input;
 mod kit;
+mod later_life;
 mod layers;
 mod log_policy;
 mod order;
