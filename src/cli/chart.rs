@@ -1,11 +1,11 @@
-//! Renders a chart for `check`, with its CRDs.
+//! The flags with which `check` renders a chart.
 
-use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 
-use crate::report::Entry;
+use crate::repo::chart::render;
+pub(super) use crate::repo::chart::{is_chart, point_at_templates};
 use crate::settings::DEFAULT_KUBE_VERSION;
 use crate::syntax::stream::Source;
 use crate::system::files;
@@ -46,11 +46,6 @@ pub(super) struct ChartFlags {
     helm: Option<String>,
 }
 
-pub(super) fn is_chart(path: &Path) -> bool {
-    let name = path.to_string_lossy();
-    path.join("Chart.yaml").is_file() || name.ends_with(".tgz") || name.ends_with(".tar.gz")
-}
-
 impl ChartFlags {
     /// Reads stdin if a flag names it, once for both versions of a chart.
     pub(super) fn stdin(&self) -> Result<Option<Source>> {
@@ -60,7 +55,7 @@ impl ChartFlags {
             .chain(&self.set_file)
             .flat_map(|list| list.split(','));
         items
-            .any(|it| it == "-" || it.ends_with("=-"))
+            .any(|item| item == "-" || item.ends_with("=-"))
             .then(files::read_stdin)
             .transpose()
     }
@@ -79,10 +74,19 @@ impl ChartFlags {
             }
             _ => return files::read_all(paths),
         };
-        // Helm would take a path that does not exist for the name of a chart in a repository.
-        let place = chart
-            .canonicalize()
-            .with_context(|| format!("cannot read {}", chart.display()))?;
+        let helm = Program::helm(self.helm.as_deref().unwrap_or("helm"), &[])?;
+        let release_name = self.release_name.as_deref().unwrap_or("release");
+        let stdin = stdin.map(|source| source.text.as_str());
+        Ok(vec![render(
+            &helm,
+            chart,
+            release_name,
+            self.for_helm(namespace),
+            stdin,
+        )?])
+    }
+
+    fn for_helm(&self, namespace: Option<&str>) -> Vec<String> {
         let lists = [
             ("values", &self.values),
             ("set", &self.set),
@@ -92,70 +96,14 @@ impl ChartFlags {
             ("set-literal", &self.set_literal),
             ("api-versions", &self.api_versions),
         ];
-        let mut words = ["template", "--include-crds"].map(str::to_owned).to_vec();
-        words.extend(lists.iter().flat_map(|(flag, values)| {
-            values.iter().map(move |value| format!("--{flag}={value}"))
-        }));
-        words.push(format!(
-            "--kube-version={}",
-            self.kube_version.as_deref().unwrap_or(DEFAULT_KUBE_VERSION)
-        ));
-        words.push(format!("--namespace={}", namespace.unwrap_or("default")));
-        words.extend(
-            [
-                "--",
-                self.release_name.as_deref().unwrap_or("release"),
-                &place.to_string_lossy(),
-            ]
-            .map(str::to_owned),
-        );
-        let rendered = Program::helm(self.helm.as_deref().unwrap_or("helm"), &[])?
-            .run_on(stdin.map(|it| it.text.as_str()), words);
-        Ok(vec![Source::new(
-            render_name(chart),
-            rendered.with_context(|| format!("cannot render {}", chart.display()))?,
-        )?])
-    }
-}
+        let mut flags = Vec::new();
+        for (flag, values) in lists {
+            flags.extend(values.iter().map(|value| format!("--{flag}={value}")));
+        }
 
-fn render_name(chart: &Path) -> String {
-    format!("the render of {}", chart.display())
-}
-
-/// Nobody sees the render, so each place moves to its template. Where that is packed, the place is the chart itself.
-pub(super) fn point_at_templates(entries: &mut [Entry], chart: &Path, renders: &[&Source]) {
-    let Some(render) = renders.iter().find(|it| it.name == render_name(chart)) else {
-        return;
-    };
-    // Helm names a file of `crds/` only once, above all of its documents.
-    let lines = render.text.lines().zip(1..);
-    let starts: BTreeMap<usize, _> = lines
-        .filter_map(|(line, number)| Some((number, line.strip_prefix("# Source: ")?)))
-        .collect();
-    let places = entries
-        .iter_mut()
-        .flat_map(|entry| std::iter::once(&mut entry.location).chain(&mut entry.related));
-    for place in places.filter(|place| place.file == render.name) {
-        place.template = place
-            .template
-            .take()
-            .or_else(|| Some((*starts.range(..=place.line).next_back()?.1).to_owned()));
-        let file = place
-            .template
-            .as_deref()
-            .and_then(|it| Some(chart.join(it.split_once('/')?.1)));
-        let template = file.and_then(|file| Some((std::fs::read_to_string(&file).ok()?, file)));
-        let whole = || {
-            (
-                String::new(),
-                if chart.is_dir() {
-                    chart.join("Chart.yaml")
-                } else {
-                    chart.to_owned()
-                },
-            )
-        };
-        let (text, file) = template.unwrap_or_else(whole);
-        place.move_to(file.display().to_string(), &text);
+        let kube_version = self.kube_version.as_deref().unwrap_or(DEFAULT_KUBE_VERSION);
+        flags.push(format!("--kube-version={kube_version}"));
+        flags.push(format!("--namespace={}", namespace.unwrap_or("default")));
+        flags
     }
 }

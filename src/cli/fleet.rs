@@ -14,11 +14,12 @@ use super::Answer;
 use super::options::{GateFlags, pair};
 use super::report::{self, FindingFlags, GraphFormat};
 use crate::flux::fix::fix;
-use crate::flux::walk::{Parsed, Repository, Survey, Walk, Walker};
+use crate::flux::walk::{Location, Parsed, Repository, Survey, Walk, Walker};
 use crate::repo::tools::Tools;
 use crate::report::Entry;
 use crate::report::finding::Finding;
-use crate::settings::{ControllerLine, Settings};
+use crate::settings::hosts::Controller;
+use crate::settings::{GateOptions, Settings};
 use crate::syntax::json::View;
 use crate::syntax::text::one_line;
 use crate::syntax::url::url_segment;
@@ -80,7 +81,7 @@ struct ClusterFlags {
     sources: Vec<(String, String)>,
     /// The version of helm-controller [default: the one in Git, else 1.5]
     #[arg(long, value_name = "VERSION")]
-    helm_controller: Option<ControllerLine>,
+    helm_controller: Option<Controller>,
     /// helm-controller runs with DefaultToRetryOnFailure
     #[arg(long)]
     retry_by_default: bool,
@@ -110,13 +111,45 @@ fn settings(arguments: &Arguments) -> Result<Settings> {
     fleet.helm_controller = flags.helm_controller.or(fleet.helm_controller);
     fleet.retry_by_default |= flags.retry_by_default;
     settings.validate()?;
+
+    let file = arguments
+        .gate
+        .config_file()
+        .map(|path| files::read(&path))
+        .transpose()?;
+    let from_file = file
+        .as_ref()
+        .map(Settings::read)
+        .transpose()?
+        .unwrap_or_default();
+    let mut from_flags = settings.changes_from(&from_file);
+    // A flag that gives the default still replaces what a gate has recorded.
+    let repeated = [
+        ("timeout", arguments.gate.has_timeout()),
+        ("helmController", flags.helm_controller.is_some()),
+    ];
+    from_flags.extend(
+        settings
+            .options()
+            .into_iter()
+            .filter(|(key, _)| repeated.contains(&(key, true))),
+    );
+    settings.fleet.gate_options = GateOptions::new(
+        file.as_ref().map(Settings::options_in).transpose()?,
+        from_flags,
+    );
     Ok(settings)
 }
 
 pub(super) fn run(arguments: &Arguments) -> Result<Answer> {
     let settings = &settings(arguments)?;
-    let tools = &Tools::find(arguments.cache_dir.as_deref(), arguments.offline)?;
-    let repository = &Repository::open(&arguments.folder, &settings.fleet.entries, tools)?;
+    let location = Location::of(&arguments.folder)?;
+    let tools = &Tools::find(
+        &location.root,
+        arguments.cache_dir.as_deref(),
+        arguments.offline,
+    )?;
+    let repository = &Repository::open(location, &settings.fleet.entries, tools)?;
     let style = ProgressStyle::with_template("{bar:20} {pos}/{len} {wide_msg}")?;
     let progress = ProgressBar::new(0)
         .with_style(style)
@@ -257,9 +290,12 @@ fn save(walks: &[Walk], folder: &Path) -> Result<()> {
     for walk in walks {
         let own = folder.join(&walk.entry);
         std::fs::create_dir_all(&own).with_context(context)?;
-        for (id, text) in walk.outputs() {
+        for (id, node) in &walk.nodes {
+            let Some(applied) = node.applied() else {
+                continue;
+            };
             let name = url_segment(&format!("{}.{}.{}.yaml", id.kind, id.namespace, id.name));
-            std::fs::write(own.join(name), text).with_context(context)?;
+            std::fs::write(own.join(name), &applied.source.text).with_context(context)?;
         }
     }
     Ok(())

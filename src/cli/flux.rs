@@ -17,7 +17,7 @@ use crate::settings::{NamespacedName, Settings};
 use crate::syntax::stream::Source;
 use crate::syntax::text;
 use crate::system::files;
-use crate::system::replace::replace;
+use crate::system::replace::{self, Edit};
 use crate::targets::CRASHES_FLUX;
 use crate::targets::{asks_for_log, existing};
 
@@ -99,20 +99,17 @@ fn survives_other_patches(render: &Source, release: HelmRelease) -> Result<bool>
     if patches.all(is_gate_patch) {
         return Ok(true);
     }
-    // This command has never needed a program, so it still works without one.
+
     let scratch = tempfile::tempdir()?;
-    let fault = Tools::find(Some(scratch.path()), true)
-        .and_then(|it| gate_fault(render, release.0.spec(), &it));
-    match &fault {
-        Ok(Some(fault)) => files::tell(&format!(
+    let fault = Tools::find(scratch.path(), Some(scratch.path()), true)
+        .and_then(|tools| gate_fault(render, release.0.spec(), &tools))
+        .context("cannot tell whether the gate survives the other postRenderers")?;
+    if let Some(fault) = &fault {
+        files::tell(&format!(
             "after the other postRenderers, the gate {fault}: use `webhook-gate fleet`"
-        )),
-        Ok(None) => {}
-        Err(error) => files::tell(&format!(
-            "the other postRenderers were not tried: {error:#}"
-        )),
+        ));
     }
-    Ok(!matches!(fault, Ok(Some(_))))
+    Ok(fault.is_none())
 }
 
 fn patch(
@@ -121,8 +118,13 @@ fn patch(
     release: HelmRelease,
     settings: &Settings,
 ) -> Result<Answer> {
-    let controller = arguments.helm_controller.unwrap_or(Controller::Unknown);
-    let patched = flux::patch(render, release, settings, controller)?;
+    let controller = arguments.helm_controller.or(settings.fleet.helm_controller);
+    let patched = flux::patch(
+        render,
+        release,
+        settings,
+        controller.unwrap_or(Controller::Unknown),
+    )?;
     files::tell_all(&patched.notes);
     if arguments.check {
         let (stored, fitting) = (
@@ -149,7 +151,11 @@ fn patch(
     if !arguments.write {
         files::print(&[&patched.text])?;
     } else if patched.text != source.text {
-        replace(&[(&arguments.release, &patched.text)])?;
+        replace::apply(&[Edit {
+            path: arguments.release.clone(),
+            before: Some(source.text.as_bytes()),
+            after: Some(&patched.text),
+        }])?;
     }
     Ok(Answer::Yes)
 }
@@ -184,16 +190,14 @@ fn standalone(
     };
     let wanted = flux::standalone(render, release, settings, &placement)?;
     files::tell_all(&wanted.notes);
-    let stored = |path: &Path| {
-        std::fs::read_to_string(path)
-            .unwrap_or_default()
-            .replace("\r\n", "\n")
-    };
-    let all: Vec<_> = wanted
-        .files
-        .into_iter()
-        .map(|(name, text)| (folder.join(name), stored(&folder.join(name)), text))
-        .collect();
+    let (mut all, mut on_disk) = (Vec::new(), Vec::new());
+    for (name, text) in wanted.files {
+        let bytes = replace::read_if_present(&folder.join(name))?;
+        let stored =
+            String::from_utf8_lossy(bytes.as_deref().unwrap_or_default()).replace("\r\n", "\n");
+        all.push((folder.join(name), stored, text));
+        on_disk.push(bytes);
+    }
     if arguments.check {
         return report_drift(&all);
     }
@@ -213,13 +217,15 @@ fn standalone(
             path.display()
         );
     }
-    std::fs::create_dir_all(folder.join("gate"))
-        .with_context(|| format!("cannot create {}", folder.display()))?;
-    replace(
-        &all.iter()
-            .map(|(path, _, text)| (path.as_path(), text.as_str()))
-            .collect::<Vec<_>>(),
-    )?;
+    let edits = all
+        .iter()
+        .zip(&on_disk)
+        .map(|((path, _, text), bytes)| Edit {
+            path: path.clone(),
+            before: bytes.as_deref(),
+            after: Some(text),
+        });
+    replace::with_folders(&edits.collect::<Vec<_>>())?;
     Ok(Answer::Yes)
 }
 

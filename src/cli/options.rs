@@ -175,6 +175,14 @@ impl GateFlags {
         self.over(self.file()?)
     }
 
+    pub(super) fn config_file(&self) -> Option<PathBuf> {
+        self.targets.config_file()
+    }
+
+    pub(super) fn has_timeout(&self) -> bool {
+        self.probe.timeout.is_some()
+    }
+
     /// The config file's settings, without the flags.
     pub(super) fn file(&self) -> Result<Settings> {
         read_settings(self.targets.config.as_deref())

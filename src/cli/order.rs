@@ -17,7 +17,7 @@ use crate::settings::NamespacedName;
 use crate::syntax::stream::Source;
 use crate::syntax::text;
 use crate::system::files;
-use crate::system::replace::replace;
+use crate::system::replace::{self, Edit};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -167,12 +167,15 @@ fn fix(analysis: &Analysis) -> Result<IndexMap<String, String>> {
             }
         }));
     }
-    replace(
-        &edited
-            .iter()
-            .map(|(name, text)| (Path::new(name), text.as_str()))
-            .collect::<Vec<_>>(),
-    )?;
+    let edits: Vec<_> = by_file
+        .iter()
+        .map(|(&file, changes)| Edit {
+            path: file.into(),
+            before: Some(changes[0].0.document.source.text.as_bytes()),
+            after: Some(&edited[file]),
+        })
+        .collect();
+    replace::apply(&edits)?;
     files::tell_all(&Vec::from_iter(notes));
     Ok(edited)
 }

@@ -1,24 +1,34 @@
 //! Keeps charts, builds and renders between runs. A render can hold Secrets, so the folder is private.
 
-use std::collections::HashMap;
-use std::hash::Hash;
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use serde_json::Value;
 use tempfile::TempDir;
 
+use super::memo::Memo;
+
 const KEPT_UNUSED: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+
+const DIGEST_LENGTH: usize = 40;
 
 pub(crate) fn digest(bytes: &[u8]) -> String {
     let hash = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, bytes);
-    hash.as_ref()[..20]
+    hash.as_ref()[..DIGEST_LENGTH / 2]
         .iter()
         .map(|byte| format!("{byte:02x}"))
         .collect()
+}
+
+/// Whether a reference to something remote can come to mean other content.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Reference {
+    /// A commit, a digest or an exact version. It is fetched once.
+    Pinned,
+    /// A branch, a range or a plain URL. It is fetched in each run.
+    Moving,
 }
 
 pub(crate) struct Cache {
@@ -26,36 +36,33 @@ pub(crate) struct Cache {
     pub folder: PathBuf,
     /// This run's copies, which go when it ends.
     pub work: TempDir,
-    pub is_offline: bool,
+    is_offline: bool,
+    /// The entries that this run has brought up to date.
+    refreshed: Memo<PathBuf, ()>,
 }
 
 impl Cache {
     pub(crate) fn open(given: Option<&Path>, is_offline: bool) -> Result<Self> {
-        let default = || Some(dirs::cache_dir()?.join("webhook-gate"));
-        let base = given
-            .map(Path::to_owned)
-            .or_else(default)
-            .context("there is no cache folder: pass --cache-dir")?;
-        let folder = base.join("fleet-v1");
-        let mut builder = std::fs::DirBuilder::new();
-        #[cfg(unix)]
-        std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-        let opened = builder.recursive(true).create(&folder).and_then(|()| {
-            // A folder that a CI job has restored may be open to others, and only its owner can close it.
-            #[cfg(unix)]
-            std::fs::set_permissions(&folder, std::os::unix::fs::PermissionsExt::from_mode(0o700))?;
-            let folder = folder.canonicalize()?;
-            Ok(Self {
-                work: TempDir::with_prefix_in("run-", &folder)?,
-                folder,
-                is_offline,
-            })
-        });
-        opened.with_context(|| {
+        let base = match given {
+            Some(folder) => folder.to_owned(),
+            None => dirs::cache_dir()
+                .context("there is no cache folder: pass --cache-dir")?
+                .join("webhook-gate"),
+        };
+
+        let wanted = base.join("fleet-v1");
+        let unusable = || {
             format!(
                 "cannot use {} as the cache: pass --cache-dir",
-                folder.display()
+                wanted.display()
             )
+        };
+        let folder = private_folder(&wanted).with_context(unusable)?;
+        Ok(Self {
+            work: TempDir::with_prefix_in("run-", &folder).with_context(unusable)?,
+            folder,
+            is_offline,
+            refreshed: Memo::default(),
         })
     }
 
@@ -69,95 +76,134 @@ impl Cache {
         key: &Value,
         make: impl FnOnce() -> Result<Vec<u8>>,
     ) -> Result<Vec<u8>> {
-        self.stored(key)
-            .map_or_else(|| self.store(key, make()?), Ok)
+        let path = self.path(key);
+        if let Some(bytes) = read_entry(&path) {
+            return Ok(bytes);
+        }
+
+        let bytes = make()?;
+        self.write_entry(&path, &bytes)?;
+        Ok(bytes)
     }
 
-    /// The same for what needs the network. What `can_move`, as a version range does, is fetched in each run.
+    /// The same for what needs the network.
     pub(crate) fn fetched(
         &self,
         key: &Value,
-        can_move: bool,
+        reference: Reference,
         fetch: impl FnOnce() -> Result<Vec<u8>>,
     ) -> Result<Vec<u8>> {
-        match (self.is_offline || !can_move)
-            .then(|| self.stored(key))
-            .flatten()
-        {
-            Some(bytes) => Ok(bytes),
-            None if self.is_offline => bail!("it is not in the cache, and --offline is set"),
-            None => self.store(key, fetch()?),
+        if self.is_offline {
+            return self.computed(key, || {
+                bail!("it is not in the cache, and --offline is set")
+            });
         }
+        if reference == Reference::Pinned {
+            return self.computed(key, fetch);
+        }
+
+        let path = self.path(key);
+        self.refreshed
+            .get(&path, || self.write_entry(&path, &fetch()?))?;
+        read_entry(&path).context("cannot read the cache")
     }
 
     fn path(&self, key: &Value) -> PathBuf {
         self.folder.join(digest(key.to_string().as_bytes()))
     }
 
-    fn stored(&self, key: &Value) -> Option<Vec<u8>> {
-        let path = self.path(key);
-        let _ = std::fs::File::open(&path)
-            .ok()?
-            .set_modified(SystemTime::now());
-        std::fs::read(path).ok()
+    /// An entry is its content, and then the digest of that content.
+    fn write_entry(&self, path: &Path, bytes: &[u8]) -> Result<()> {
+        let mut file = tempfile::NamedTempFile::new_in(self.work.path())?;
+        file.write_all(bytes)
+            .and_then(|()| file.write_all(digest(bytes).as_bytes()))
+            .context("cannot write to the cache")?;
+        file.persist(path)?;
+        Ok(())
+    }
+}
+
+/// A power cut or a half-restored CI cache can damage an entry. That one counts as absent, since an empty render
+/// would pass for a chart without a webhook.
+fn read_entry(path: &Path) -> Option<Vec<u8>> {
+    let mut bytes = std::fs::read(path).ok()?;
+    let stored_digest = bytes.split_off(bytes.len().saturating_sub(DIGEST_LENGTH));
+    if stored_digest != digest(&bytes).as_bytes() {
+        tracing::debug!("the cache's entry {} is damaged", path.display());
+        return None;
     }
 
-    fn store(&self, key: &Value, bytes: Vec<u8>) -> Result<Vec<u8>> {
-        let mut file = tempfile::NamedTempFile::new_in(self.work.path())?;
-        file.write_all(&bytes)
-            .context("cannot write to the cache")?;
-        file.persist(self.path(key))?;
-        Ok(bytes)
-    }
+    // The time of the last use only decides when the entry is removed.
+    let _ = std::fs::File::open(path).and_then(|file| file.set_modified(SystemTime::now()));
+    Some(bytes)
+}
+
+fn private_folder(folder: &Path) -> io::Result<PathBuf> {
+    let mut builder = std::fs::DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(folder)?;
+
+    // A folder that a CI job has restored may be open to others.
+    #[cfg(unix)]
+    std::fs::set_permissions(folder, std::os::unix::fs::PermissionsExt::from_mode(0o700))?;
+    folder.canonicalize()
 }
 
 impl Drop for Cache {
     /// Each commit makes new builds, so what has not been used for long is removed.
     fn drop(&mut self) {
-        for entry in std::fs::read_dir(&self.folder)
-            .into_iter()
-            .flatten()
-            .flatten()
-        {
-            let age = entry
-                .metadata()
-                .and_then(|it| it.modified())
-                .ok()
-                .and_then(|time| time.elapsed().ok());
-            if age.is_some_and(|age| age > KEPT_UNUSED) {
-                let _ = std::fs::remove_file(entry.path())
-                    .or_else(|_| std::fs::remove_dir_all(entry.path()));
+        let Ok(entries) = std::fs::read_dir(&self.folder) else {
+            return;
+        };
+        for entry in entries.flatten() {
+            let last_use = entry.metadata().and_then(|metadata| metadata.modified());
+            if last_use.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > KEPT_UNUSED)) {
+                let path = entry.path();
+                let _ = std::fs::remove_file(&path).or_else(|_| std::fs::remove_dir_all(&path));
             }
         }
     }
 }
 
-/// A value, or the words of the failure to make it, that threads share.
-pub(crate) type Shared<V> = OnceLock<Result<Arc<V>, String>>;
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
 
-pub(crate) fn share<V>(cell: &Shared<V>, make: impl FnOnce() -> Result<V>) -> Result<Arc<V>> {
-    let result = cell.get_or_init(|| make().map(Arc::new).map_err(|error| format!("{error:#}")));
-    result.clone().map_err(|message| anyhow!(message))
-}
+    use super::*;
 
-/// Makes each value once in a run, however many threads ask for it.
-pub(crate) struct Memo<K, V>(Mutex<HashMap<K, Arc<Shared<V>>>>);
+    #[test]
+    fn a_damaged_entry_is_made_again() {
+        let folder = tempfile::tempdir().unwrap();
+        let cache = Cache::open(Some(folder.path()), false).unwrap();
+        let key = json!("render");
+        let get = |text: &str| cache.computed(&key, || Ok(text.into())).unwrap();
+        assert_eq!([get("first"), get("other")], [b"first"; 2]);
 
-impl<K, V> Default for Memo<K, V> {
-    fn default() -> Self {
-        Self(Mutex::default())
+        let whole = std::fs::read(cache.path(&key)).unwrap();
+        for damaged in [&[][..], &whole[..3], &whole[1..], &vec![0; whole.len()]] {
+            std::fs::write(cache.path(&key), damaged).unwrap();
+            assert_eq!(get("again"), b"again");
+        }
     }
-}
 
-impl<K: Clone + Eq + Hash, V> Memo<K, V> {
-    pub(crate) fn get(&self, key: &K, make: impl FnOnce() -> Result<V>) -> Result<Arc<V>> {
-        let cell = self
-            .0
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .entry(key.clone())
-            .or_default()
-            .clone();
-        share(&cell, make)
+    #[test]
+    fn what_can_move_is_fetched_once_in_each_run_and_never_offline() {
+        let folder = tempfile::tempdir().unwrap();
+        let run = |is_offline, reference, answers: [&str; 2]| {
+            let cache = Cache::open(Some(folder.path()), is_offline).unwrap();
+            answers.map(|text| {
+                cache
+                    .fetched(&json!("base"), reference, || Ok(text.into()))
+                    .ok()
+            })
+        };
+        let twice = |text: &str| [Some(text.into()), Some(text.into())];
+
+        assert_eq!(run(true, Reference::Moving, ["a", "b"]), [None, None]);
+        assert_eq!(run(false, Reference::Moving, ["a", "b"]), twice("a"));
+        assert_eq!(run(false, Reference::Moving, ["c", "d"]), twice("c"));
+        assert_eq!(run(false, Reference::Pinned, ["e", "f"]), twice("c"));
+        assert_eq!(run(true, Reference::Moving, ["e", "f"]), twice("c"));
     }
 }

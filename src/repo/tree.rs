@@ -36,58 +36,72 @@ impl File {
     pub(crate) fn source(&self, name: &str) -> Result<Source, InputError> {
         Source::new(name, self.bytes.to_vec())
     }
+
+    pub(crate) fn contains(&self, word: &str) -> bool {
+        memchr::memmem::find(&self.bytes, word.as_bytes()).is_some()
+    }
 }
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Tree {
     pub files: BTreeMap<String, File>,
-    /// The paths that Flux does not see, each with the reason.
+    /// The paths that exist but do not count, each with the reason.
     pub left_out: BTreeMap<String, &'static str>,
 }
 
 impl Tree {
-    /// Reads all below `folder` but the paths in `skipped`.
-    pub(crate) fn read(
-        folder: &Path,
-        skipped: &HashSet<String>,
-        is_checkout: bool,
-    ) -> Result<Self> {
+    pub(crate) fn read(folder: &Path) -> Result<Self> {
+        Self::read_except(folder, &HashSet::new())
+    }
+
+    /// Reads the user's own repository, whose files remember their paths wherever they are copied to.
+    pub(crate) fn read_checkout(folder: &Path, skipped: &HashSet<String>) -> Result<Self> {
+        let mut tree = Self::read_except(folder, skipped)?;
+        for (name, file) in &mut tree.files {
+            file.home = Some(name.as_str().into());
+        }
+        Ok(tree)
+    }
+
+    fn read_except(folder: &Path, skipped: &HashSet<String>) -> Result<Self> {
         let name_of = |path: &Path| {
-            let parts = path
-                .strip_prefix(folder)
-                .unwrap_or(path)
-                .iter()
-                .map(|part| part.to_string_lossy());
-            parts.collect::<Vec<_>>().join("/")
+            let parts = path.strip_prefix(folder).unwrap_or(path).iter();
+            Vec::from_iter(parts.map(|part| part.to_string_lossy())).join("/")
         };
         let is_wanted = |entry: &walkdir::DirEntry| {
             entry.file_name() != ".git" && !skipped.contains(&name_of(entry.path()))
         };
-        let (mut tree, mut bytes) = (Self::default(), 0);
+
+        let mut tree = Self::default();
+        let mut total_bytes = 0;
         for entry in walkdir::WalkDir::new(folder)
             .min_depth(1)
             .into_iter()
             .filter_entry(is_wanted)
         {
             let entry = entry.with_context(|| format!("cannot read {}", folder.display()))?;
-            let name = name_of(entry.path());
+            let path = entry.path();
             if entry.path_is_symlink() {
-                tree.left_out.insert(name, "is a symbolic link");
-            } else if entry.file_type().is_file() {
-                bytes += entry.metadata()?.len();
-                if bytes > MAX_BYTES {
-                    bail!(
-                        "{}: with it, the files pass the limit of {} MiB",
-                        entry.path().display(),
-                        MAX_BYTES >> 20
-                    );
-                }
-                let content = std::fs::read(entry.path());
-                let content =
-                    content.with_context(|| format!("cannot read {}", entry.path().display()))?;
-                tree.files.insert(
-                    name.clone(),
-                    File::new(&content, is_checkout.then_some(&name)),
+                tree.left_out.insert(name_of(path), "is a symbolic link");
+            }
+            if !entry.file_type().is_file() {
+                continue;
+            }
+
+            total_bytes += entry.metadata()?.len();
+            if total_bytes > MAX_BYTES {
+                bail!(
+                    "{}: with it, the files pass the limit of {} MiB",
+                    path.display(),
+                    MAX_BYTES >> 20
+                );
+            }
+
+            let file = File::new(&fs_err::read(path)?, None);
+            if tree.files.insert(name_of(path), file).is_some() {
+                bail!(
+                    "two files are named like {}, and not in UTF-8: rename them",
+                    path.display()
                 );
             }
         }
@@ -108,23 +122,25 @@ impl Tree {
         later.map_while(move |(name, file)| Some((name.strip_prefix(&prefix)?, file)))
     }
 
+    pub(crate) fn has_folder(&self, folder: &str) -> bool {
+        self.below(folder).next().is_some()
+    }
+
     pub(crate) fn subtree(&self, folder: &str) -> Self {
         let files = self
             .below(folder)
             .map(|(name, file)| (name.to_owned(), file.clone()));
         Self {
             files: files.collect(),
-            left_out: BTreeMap::new(),
+            ..Self::default()
         }
     }
 
+    /// Copies the files of `other` into `folder`.
     pub(crate) fn graft(&mut self, folder: &str, other: &Self) {
-        self.files.extend(
-            other
-                .files
-                .iter()
-                .map(|(name, file)| (path::below(folder, name), file.clone())),
-        );
+        for (name, file) in &other.files {
+            self.files.insert(path::below(folder, name), file.clone());
+        }
     }
 
     /// The path of the file that makes `folder` one of kustomize's.
@@ -132,51 +148,44 @@ impl Tree {
         FILE_NAMES
             .iter()
             .map(|name| path::below(folder, name))
-            .find(|it| self.files.contains_key(it))
+            .find(|candidate| self.files.contains_key(candidate))
     }
 
     pub(crate) fn digest(&self) -> String {
-        digest(
-            self.files
-                .iter()
-                .flat_map(|(name, file)| [name, "\0", &file.digest])
-                .collect::<String>()
-                .as_bytes(),
-        )
+        let listing: String = self
+            .files
+            .iter()
+            .flat_map(|(name, file)| [name, "\0", &file.digest])
+            .collect();
+        digest(listing.as_bytes())
     }
 
     pub(crate) fn write_to(&self, folder: &Path) -> Result<()> {
-        std::fs::create_dir_all(folder)?;
+        fs_err::create_dir_all(folder)?;
         for (name, file) in &self.files {
-            let target = folder.join(name);
-            let written = std::fs::create_dir_all(folder.join(path::parent(name)));
-            written
-                .and_then(|()| std::fs::write(&target, &file.bytes))
-                .with_context(|| format!("cannot copy {name}"))?;
+            fs_err::create_dir_all(folder.join(path::parent(name)))?;
+            fs_err::write(folder.join(name), &file.bytes)?;
         }
         Ok(())
     }
 
     /// The form in which the cache keeps it.
-    pub(crate) fn packed(&self) -> Vec<u8> {
+    pub(super) fn packed(&self) -> Vec<u8> {
         let files = self
             .files
             .iter()
-            .map(|(name, file)| (name.clone(), STANDARD.encode(&file.bytes).into()));
-        serde_json::Value::Object(files.collect())
-            .to_string()
-            .into_bytes()
+            .map(|(name, file)| (name, STANDARD.encode(&file.bytes)));
+        serde_json::Value::from_iter(files).to_string().into_bytes()
     }
 
-    pub(crate) fn unpacked(bytes: &[u8]) -> Result<Self> {
-        let files: BTreeMap<String, String> =
-            serde_json::from_slice(bytes).context("the cache is damaged: delete it")?;
-        let files = files
-            .into_iter()
-            .map(|(name, text)| Ok((name, File::new(&STANDARD.decode(text)?, None))));
-        Ok(Self {
-            files: files.collect::<Result<_>>()?,
-            left_out: BTreeMap::new(),
-        })
+    pub(super) fn unpacked(bytes: &[u8]) -> Result<Self> {
+        let encoded: BTreeMap<String, String> = serde_json::from_slice(bytes)?;
+
+        let mut tree = Self::default();
+        for (name, text) in encoded {
+            tree.files
+                .insert(name, File::new(&STANDARD.decode(text)?, None));
+        }
+        Ok(tree)
     }
 }

@@ -93,7 +93,25 @@ impl Baseline {
 
     /// Whether `source` is a baseline. One that a merge has broken counts, so that it can be written anew.
     pub(crate) fn is_in(source: &Source) -> bool {
-        source.text.contains(API_VERSION) && source.text.contains(KIND)
+        // Only the fields themselves count, and not the same words in a comment or further in.
+        let has_field = |key: &str, value: &str| {
+            let spellings = [format!("\"{key}\":\"{value}\""), format!("{key}:{value}")];
+            source
+                .text
+                .lines()
+                .any(|line| spellings.contains(&line.replace([' ', ','], "")))
+        };
+        let documents = source.documents();
+        let is_alone = documents
+            .iter()
+            .filter(|document| !document.is_empty())
+            .count()
+            == 1;
+        let is_broken = parse_document(&documents[0]).is_err();
+
+        is_alone
+            && (Self::read(source).is_ok()
+                || is_broken && has_field("apiVersion", API_VERSION) && has_field("kind", KIND))
     }
 
     pub(crate) fn read(source: &Source) -> Result<Self, InputError> {

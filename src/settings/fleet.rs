@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
 use super::hosts::Controller;
+use super::layers::GateOptions;
 use crate::syntax::json::{Labels, View};
 
 /// Helm's own default depends on how it was built, and is often too old for a chart.
@@ -24,8 +25,10 @@ pub(crate) struct FleetSettings {
     pub variables: Labels,
     /// A folder that stands in for a source, by the source's `NAMESPACE/NAME`.
     pub sources: BTreeMap<String, PathBuf>,
-    pub helm_controller: Option<ControllerLine>,
+    pub helm_controller: Option<Controller>,
     pub retry_by_default: bool,
+    #[serde(skip)]
+    pub gate_options: GateOptions,
 }
 
 impl FleetSettings {
@@ -34,45 +37,42 @@ impl FleetSettings {
     }
 }
 
-/// A version of helm-controller, such as `1.4` or `v1.6.2`.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-#[serde(try_from = "Value", into = "String")]
-pub(crate) struct ControllerLine(pub Controller);
+#[derive(Debug, thiserror::Error)]
+#[error("{0:?} is no version of helm-controller: Flux 2.7 has 1.4, and Flux 2.8 has 1.5")]
+pub(crate) struct UnknownController(String);
 
-impl FromStr for ControllerLine {
-    type Err = String;
+impl FromStr for Controller {
+    type Err = UnknownController;
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        let numbers: Vec<u32> = text
-            .trim_start_matches('v')
-            .split('.')
-            .map_while(|it| it.parse().ok())
-            .collect();
+    /// Reads a version such as `1.4` or `v1.6.2`.
+    fn from_str(text: &str) -> Result<Self, UnknownController> {
+        let parts = text.trim_start_matches('v').split('.');
+        let numbers: Vec<u32> = parts.map_while(|part| part.parse().ok()).collect();
+
         match numbers[..] {
-            [0, _, ..] | [1, ..=4, ..] => Ok(Self(Controller::OrdinaryObjects)),
-            [1, _, ..] => Ok(Self(Controller::RealHooks)),
-            _ => Err(format!(
-                "{text:?} is no version of helm-controller: Flux 2.7 has 1.4, and Flux 2.8 has 1.5"
-            )),
+            [0, _, ..] | [1, ..=4, ..] => Ok(Self::OrdinaryObjects),
+            [1, _, ..] => Ok(Self::RealHooks),
+            _ => Err(UnknownController(text.to_owned())),
         }
     }
 }
 
-impl TryFrom<Value> for ControllerLine {
-    type Error = String;
-
-    fn try_from(value: Value) -> Result<Self, String> {
-        value.scalar().unwrap_or_default().parse()
+impl<'de> Deserialize<'de> for Controller {
+    /// YAML reads `1.4` without quotes as a number.
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = Value::deserialize(deserializer)?
+            .scalar()
+            .unwrap_or_default();
+        text.parse().map_err(serde::de::Error::custom)
     }
 }
 
-impl From<ControllerLine> for String {
-    fn from(line: ControllerLine) -> Self {
-        if line.0 == Controller::RealHooks {
-            "1.5"
-        } else {
-            "1.4"
+impl Serialize for Controller {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::OrdinaryObjects => serializer.serialize_str("1.4"),
+            Self::RealHooks => serializer.serialize_str("1.5"),
+            Self::Unknown => serializer.serialize_none(),
         }
-        .to_owned()
     }
 }

@@ -311,15 +311,13 @@ pub(crate) fn for_standalone() -> Profile {
 }
 
 /// The version of helm-controller.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Controller {
     /// Flux 2.7 and earlier: the gate is a sentinel
-    #[value(name = "1.4")]
     OrdinaryObjects,
     /// Flux 2.8 and later: the gate is a real hook
-    #[value(name = "1.5", alias = "1.6")]
     RealHooks,
-    #[value(skip)]
+    /// Nothing says which version runs
     Unknown,
 }
 

@@ -3,6 +3,7 @@
 mod catalog;
 mod fleet;
 pub(crate) mod hosts;
+mod layers;
 mod read;
 pub(crate) mod rule;
 #[cfg(test)]
@@ -15,7 +16,8 @@ use k8s_openapi::api::core::v1::{Affinity, ResourceRequirements, Toleration};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use catalog::{DatabaseKind, KnownConfiguration, KnownOperator};
-pub(crate) use fleet::{ControllerLine, DEFAULT_KUBE_VERSION, FleetSettings};
+pub(crate) use fleet::{DEFAULT_KUBE_VERSION, FleetSettings};
+pub(crate) use layers::GateOptions;
 pub(crate) use validate::is_dns_label;
 pub(crate) use values::{Delivery, NamespacedName, ServiceRef, Timeout};
 

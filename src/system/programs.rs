@@ -1,7 +1,8 @@
 //! The one place that starts a program.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
+use std::process::Output;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -16,7 +17,7 @@ const TIME_LIMIT: Duration = Duration::from_secs(300);
 #[derive(Clone, Debug)]
 pub(crate) struct Program {
     path: PathBuf,
-    variables: &'static [(&'static str, &'static str)],
+    variables: Vec<(&'static str, String)>,
 }
 
 impl Program {
@@ -26,8 +27,16 @@ impl Program {
     ) -> Option<Self> {
         Some(Self {
             path: which::which(name).ok()?,
-            variables,
+            variables: variables
+                .iter()
+                .map(|&(name, value)| (name, value.to_owned()))
+                .collect(),
         })
+    }
+
+    pub(crate) fn with_variables(mut self, more: &[(&'static str, String)]) -> Self {
+        self.variables.extend_from_slice(more);
+        self
     }
 
     pub(crate) fn helm(
@@ -61,47 +70,65 @@ impl Program {
         stdin: Option<&str>,
         arguments: impl IntoIterator<Item = A>,
     ) -> Result<Vec<u8>> {
-        let name = self.path.file_name().unwrap_or_default().display();
-        let command = duct::cmd(
-            &self.path,
-            arguments
-                .into_iter()
-                .map(|argument| argument.as_ref().to_owned()),
-        );
-        let command = self
-            .variables
-            .iter()
-            .fold(command, |command, (key, value)| command.env(key, value));
-        let command = stdin.map_or_else(|| command.stdin_null(), |text| command.stdin_bytes(text));
-        let started = command
+        self.stdout_of(self.output(stdin, arguments)?)
+    }
+
+    /// Runs it to its end, whatever its exit code.
+    pub(crate) fn output<A: AsRef<OsStr>>(
+        &self,
+        stdin: Option<&str>,
+        arguments: impl IntoIterator<Item = A>,
+    ) -> Result<Output> {
+        let arguments: Vec<OsString> = arguments
+            .into_iter()
+            .map(|word| word.as_ref().to_owned())
+            .collect();
+        // Any later argument may hold a value or a password.
+        let first = arguments.first().cloned().unwrap_or_default();
+        tracing::debug!("running {} {}", self.path.display(), first.display());
+
+        let mut command = duct::cmd(&self.path, arguments)
             .stdout_capture()
             .stderr_capture()
-            .unchecked()
-            .start();
-        let child = started.with_context(|| format!("cannot start {}", self.path.display()))?;
+            .unchecked();
+        for (name, value) in &self.variables {
+            command = command.env(name, value);
+        }
+        command = match stdin {
+            Some(text) => command.stdin_bytes(text),
+            None => command.stdin_null(),
+        };
+
+        let child = command
+            .start()
+            .with_context(|| format!("cannot start {}", self.path.display()))?;
         if child.wait_timeout(TIME_LIMIT)?.is_none() {
             child.kill()?;
             bail!(
-                "{name} did not end within {}",
+                "{} did not end within {}",
+                self.name(),
                 humantime::format_duration(TIME_LIMIT)
             );
         }
-        let output = child.into_output()?;
-        if !output.status.success() {
-            let said = String::from_utf8_lossy(&output.stderr)
-                .split_whitespace()
-                .collect::<Vec<_>>()
-                .join(" ");
-            bail!(
-                "{name} failed: {}",
-                if said.is_empty() {
-                    output.status.to_string()
-                } else {
-                    said
-                }
-            );
+        Ok(child.into_output()?)
+    }
+
+    /// What a run has printed, or an error with its stderr if it has failed.
+    pub(crate) fn stdout_of(&self, output: Output) -> Result<Vec<u8>> {
+        if output.status.success() {
+            return Ok(output.stdout);
         }
-        Ok(output.stdout)
+
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        let said = Vec::from_iter(stderr.split_whitespace()).join(" ");
+        if said.is_empty() {
+            bail!("{} failed: {}", self.name(), output.status);
+        }
+        bail!("{} failed: {said}", self.name())
+    }
+
+    fn name(&self) -> impl std::fmt::Display {
+        self.path.file_name().unwrap_or_default().display()
     }
 }
 

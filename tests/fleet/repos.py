@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import pytest
 import yaml
 
 GATE = os.environ["WEBHOOK_GATE"]
@@ -15,6 +16,17 @@ COMMON = yaml.safe_load((CASES / "common.yaml").read_text())
 CHECKOUT = {"kind": "GitRepository", "name": "flux-system", "namespace": "flux-system"}
 WIDGET = {"apiVersion": "widgets.example/v1", "kind": "Widget", "metadata": {"name": "defaults", "namespace": "retail"}}
 KS, HR = "Kustomization/flux-system/", "HelmRelease/"
+
+
+def cases(style):
+    """The cases whose expected.json has the key `style`, each laid over the common.yaml beside it."""
+    found = []
+    for path in sorted(CASES.rglob("*.yaml")):
+        files = yaml.load((path.parent / "common.yaml").read_text(), yaml.CSafeLoader)
+        files |= yaml.load(path.read_text(), yaml.CSafeLoader)
+        if style in json.loads(files.get("expected.json", "{}")):
+            found.append(pytest.param(files, id=path.stem))
+    return found
 
 
 def sh(*command, **options):

@@ -5,12 +5,11 @@ import json
 import re
 
 import pytest
-import yaml
-from repos import CASES
+from repos import cases
 
-ADDED = ["dependsOn", "healthChecks", "components", "postRenderers"]
-# A health check takes five lines, and the wiring of a gate two.
-MOST_NEW_LINES = 7
+ADDED = ["dependsOn", "healthChecks", "components", "postRenderers", "timeout"]
+# A health check takes six lines with its timeout, and the wiring of a gate two.
+MOST_NEW_LINES = 8
 
 
 def matches(pattern, finding):
@@ -27,9 +26,8 @@ def without_fixes(cluster):
     }
 
 
-@pytest.mark.parametrize("name", sorted(it.stem for it in CASES.glob("*.yaml") if it.stem != "common"))
-def test_case(repo, name):
-    files = yaml.safe_load((CASES / f"{name}.yaml").read_text())
+@pytest.mark.parametrize("files", cases("rounds"))
+def test_case(repo, files):
     expected, own = json.loads(files["expected.json"]), repo(files)
     for step in expected["rounds"]:
         if "edit" in step:

@@ -53,7 +53,7 @@ def test_what_is_stored_before_a_webhook_exists_is_not_refused_by_it(repo):
     everything = COMMON[TEMPLATE].replace("apiGroups: [widgets.example]", 'apiGroups: ["*"]').replace("[widgets]}", '["*"]}')
     assert (
         repo({TEMPLATE: everything, ALL: layer("a"), "a/all.yaml": operator()}).findings(
-            "--ignore=self-deadlock,intercepts-own-object", notes=True
+            "--ignore=self-deadlock,intercepts-own-object,guards-system-objects", notes=True
         )
         == []
     )

@@ -1,6 +1,7 @@
 """What --fix writes, and when it writes nothing."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -187,8 +188,7 @@ def test_a_change_that_a_parents_patch_would_undo_is_generated_instead(repo):
         "a/all.yaml": operator(),
         "b/all.yaml": WIDGET,
     })  # fmt: skip
-    before = own.files()
-    assert own.fix() == [] and own.files()["all/layers.yaml"] == before["all/layers.yaml"]
+    assert own.fix() == [] and not re.search(b"components|healthChecks", own.files()["all/layers.yaml"])
     assert own.cluster().orders(KS + "b", OPERATOR) and own.cluster().gated() == GATED
 
 

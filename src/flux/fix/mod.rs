@@ -3,19 +3,18 @@
 mod generated;
 mod proof;
 mod sharing;
+mod store;
 mod writer;
 
 use std::collections::{BTreeSet, HashSet};
-use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use serde_json::Value;
 
 use crate::flux::model::fleet::UnitId;
 use crate::flux::walk::survey::{Parsed, Survey};
-use crate::flux::walk::walker::{Walk, Walker};
+use crate::flux::walk::walker::{Depth, Walk, Walker};
 use crate::repo::tree::Tree;
-use crate::system::replace::replace;
 use sharing::Sharing;
 use writer::{Setback, Writer};
 
@@ -39,10 +38,8 @@ struct Attempt {
 pub(crate) fn fix(walker: &Walker, mut walks: Vec<Walk>) -> Result<(Vec<Walk>, Vec<String>)> {
     let repository = walker.repository;
     let chosen = walks.len();
-    for entry in &repository.all_entries()[chosen..] {
-        walks.push(walker.walk_tree(&repository.tree, entry, false)?);
-    }
-    let sharing = Sharing::new(&walks, &repository.tree, walker.tools);
+    walks.extend(sharing::walk_other_clusters(walker, &walks)?);
+    let sharing = Sharing::new(walks.iter(), &repository.tree, walker.tools);
     let (mut careful, mut causes) = (HashSet::new(), indexmap::IndexSet::new());
     let (attempt, after) = loop {
         let mut attempt = Attempt {
@@ -72,7 +69,7 @@ pub(crate) fn fix(walker: &Walker, mut walks: Vec<Walk>) -> Result<(Vec<Walk>, V
         return Ok((walks, attempt.notes.into_iter().collect()));
     };
     for walk in &walks[chosen..] {
-        after.push(walker.walk_tree(&attempt.tree, &walk.entry, false)?);
+        after.push(walker.walk_tree(&attempt.tree, &walk.entry, Depth::BuildsOnly)?);
     }
     let changed: HashSet<_> = attempt.written.iter().map(|(unit, _)| unit).collect();
     for (index, (before, after)) in walks.iter().zip(&after).enumerate() {
@@ -86,7 +83,17 @@ pub(crate) fn fix(walker: &Walker, mut walks: Vec<Walk>) -> Result<(Vec<Walk>, V
             });
         proved.context("nothing was written")?;
     }
-    let mut notes = store(walker, &attempt.tree)?;
+    let differences = store::differences(&repository.tree, &attempt.tree)?;
+    store::store(repository, &differences, walker.tools)?;
+    let mut notes = Vec::new();
+    for difference in &differences {
+        let verb = match (difference.before, difference.after) {
+            (None, _) => "wrote",
+            (_, None) => "removed",
+            _ => "changed",
+        };
+        notes.push(format!("{verb} {}", repository.shown(difference.name)));
+    }
     notes.extend(attempt.notes);
     after.truncate(chosen);
     Ok((after, notes))
@@ -108,8 +115,9 @@ impl Attempt {
             for old in first {
                 let is_changed = self.tree.digest() != original;
                 let fresh = is_changed
-                    .then(|| walker.walk_tree(&self.tree, &old.entry, true))
-                    .transpose()?;
+                    .then(|| walker.walk_tree(&self.tree, &old.entry, Depth::WithCharts))
+                    .transpose()?
+                    .map(|walk| walk.following(old));
                 let parsed = Parsed::new(fresh.as_ref().unwrap_or(old))?;
                 let survey = Survey::new(&parsed, walker.settings)?;
                 if let Some(setback) =
@@ -127,78 +135,4 @@ impl Attempt {
         }
         bail!("nothing was written, because each change led to another")
     }
-}
-
-/// Makes the checkout hold `tree`. Returns a line for each file.
-fn store(walker: &Walker, tree: &Tree) -> Result<Vec<String>> {
-    let repository = walker.repository;
-    let (old, root) = (&repository.tree.files, &repository.root);
-    let changed = tree
-        .files
-        .iter()
-        .filter(|(name, file)| old.get(*name).is_none_or(|it| it.bytes != file.bytes));
-    let changed: Vec<_> = changed
-        .map(|(name, file)| Ok((name, file.source(name)?.text)))
-        .collect::<Result<_>>()?;
-    let new: Vec<_> = changed
-        .iter()
-        .map(|(name, _)| name.as_str())
-        .filter(|name| !old.contains_key(*name))
-        .collect();
-    let asking = ["-C", &root.to_string_lossy(), "check-ignore", "--"].map(str::to_owned);
-    if let Ok(ignored) = walker
-        .tools
-        .git()
-        .and_then(|git| git.run(asking.iter().map(|it| &**it).chain(new.clone())))
-    {
-        let ignored = String::from_utf8_lossy(&ignored);
-        bail!(
-            "nothing was written, because Git ignores {}, so Flux would never get it",
-            ignored.lines().next().unwrap_or_default()
-        );
-    }
-    let folders = new
-        .iter()
-        .flat_map(|name| Path::new(name).ancestors().skip(1))
-        .map(|folder| root.join(folder));
-    let folders: BTreeSet<_> = folders.filter(|folder| !folder.exists()).collect();
-    let paths: Vec<_> = changed.iter().map(|(name, _)| root.join(name)).collect();
-    let files: Vec<_> = paths
-        .iter()
-        .zip(&changed)
-        .map(|(path, (_, text))| (path.as_path(), text.as_str()))
-        .collect();
-    let create = |folder| {
-        std::fs::create_dir(folder)
-            .with_context(|| format!("cannot create {}", Path::display(folder)))
-    };
-    if let Err(error) = folders
-        .iter()
-        .map(|it| it.as_path())
-        .try_for_each(create)
-        .and_then(|()| replace(&files))
-    {
-        folders
-            .iter()
-            .rev()
-            .for_each(|folder| drop(std::fs::remove_dir(folder)));
-        return Err(error);
-    }
-    let verb = |name: &String| {
-        if old.contains_key(name) {
-            "changed"
-        } else {
-            "wrote"
-        }
-    };
-    let mut lines: Vec<_> = changed
-        .iter()
-        .map(|(name, _)| format!("{} {}", verb(name), repository.shown(name)))
-        .collect();
-    for name in old.keys().filter(|name| !tree.files.contains_key(*name)) {
-        std::fs::remove_file(root.join(name))
-            .with_context(|| format!("cannot remove {}", repository.shown(name)))?;
-        lines.push(format!("removed {}", repository.shown(name)));
-    }
-    Ok(lines)
 }

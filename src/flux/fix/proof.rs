@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::UnitIn;
 use crate::contract::patch::is_gate_patch;
 use crate::flux::model::fleet::UnitId;
-use crate::flux::walk::known::{key_of, shown};
+use crate::flux::model::key::Key;
 use crate::flux::walk::survey::{Parsed, Survey};
 use crate::flux::walk::walker::Walk;
 use crate::k8s::manifest::{View, parse_document};
@@ -64,19 +64,12 @@ pub(super) fn nothing_else_changed(
                 without_empty_lists(parse_document(old)?),
                 without_empty_lists(parse_document(new)?),
             );
-            let [kind, namespace, name] = key_of(&old).map(str::to_owned);
-            let is_meant = changed.contains(&(
-                entry.clone(),
-                UnitId {
-                    namespace,
-                    name,
-                    kind,
-                },
-            ));
+            let is_meant =
+                UnitId::of(&old).is_some_and(|id| changed.contains(&(entry.clone(), id)));
             if old != new && !(is_meant && only_grew(old.clone(), new, dropped)) {
                 bail!(
                     "in {entry}, {} would change too. If clusters share it, fix them in one run",
-                    shown(key_of(&old))
+                    Key::of(&old)
                 );
             }
         }

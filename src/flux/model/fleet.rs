@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::helm_release::{self, HelmRelease};
+use super::key::{Key, group_of};
 use super::kustomization;
 use crate::k8s::manifest::{Manifest, Object, View};
 
@@ -37,6 +38,24 @@ impl Preinstalled {
 }
 
 impl UnitId {
+    /// Returns `None` for an object that is no unit.
+    pub(crate) fn of(object: &Value) -> Option<Self> {
+        let Key {
+            kind,
+            namespace,
+            name,
+        } = Key::of(object);
+        let kinds = [
+            (helm_release::GROUP, helm_release::KIND),
+            (kustomization::GROUP, kustomization::KIND),
+        ];
+        kinds.contains(&(group_of(object), kind)).then(|| Self {
+            namespace: namespace.to_owned(),
+            name: name.to_owned(),
+            kind: kind.to_owned(),
+        })
+    }
+
     pub(crate) fn is_release(&self) -> bool {
         self.kind == helm_release::KIND
     }

@@ -3,8 +3,11 @@
 pub(crate) mod fleet;
 pub(crate) mod graph;
 pub(crate) mod helm_release;
+pub(crate) mod instance;
+pub(crate) mod key;
 pub(crate) mod kustomization;
 mod lineage;
 pub(crate) mod rendered;
+pub(crate) mod rights;
 pub(crate) mod substitute;
 pub(crate) mod waits;

@@ -184,3 +184,38 @@ pub(super) fn changes(analysis: &Analysis) -> Vec<(usize, Change)> {
     changes.retain(|(unit, _)| analysis.is_wanted(RuleId::MissingHealthCheck, *unit));
     changes
 }
+
+/// A Kustomization waits for its health checks until its timeout, which by default is nearly its interval, and a revert
+/// waits with it. So one that gets a check also gets a timeout, which outlasts those of the releases that it checks.
+pub(super) fn timeouts(analysis: &Analysis, changes: &[(usize, Change)]) -> Vec<(usize, Change)> {
+    let is_check = |change: &Change| matches!(change, Change::Append(way, _) if *way == path!["spec", "healthChecks"]);
+    let checkers: BTreeSet<_> = changes
+        .iter()
+        .filter(|(_, change)| is_check(change))
+        .map(|(unit, _)| *unit)
+        .collect();
+
+    let mut timeouts = Vec::new();
+    for checker in checkers
+        .into_iter()
+        .filter(|&unit| analysis.units[unit].spec()["timeout"].is_null())
+    {
+        let awaited = (0..analysis.units.len()).filter(|&unit| {
+            analysis.units[unit].id.is_release()
+                && analysis.mends.graph.waits_for(ready(checker), ready(unit))
+                && !analysis
+                    .mends
+                    .graph
+                    .waits_for(applied(checker), ready(unit))
+        });
+        let longest = awaited
+            .flat_map(|unit| analysis.units[unit].release().timeouts_seconds())
+            .max();
+        let minutes = longest.unwrap_or(300).div_ceil(60) + 5;
+        timeouts.push((
+            checker,
+            Change::Set(path!["spec", "timeout"], format!("{minutes}m").into()),
+        ));
+    }
+    timeouts
+}

@@ -141,7 +141,9 @@ impl<'m> Analysis<'m> {
     }
 
     pub(crate) fn changes_by_unit(&self) -> Vec<(usize, Change)> {
-        [self.mends.changes(&self.units), health::changes(self)].concat()
+        let mut changes = [self.mends.changes(&self.units), health::changes(self)].concat();
+        changes.extend(health::timeouts(self, &changes));
+        changes
     }
 
     /// The units that can never be Ready, for a cycle or for a reference to nothing.

@@ -6,7 +6,7 @@ mod standalone;
 
 use serde_json::{Value, json};
 
-pub(crate) use entry::{Fitting, fitting, literal_pattern, patch, storing};
+pub(crate) use entry::{fitting, literal_pattern, patch, storing};
 pub(crate) use fit::{comparable, misfit, misnamed};
 pub(crate) use standalone::standalone;
 pub(crate) use standalone::{Placement, STANDALONE_HEADER};

@@ -1,26 +1,26 @@
 //! The files that source-controller would hand over for a source.
 
-use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use globset::{GlobBuilder, GlobMatcher};
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
-use serde_json::Value;
 
-use crate::repo::cache::{Memo, Shared, share};
+use crate::repo::git::Revision;
+use crate::repo::memo::Memo;
 use crate::repo::tools::Tools;
 use crate::repo::tree::Tree;
 use crate::syntax::path;
 
 const ALWAYS_IGNORED: &str = ".gitignore .gitmodules .gitattributes";
+
 /// Flux leaves these out only while a source has no pattern of its own.
 const IGNORED_BY_DEFAULT: &str = "*.jpg *.jpeg *.gif *.png *.wmv *.flv *.tar.gz *.zip .github/ .circleci/ .travis.yml \
     .gitlab-ci.yml appveyor.yml .drone.yml cloudbuild.yaml codeship-services.yml codeship-steps.yml .goreleaser.yml \
     .sops.yaml .flux.yaml";
 
-/// How to come by a source's files.
+/// How to come by a source's files. `ignore` is the source's `spec.ignore`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Recipe {
     Checkout {
@@ -32,15 +32,15 @@ pub(crate) enum Recipe {
     },
     Git {
         url: String,
-        reference: Value,
+        revision: Revision,
         ignore: String,
     },
-    Copies(Vec<Copy>),
+    Copies(Vec<CopyStep>),
 }
 
 /// One step of an ArtifactGenerator, or an `include` of a GitRepository.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Copy {
+pub(crate) struct CopyStep {
     pub source: Recipe,
     /// A file, a folder or a glob.
     pub from: String,
@@ -48,35 +48,11 @@ pub(crate) struct Copy {
     pub exclude: Vec<String>,
 }
 
-pub(crate) struct Artifact {
-    pub tree: Tree,
-    pub digest: String,
-    folder: Shared<PathBuf>,
-}
-
-impl Artifact {
-    pub(crate) fn new(tree: Tree) -> Self {
-        Self {
-            digest: tree.digest(),
-            tree,
-            folder: Shared::new(),
-        }
-    }
-
-    /// A copy on disk, which is made only when a program needs it.
-    pub(crate) fn folder(&self, tools: &Tools) -> Result<Arc<PathBuf>> {
-        share(&self.folder, || {
-            let folder = tools.cache.scratch()?.keep().join("files");
-            self.tree.write_to(&folder).map(|()| folder)
-        })
-    }
-}
-
 /// The artifacts of one state of the checkout.
 pub(crate) struct Artifacts<'a> {
     pub tools: &'a Tools,
     checkout: &'a Tree,
-    made: Memo<Recipe, Artifact>,
+    made: Memo<Recipe, Tree>,
 }
 
 impl<'a> Artifacts<'a> {
@@ -88,92 +64,85 @@ impl<'a> Artifacts<'a> {
         }
     }
 
-    pub(crate) fn get(&self, recipe: &Recipe) -> Result<Arc<Artifact>> {
-        self.made.get(recipe, || {
-            Ok(Artifact::new(match recipe {
-                Recipe::Checkout { ignore } => without_ignored(self.checkout, ignore),
-                Recipe::Folder { path, ignore } => {
-                    without_ignored(&Tree::read(path, &HashSet::new(), false)?, ignore)
+    pub(crate) fn get(&self, recipe: &Recipe) -> Result<Arc<Tree>> {
+        self.made.get(recipe, || match recipe {
+            Recipe::Checkout { ignore } => Ok(without_ignored(self.checkout, ignore)),
+            Recipe::Folder { path, ignore } => Ok(without_ignored(&Tree::read(path)?, ignore)),
+            Recipe::Git {
+                url,
+                revision,
+                ignore,
+            } => {
+                let files = self.tools.repository(url, revision)?;
+                Ok(without_ignored(&files, ignore))
+            }
+            Recipe::Copies(steps) => {
+                let mut tree = Tree::default();
+                for step in steps {
+                    step.copy(&*self.get(&step.source)?, &mut tree)?;
                 }
-                Recipe::Git {
-                    url,
-                    reference,
-                    ignore,
-                } => without_ignored(&*self.tools.repository(url, reference)?, ignore),
-                Recipe::Copies(copies) => copies
-                    .iter()
-                    .try_fold(Tree::default(), |tree, it| self.copied(tree, it))?,
-            }))
+                Ok(tree)
+            }
         })
     }
+}
 
-    /// This follows `cp -r`. Of a glob, the folders before its first wildcard are dropped.
-    fn copied(
-        &self,
-        mut tree: Tree,
-        Copy {
-            source,
-            from,
-            to,
-            exclude,
-        }: &Copy,
-    ) -> Result<Tree> {
-        let source = self.get(source)?;
-        let inside = |it: &str| {
-            path::join("", it).with_context(|| format!("{it} leads out of the artifact"))
+impl CopyStep {
+    fn copy(&self, source: &Tree, target: &mut Tree) -> Result<()> {
+        let inside = |place: &str| {
+            path::join("", place).with_context(|| format!("{place} leads out of the artifact"))
         };
-        let (pattern, target) = (inside(from)?, inside(to)?);
-        let is_glob = |part: &str| part.contains(['*', '?', '[', '{']);
-        let fixed = pattern
-            .split('/')
-            .take_while(|part| !is_glob(part))
-            .collect::<Vec<_>>()
-            .join("/");
-        let dropped = if is_glob(&pattern) {
-            &fixed
-        } else {
-            path::parent(&fixed)
-        };
-        let (wanted, unwanted) = (
-            glob(&pattern)?,
-            exclude
-                .iter()
-                .map(|it| glob(it))
-                .collect::<Result<Vec<_>>>()?,
-        );
-        let is_renamed =
-            source.tree.files.contains_key(&pattern) && !to.ends_with('/') && !target.is_empty();
-        let place = |name: &str| {
-            let rest = path::within(name, dropped)
-                .filter(|_| path::ancestors(name).any(|it| wanted.is_match(it)))?;
-            let is_excluded = unwanted.iter().any(|it| {
-                [name, rest, path::file_name(name)]
+        let (pattern, destination) = (inside(&self.from)?, inside(&self.to)?);
+        let wanted = glob(&pattern)?;
+        let unwanted: Vec<_> = self
+            .exclude
+            .iter()
+            .map(|pattern| glob(pattern))
+            .collect::<Result<_>>()?;
+        let is_renamed = source.files.contains_key(&pattern)
+            && !self.to.ends_with('/')
+            && !destination.is_empty();
+
+        let new_name = |name: &str| {
+            let rest = path::within(name, dropped_folders(&pattern))?;
+            let is_wanted = path::ancestors(name).any(|above| wanted.is_match(above));
+            let spellings = [name, rest, path::file_name(name)];
+            if !is_wanted
+                || unwanted
                     .iter()
-                    .any(|n| it.is_match(n))
-            });
-            (!is_excluded).then(|| {
-                if is_renamed {
-                    target.clone()
-                } else {
-                    path::below(&target, rest)
-                }
+                    .any(|glob| spellings.iter().any(|name| glob.is_match(name)))
+            {
+                return None;
+            }
+            Some(if is_renamed {
+                destination.clone()
+            } else {
+                path::below(&destination, rest)
             })
         };
-        tree.files.extend(
-            source
-                .tree
+
+        for (name, file) in &source.files {
+            target
                 .files
-                .iter()
-                .filter_map(|(name, file)| Some((place(name)?, file.clone()))),
-        );
-        tree.left_out.extend(
-            source
-                .tree
+                .extend(new_name(name).map(|name| (name, file.clone())));
+        }
+        for (name, &reason) in &source.left_out {
+            target
                 .left_out
-                .iter()
-                .filter_map(|(name, why)| Some((place(name)?, *why))),
-        );
-        Ok(tree)
+                .extend(new_name(name).map(|name| (name, reason)));
+        }
+        Ok(())
+    }
+}
+
+/// The folders that a copy leaves behind. A plain path is copied as by `cp -r`. Of globs, only one that ends in `/**`
+/// drops its folders.
+fn dropped_folders(pattern: &str) -> &str {
+    let is_glob = |text: &str| text.contains(['*', '?', '[', '{']);
+    match pattern.strip_suffix("/**") {
+        Some(folder) if !is_glob(folder) => folder,
+        _ if is_glob(pattern) => "",
+        _ => path::parent(pattern),
     }
 }
 
@@ -184,37 +153,30 @@ fn glob(pattern: &str) -> Result<GlobMatcher> {
         .compile_matcher())
 }
 
-/// In Flux, unlike in Git, the last pattern that matches wins even below an excluded folder. So each is asked alone.
-fn without_ignored(tree: &Tree, extra: &str) -> Tree {
-    let files = tree
-        .files
-        .iter()
-        .filter(|(name, _)| path::file_name(name) == ".sourceignore");
-    let mut texts: Vec<_> = files
-        .map(|(name, file)| (path::parent(name), String::from_utf8_lossy(&file.bytes)))
-        .collect();
-    texts.sort_by_key(|(folder, _)| folder.len());
-    texts.push(("", extra.into()));
-    let lines = texts
-        .iter()
-        .flat_map(|(folder, text)| text.lines().map(move |line| (*folder, matcher([line]))));
-    let own: Vec<_> = lines.filter(|(_, matcher)| !matcher.is_empty()).collect();
-    let defaults = if own.is_empty() {
+fn without_ignored(tree: &Tree, extra_patterns: &str) -> Tree {
+    let patterns = own_patterns(tree, extra_patterns);
+    let defaults = if patterns.is_empty() {
         IGNORED_BY_DEFAULT
     } else {
         ""
     };
     let built_in = matcher(ALWAYS_IGNORED.split(' ').chain(defaults.split(' ')));
+
     let mut kept = Tree {
         left_out: tree.left_out.clone(),
         ..Tree::default()
     };
     for (name, file) in &tree.files {
-        let mut answers = own.iter().rev().filter_map(|(folder, matcher)| {
-            Some(matcher.matched_path_or_any_parents(path::within(name, folder)?, false))
-                .filter(|it| !it.is_none())
-        });
-        if answers.next().is_some_and(|answer| answer.is_ignore()) {
+        // In Flux, unlike in Git, the last pattern that matches wins even below an excluded folder.
+        let last_match = patterns
+            .iter()
+            .rev()
+            .filter_map(|(folder, pattern)| {
+                Some(pattern.matched_path_or_any_parents(path::within(name, folder)?, false))
+            })
+            .find(|answer| !answer.is_none());
+
+        if last_match.is_some_and(|answer| answer.is_ignore()) {
             kept.left_out
                 .insert(name.clone(), "is excluded by .sourceignore or spec.ignore");
         } else if !built_in
@@ -227,11 +189,62 @@ fn without_ignored(tree: &Tree, extra: &str) -> Tree {
     kept
 }
 
+/// Each line of the `.sourceignore` files and of `extra`, with the folder that it applies to. The weakest is first.
+fn own_patterns<'t>(tree: &'t Tree, extra: &str) -> Vec<(&'t str, Gitignore)> {
+    let files = tree
+        .files
+        .iter()
+        .filter(|(name, _)| path::file_name(name) == ".sourceignore");
+    let mut texts: Vec<_> = files
+        .map(|(name, file)| (path::parent(name), String::from_utf8_lossy(&file.bytes)))
+        .collect();
+    texts.sort_by_key(|(folder, _)| folder.len());
+    texts.push(("", extra.into()));
+
+    texts
+        .iter()
+        .flat_map(|(folder, text)| text.lines().map(|line| (*folder, matcher([line]))))
+        .filter(|(_, pattern)| !pattern.is_empty())
+        .collect()
+}
+
 fn matcher<'l>(lines: impl IntoIterator<Item = &'l str>) -> Gitignore {
     let mut builder = GitignoreBuilder::new(".");
-    // A pattern that is not valid matches nothing, as in Flux.
-    lines
-        .into_iter()
-        .for_each(|line| drop(builder.add_line(None, line)));
+    for line in lines {
+        // A pattern that is not valid matches nothing, as in Flux.
+        let _ = builder.add_line(None, line);
+    }
     builder.build().unwrap_or_else(|_| Gitignore::empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::repo::tree::File;
+
+    #[test]
+    fn a_copy_keeps_the_folders_that_flux_keeps() {
+        let mut source = Tree::default();
+        source
+            .files
+            .insert("a/b/c.yaml".to_owned(), File::new(b"", None));
+
+        for (from, to, expected) in [
+            ("a/**", "", "b/c.yaml"),
+            ("**", "x/", "x/a/b/c.yaml"),
+            ("a/b/*.yaml", "", "a/b/c.yaml"),
+            ("a/b", "x/", "x/b/c.yaml"),
+            ("a/b/c.yaml", "d.yaml", "d.yaml"),
+        ] {
+            let step = CopyStep {
+                source: Recipe::Copies(Vec::new()),
+                from: from.to_owned(),
+                to: to.to_owned(),
+                exclude: Vec::new(),
+            };
+            let mut target = Tree::default();
+            step.copy(&source, &mut target).unwrap();
+            assert_eq!(Vec::from_iter(target.files.keys()), [expected], "{from}");
+        }
+    }
 }

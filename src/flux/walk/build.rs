@@ -5,152 +5,122 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, anyhow, bail};
 use serde_json::{Value, json};
 
-use super::artifact::{Artifact, Artifacts, Recipe};
-use super::known::{Known, referent};
-use super::output::Output;
+use super::artifact::{Artifacts, Recipe};
+use super::known::Known;
+use super::output::{Applied, Failure};
+use super::variables::{SUBSTITUTION_SWITCH, Variables};
+use crate::flux::model::key::Key;
 use crate::flux::model::kustomization::{self, BUILD_FIELDS};
-use crate::flux::model::substitute::{Expansion, UNKNOWN};
-use crate::k8s::manifest::parse_document;
+use crate::flux::model::substitute::has_unknown;
 use crate::repo::tools::Tools;
-use crate::repo::tree::{File, Tree};
-use crate::syntax::json::{Labels, View};
-use crate::syntax::kustomize::FILE_NAMES;
+use crate::repo::tree::Tree;
+use crate::syntax::json::View;
 use crate::syntax::stream::Source;
 use crate::syntax::{path, yaml};
 
-const SUBSTITUTION_SWITCH: &str = "kustomize.toolkit.fluxcd.io/substitute";
+/// kustomize refuses a file in which all of these are empty. Flux applies nothing for it.
+const CONTENT_FIELDS: [&str; 6] = [
+    "resources",
+    "bases",
+    "components",
+    "generators",
+    "configMapGenerator",
+    "secretGenerator",
+];
 
 /// All that decides a build.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Build {
     pub source: Recipe,
+    source_name: String,
     pub folder: String,
     /// The part of `spec` that changes the kustomize file.
     fields: Value,
     may_lack_components: bool,
-    variables: Option<Labels>,
-    /// A source of variables that Git does not hold.
-    unseen_variables: Option<String>,
+    variables: Option<Variables>,
 }
 
 impl Build {
-    pub(crate) fn of(declaration: &Value, known: &Known) -> Result<Self> {
+    pub(super) fn of(declaration: &Value, known: &Known) -> Result<Self, Failure> {
         let spec = &declaration["spec"];
         if ["path", "targetNamespace", "components"]
             .iter()
-            .any(|it| spec[it].any_text(&|it| it.contains(UNKNOWN)))
+            .any(|field| has_unknown(&spec[field]))
         {
-            bail!(
+            return Err(anyhow!(
                 "its path or its namespace has a variable that is not in Git: pass it with --var"
-            );
+            )
+            .into());
         }
-        let mut fields: Value = BUILD_FIELDS
-            .into_iter()
-            .map(|field| (field, spec[field].clone()))
-            .collect();
+
+        let mut fields = Value::from_iter(BUILD_FIELDS.map(|field| (field, spec[field].clone())));
         // Flux adds this metadata only after the substitution, which it therefore cannot turn off.
-        for entries in fields["commonMetadata"]
-            .as_object_mut()
-            .into_iter()
-            .flat_map(|it| it.values_mut())
-        {
-            entries
-                .as_object_mut()
-                .map(|it| it.remove(SUBSTITUTION_SWITCH));
+        for place in ["/commonMetadata/labels", "/commonMetadata/annotations"] {
+            if let Some(Value::Object(entries)) = fields.pointer_mut(place) {
+                entries.remove(SUBSTITUTION_SWITCH);
+            }
         }
+
+        let source = Key::named_by(&spec["sourceRef"], declaration);
         Ok(Self {
-            source: known.files(referent(&spec["sourceRef"], declaration))?,
+            source: known.files(source).map_err(Failure::of_source(source))?,
+            source_name: source.to_string(),
             folder: path::join("", spec["path"].text())
                 .context("its path leads out of its source")?,
             fields,
             may_lack_components: spec["ignoreMissingComponents"].is_true(),
-            variables: known.variables(declaration),
-            unseen_variables: known.unseen_variables(declaration),
+            variables: Variables::of(declaration, known),
         })
     }
 
-    pub(crate) fn run(&self, name: &str, artifacts: &Artifacts) -> Result<Output> {
-        let (artifact, tools) = (artifacts.get(&self.source)?, artifacts.tools);
-        let tree = &artifact.tree;
-        let built = self.kustomize_file(tree).and_then(|file| {
-            let key = json!([
-                "build",
-                tools.kustomize_identity(),
-                artifact.digest,
-                self.folder,
-                file
-            ]);
-            let is_empty = [
-                "resources",
-                "bases",
-                "components",
-                "generators",
-                "configMapGenerator",
-                "secretGenerator",
-            ]
-            .iter()
-            .all(|list| file[list].items().is_empty());
-            if is_empty {
-                Ok(Vec::new())
-            } else {
-                tools
-                    .cache
-                    .computed(&key, || self.kustomize(&file, &artifact, tools))
-            }
-        });
-        let unseen = |is_relevant: &dyn Fn(&str) -> bool| {
-            let mut all = tree.left_out.iter().filter(|(name, _)| is_relevant(name));
-            all.next().map(|(name, why)| match all.count() {
-                0 => format!("Flux does not see {name}, which {why}"),
-                more => format!("Flux does not see {name}, which {why}, nor {more} more"),
-            })
+    /// `title` is what messages call the result.
+    pub(super) fn run(&self, title: &str, artifacts: &Artifacts) -> Result<Applied, Failure> {
+        let tree = artifacts
+            .get(&self.source)
+            .map_err(Failure::of_source(&self.source_name))?;
+        let (built, files_read) = self
+            .kustomize(&tree, artifacts.tools)
+            .map_err(|error| self.explained(&error, &tree))?;
+        let built = Source::new(title, built).map_err(anyhow::Error::from)?;
+
+        let mut applied = match &self.variables {
+            Some(variables) => variables.substitute(&built)?,
+            None => Applied::read(built, "default")?,
         };
-        let built = built.map_err(|error| {
-            let is_named = |name: &str| format!("{error:#}").contains(path::file_name(name));
-            let cause =
-                unseen(&|name| is_named(name) || path::within(name, &self.folder).is_some());
-            anyhow!(
-                "{error:#}{}",
-                cause.map(|cause| format!(". {cause}")).unwrap_or_default()
-            )
-        })?;
-        let mut source = Source::new(name, built)?;
+        applied.files_read = files_read;
+
         let may_be_taken = |name: &str| is_manifest(name) || !path::file_name(name).contains('.');
-        let mut notes = Vec::from_iter(unseen(&|name| {
+        let unseen = unseen_files(&tree, |name| {
             path::within(name, &self.folder).is_some() && may_be_taken(name)
-        }));
-        if let Some(variables) = &self.variables {
-            let mut expansion = Expansion::new(variables);
-            source.text = substituted(&source, &mut expansion)?;
-            let listed = |names: BTreeSet<String>| {
-                Some(Vec::from_iter(names).join(", ")).filter(|it| !it.is_empty())
-            };
-            notes.extend(listed(expansion.unknown).map(|names| {
-                format!("Git holds no readable value for {names}: pass it with --var")
-            }));
-            notes.extend(listed(expansion.defaulted).zip(self.unseen_variables.as_ref()).map(|(names, unseen)| {
-                format!("the default is taken for {names}, though {unseen} is not in Git. If that sets it, pass it with --var")
-            }));
+        });
+        applied.notes.splice(..0, unseen);
+
+        for (origin, home) in &mut applied.homes {
+            let file = self
+                .origin_file(origin)
+                .and_then(|name| tree.files.get(&name));
+            *home = file.and_then(|file| file.home.clone());
         }
-        let mut output = Output::read(source, "default", notes)?;
-        for (origin, home) in &mut output.homes {
-            let origin = yaml::parse(origin).unwrap_or_default();
-            let Some(file) = origin["path"]
-                .nonempty()
-                .or(origin["configuredIn"].nonempty())
-            else {
-                continue;
-            };
-            if origin["repo"].is_null() && !file.contains("://") {
-                let inside = path::join(&self.folder, file).and_then(|file| tree.files.get(&file));
-                home.clone_from(
-                    &inside
-                        .with_context(|| format!("it loads {file}, which is outside its source"))?
-                        .home,
-                );
-            }
+        Ok(applied)
+    }
+
+    /// Returns what kustomize prints, and the files of the checkout that it has read.
+    fn kustomize(&self, tree: &Tree, tools: &Tools) -> Result<(Vec<u8>, Vec<String>)> {
+        let index = self.kustomize_file(tree)?;
+        if CONTENT_FIELDS
+            .iter()
+            .all(|field| index[field].items().is_empty())
+        {
+            return Ok(Default::default());
         }
-        Ok(output)
+
+        let selection = tools.select(tree, &self.folder, &index)?;
+        let files = selection.files.files.values();
+        let files_read = files
+            .filter_map(|file| file.home.as_deref())
+            .map(str::to_owned)
+            .collect();
+        Ok((tools.kustomize(&selection)?, files_read))
     }
 
     /// The kustomize file that Flux would write at the path.
@@ -159,87 +129,82 @@ impl Build {
             Some(name) => {
                 yaml::parse(&tree.files[&name].source(&name)?.text).with_context(|| name.clone())?
             }
-            None if tree.below(&self.folder).next().is_none() => {
-                bail!("its path, {}, does not exist", self.folder)
+            None if tree.has_folder(&self.folder) => {
+                json!({"resources": scanned(tree, &self.folder)})
             }
-            None => json!({"resources": scanned(tree, &self.folder)}),
+            None => bail!("its path, {}, does not exist", self.folder),
         };
         if !file.is_object() && !file.is_null() {
             bail!("the kustomize file in {} is not a mapping", self.folder);
         }
+
         let mut fields = self.fields.clone();
-        if let Some(components) = fields["components"]
-            .as_array_mut()
-            .filter(|_| self.may_lack_components)
+        if self.may_lack_components
+            && let Some(components) = fields["components"].as_array_mut()
         {
-            components.retain(|it| {
-                path::join(&self.folder, it.text()).is_some_and(|it| tree.index_in(&it).is_some())
+            components.retain(|component| {
+                path::join(&self.folder, component.text())
+                    .is_some_and(|folder| tree.index_in(&folder).is_some())
             });
         }
+
         kustomization::adapt(&mut file, &fields);
         Ok(file)
     }
 
-    /// Several builds may share the path, or take it as a base. So the changed file goes into a twin of the
-    /// folder, from which every relative path leads to the same place.
-    fn kustomize(&self, file: &Value, artifact: &Artifact, tools: &Tools) -> Result<Vec<u8>> {
-        let original = artifact.folder(tools)?.join(&self.folder);
-        let prefix = format!(
-            "{}.build-",
-            original.file_name().unwrap_or_default().display()
-        );
-        let twin =
-            tempfile::TempDir::with_prefix_in(prefix, original.parent().unwrap_or(&original))?;
-        let mut files = artifact.tree.subtree(&self.folder);
-        files
-            .files
-            .retain(|name, _| !FILE_NAMES.contains(&name.as_str()));
-        files.files.insert(
-            FILE_NAMES[0].to_owned(),
-            File::new(yaml::to_string(file).as_bytes(), None),
-        );
-        files.write_to(twin.path())?;
-        tools.kustomize(twin.path())
+    /// A build often fails over a file that the user can see and Flux cannot.
+    fn explained(&self, error: &anyhow::Error, tree: &Tree) -> anyhow::Error {
+        let message = format!("{error:#}");
+        let is_suspect = |name: &str| {
+            message.contains(path::file_name(name)) || path::within(name, &self.folder).is_some()
+        };
+        match unseen_files(tree, is_suspect) {
+            Some(cause) => anyhow!("{message}. {cause}"),
+            None => anyhow!(message),
+        }
+    }
+
+    /// The file of the source that kustomize's origin annotation names. A remote object has none.
+    fn origin_file(&self, annotation: &str) -> Option<String> {
+        let origin = yaml::parse(annotation).ok()?;
+        if !origin["repo"].is_null() {
+            return None;
+        }
+        path::join(
+            &self.folder,
+            origin["path"]
+                .nonempty()
+                .or(origin["configuredIn"].nonempty())?,
+        )
     }
 }
 
-fn is_manifest(name: &str) -> bool {
+fn unseen_files(tree: &Tree, is_relevant: impl Fn(&str) -> bool) -> Option<String> {
+    let mut unseen = tree.left_out.iter().filter(|(name, _)| is_relevant(name));
+    let (name, reason) = unseen.next()?;
+    Some(match unseen.count() {
+        0 => format!("Flux does not see {name}, which {reason}"),
+        more => format!("Flux does not see {name}, which {reason}, nor {more} more"),
+    })
+}
+
+pub(super) fn is_manifest(name: &str) -> bool {
     name.ends_with(".yaml") || name.ends_with(".yml")
 }
 
-/// What Flux takes from a folder that has no kustomize file.
+/// What Flux takes from a folder that has no kustomize file: each manifest, but a subfolder that has one as a whole.
 fn scanned(tree: &Tree, folder: &str) -> BTreeSet<String> {
-    let taken = tree.below(folder).filter_map(|(name, _)| {
-        let folders = path::ancestors(path::parent(name)).filter(|it| !it.is_empty());
-        let outermost = folders
-            .filter(|it| tree.index_in(&path::below(folder, it)).is_some())
-            .last();
-        outermost.or(is_manifest(name).then_some(name))
-    });
-    taken.map(|name| format!("./{name}")).collect()
-}
+    let has_index = |subfolder: &&str| {
+        !subfolder.is_empty() && tree.index_in(&path::below(folder, subfolder)).is_some()
+    };
 
-fn substituted(built: &Source, expansion: &mut Expansion) -> Result<String> {
-    let mut text = String::new();
-    for document in built.documents() {
-        let object = if document.text().contains('$') {
-            parse_document(&document)?
-        } else {
-            Value::Null
-        };
-        let metadata = &object["metadata"];
-        if object.is_null()
-            || ["labels", "annotations"]
-                .iter()
-                .any(|it| metadata[it][SUBSTITUTION_SWITCH] == "disabled")
-        {
-            text += document.text();
-        } else {
-            let subject = format!("{}/{}", object["kind"].text(), metadata["name"].text());
-            text += &expansion
-                .expand(document.text())
-                .map_err(|cause| anyhow!("in {subject}, {cause}"))?;
+    let mut resources = BTreeSet::new();
+    for (name, _) in tree.below(folder) {
+        if let Some(outermost) = path::ancestors(path::parent(name)).filter(has_index).last() {
+            resources.insert(format!("./{outermost}"));
+        } else if is_manifest(name) {
+            resources.insert(format!("./{name}"));
         }
     }
-    Ok(text)
+    resources
 }

@@ -1,11 +1,16 @@
 //! Puts a chart together as source-controller does: with its dependencies, and with its `valuesFiles`.
 
 use std::collections::HashSet;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
+use serde_json::Value;
 
-use super::artifact::{Artifact, Artifacts, Recipe};
+use super::artifact::{Artifacts, Recipe};
+use crate::repo::cache::Reference;
+use crate::repo::chart::{SCHEMA_FILE, is_archive};
 use crate::repo::download::{RemoteChart, chart_file};
+use crate::repo::memo::Shared;
 use crate::repo::tools::Tools;
 use crate::repo::tree::{File, Tree};
 use crate::syntax::json::View;
@@ -13,105 +18,140 @@ use crate::syntax::{path, yaml};
 
 const MAX_DEPENDENCY_DEPTH: usize = 8;
 
+/// The name of the only file of a chart that is kept as an archive.
+const ARCHIVE: &str = "chart.tgz";
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct ChartRecipe {
+pub(super) struct ChartRecipe {
     pub place: ChartPlace,
     pub values_files: Vec<String>,
     pub may_lack_values_files: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum ChartPlace {
+pub(super) enum ChartPlace {
     Remote(RemoteChart),
-    /// A source, and the path in it of a folder or an archive.
-    Local(Recipe, String),
+    /// `path` names a folder or an archive in the source.
+    Local {
+        source: Recipe,
+        path: String,
+    },
 }
 
 pub(crate) struct Chart {
-    pub files: Artifact,
-    /// What Helm is pointed at among the files: nothing, or an archive.
-    pub entrance: String,
+    files: Tree,
+    pub(super) digest: String,
+    copy: Shared<PathBuf>,
     /// These replace the chart's own defaults.
-    pub values: Vec<String>,
+    pub(super) values: Vec<String>,
     /// Its name and its version.
     pub label: String,
     /// The range or the tag that it was chosen by, if that can move with no commit.
     pub moving: Option<String>,
-    /// The words that may be an API group that it asks the cluster about. With an archive in it, any may be.
-    groups: Option<HashSet<String>>,
+    questions: Questions,
+}
+
+/// What a chart may ask about the cluster's APIs.
+enum Questions {
+    None,
+    /// It asks, and these are the words in it that look like an API group.
+    About(HashSet<String>),
+    /// It holds an archive, into which we do not look.
+    Unknown,
 }
 
 impl Chart {
-    pub(crate) fn new(recipe: &ChartRecipe, artifacts: &Artifacts) -> Result<Self> {
-        let (mut tree, holder, moving) = match &recipe.place {
+    pub(super) fn new(recipe: &ChartRecipe, artifacts: &Artifacts) -> Result<Self> {
+        // `valuesFiles` are named from the root of a source, or of a chart that comes alone.
+        let (mut files, values, moving) = match &recipe.place {
             ChartPlace::Remote(wanted) => {
-                let tree = Tree::clone(&*artifacts.tools.chart(wanted)?);
-                (tree, None, wanted.can_move().then(|| wanted.to_string()))
+                let files = artifacts.tools.chart(wanted)?;
+                let moving = (wanted.reference() == Reference::Moving).then(|| wanted.to_string());
+                (Tree::clone(&files), values_files(recipe, &files)?, moving)
             }
-            ChartPlace::Local(source, place) => {
-                let holder = artifacts.get(source)?;
-                let tree = local(
-                    &holder.tree,
-                    "",
-                    place,
-                    artifacts.tools,
-                    MAX_DEPENDENCY_DEPTH,
-                );
-                (
-                    tree.with_context(|| format!("the chart at {place} cannot be had"))?,
-                    Some(holder),
-                    None,
-                )
+            ChartPlace::Local { source, path } => {
+                let source = artifacts.get(source)?;
+                let files = local(&source, "", path, artifacts.tools, MAX_DEPENDENCY_DEPTH)
+                    .with_context(|| format!("the chart at {path} cannot be had"))?;
+                (files, values_files(recipe, &source)?, None)
             }
         };
-        let mut values = Vec::new();
-        for name in &recipe.values_files {
-            let files = &holder.as_ref().map_or(&tree, |holder| &holder.tree).files;
-            match path::join("", name).and_then(|name| files.get(&name)) {
-                Some(file) => values.push(file.source(name)?.text),
-                None if recipe.may_lack_values_files => {}
-                None => bail!("{name}, of its valuesFiles, does not exist"),
-            }
-        }
+
         if !values.is_empty() {
-            tree.files
+            files
+                .files
                 .insert("values.yaml".to_owned(), File::new(b"", None));
         }
         // A schema can send Helm to the network, and can refuse a render for a value that Git does not hold.
-        tree.files
-            .retain(|name, _| path::file_name(name) != "values.schema.json");
-        let described = chart_file(&tree).ok();
-        let entrance = tree
+        files
             .files
-            .keys()
-            .next()
-            .filter(|_| described.is_none())
-            .cloned()
-            .unwrap_or_default();
-        let label = described.map(|it| {
-            format!(
+            .retain(|name, _| path::file_name(name) != SCHEMA_FILE);
+
+        let label = match chart_file(&files) {
+            Ok(described) => format!(
                 "{} {}",
-                it["name"].text(),
-                it["version"].scalar().unwrap_or_default()
-            )
-        });
-        let groups = named_groups(&tree);
+                described["name"].text(),
+                described["version"].scalar().unwrap_or_default()
+            ),
+            Err(_) => ARCHIVE.to_owned(),
+        };
         Ok(Self {
-            label: label.unwrap_or(entrance.clone()),
-            files: Artifact::new(tree),
-            entrance,
+            digest: files.digest(),
+            questions: questions(&files),
+            copy: Shared::default(),
+            files,
             values,
+            label,
             moving,
-            groups,
         })
     }
 
-    /// Only these API versions are passed to Helm, so that a new CRD elsewhere renders few charts again.
-    pub(crate) fn may_ask_for(&self, api_version: &str) -> bool {
-        self.groups
-            .as_ref()
-            .is_none_or(|groups| groups.contains(api_version.split('/').next().unwrap_or_default()))
+    /// What Helm is pointed at. The copy is made only when a render is not in the cache.
+    pub(super) fn on_disk(&self, tools: &Tools) -> Result<PathBuf> {
+        let folder = self.copy.get(|| {
+            let folder = tools.cache.scratch()?.keep().join("files");
+            self.files.write_to(&folder)?;
+            Ok(folder)
+        })?;
+
+        let is_packed = !self.files.files.contains_key("Chart.yaml");
+        Ok(if is_packed {
+            folder.join(ARCHIVE)
+        } else {
+            folder.to_path_buf()
+        })
     }
+
+    pub(super) fn has_archive(&self) -> bool {
+        matches!(self.questions, Questions::Unknown)
+    }
+
+    pub(super) fn may_ask_about_apis(&self) -> bool {
+        !matches!(self.questions, Questions::None)
+    }
+
+    /// Only these CRDs' versions are passed to Helm, so that a new CRD elsewhere renders few charts again.
+    pub(super) fn may_ask_for(&self, api_version: &str) -> bool {
+        match &self.questions {
+            Questions::None => false,
+            Questions::About(groups) => {
+                groups.contains(api_version.split('/').next().unwrap_or_default())
+            }
+            Questions::Unknown => true,
+        }
+    }
+}
+
+fn values_files(recipe: &ChartRecipe, holder: &Tree) -> Result<Vec<String>> {
+    let mut texts = Vec::new();
+    for name in &recipe.values_files {
+        match path::join("", name).and_then(|name| holder.files.get(&name)) {
+            Some(file) => texts.push(file.source(name)?.text),
+            None if recipe.may_lack_values_files => {}
+            None => bail!("{name}, of its valuesFiles, does not exist"),
+        }
+    }
+    Ok(texts)
 }
 
 /// The chart at `place`, seen from `folder`, with each dependency that its `charts/` lacks.
@@ -122,34 +162,18 @@ fn local(source: &Tree, folder: &str, place: &str, tools: &Tools, depth: usize) 
     let folder = path::join(folder, place).context("the path leads out of its source")?;
     if let Some(archive) = source.files.get(&folder) {
         return Ok(Tree {
-            files: [("chart.tgz".to_owned(), archive.clone())].into(),
+            files: [(ARCHIVE.to_owned(), archive.clone())].into(),
             ..Tree::default()
         });
     }
+
     let mut chart = source.subtree(&folder);
-    // A lock pins the versions, and the oldest charts list their dependencies in files of their own.
-    let lists =
-        ["Chart.lock", "requirements.lock", "requirements.yaml"].map(|name| chart.files.get(name));
-    let list = lists
-        .into_iter()
-        .flatten()
-        .find_map(|file| yaml::parse(&file.source("").ok()?.text).ok());
-    let described = chart_file(&chart)?;
-    for dependency in list.unwrap_or(described)["dependencies"].items() {
+    for dependency in dependency_list(&chart)?["dependencies"].items() {
         let (name, url) = (dependency["name"].text(), dependency["repository"].text());
-        let is_it = |file: &str| {
-            let version = file
-                .strip_prefix(name)
-                .and_then(|rest| rest.strip_prefix('-'))
-                .unwrap_or_default();
-            file.split('/').next() == Some(name)
-                || version
-                    .trim_start_matches('v')
-                    .starts_with(char::is_numeric)
-        };
-        if url.is_empty() || chart.below("charts").any(|(file, _)| is_it(file)) {
+        if url.is_empty() || is_vendored(&chart, name) {
             continue;
         }
+
         let found = match url.strip_prefix("file://") {
             Some(place) => local(source, &folder, place, tools, depth),
             None => {
@@ -157,9 +181,8 @@ fn local(source: &Tree, folder: &str, place: &str, tools: &Tools, depth: usize) 
                     url,
                     name,
                     dependency["version"].scalar().as_deref(),
-                    false,
                 );
-                tools.chart(&wanted).map(|tree| Tree::clone(&tree))
+                tools.chart(&wanted).map(|files| Tree::clone(&files))
             }
         };
         let found = found.with_context(|| format!("its dependency {name}"))?;
@@ -168,19 +191,51 @@ fn local(source: &Tree, folder: &str, place: &str, tools: &Tools, depth: usize) 
     Ok(chart)
 }
 
-fn named_groups(chart: &Tree) -> Option<HashSet<String>> {
-    if chart.files.keys().any(|name| name.ends_with(".tgz")) {
-        return None;
+/// A lock pins the versions, and the oldest charts list their dependencies in files of their own.
+fn dependency_list(chart: &Tree) -> Result<Value> {
+    let described = chart_file(chart)?;
+    for name in ["Chart.lock", "requirements.lock", "requirements.yaml"] {
+        if let Some(file) = chart.files.get(name) {
+            return yaml::parse(&file.source(name)?.text).context(name);
+        }
     }
-    let texts = || chart.files.values().map(|file| &*file.bytes);
-    let asks = texts().any(|text| memchr::memmem::find(text, b"APIVersions").is_some());
+    Ok(described)
+}
+
+/// Whether `charts/` has the folder `NAME` or an archive `NAME-VERSION.tgz`.
+fn is_vendored(chart: &Tree, name: &str) -> bool {
+    chart
+        .below("charts")
+        .filter_map(|(file, _)| file.strip_prefix(name))
+        .any(|rest| {
+            let version = rest
+                .strip_prefix('-')
+                .unwrap_or_default()
+                .trim_start_matches('v');
+            rest.starts_with('/') || version.starts_with(char::is_numeric)
+        })
+}
+
+fn questions(chart: &Tree) -> Questions {
+    if chart.files.keys().any(|name| is_archive(name)) {
+        return Questions::Unknown;
+    }
+    if !chart
+        .files
+        .values()
+        .any(|file| file.contains("APIVersions"))
+    {
+        return Questions::None;
+    }
+
     let is_in_name =
         |byte: &u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b".-".contains(byte);
-    let words = texts()
-        .filter(|_| asks)
-        .flat_map(|text| text.split(|byte| !is_in_name(byte)));
+    let words = chart
+        .files
+        .values()
+        .flat_map(|file| file.bytes.split(|byte| !is_in_name(byte)));
     let dotted: HashSet<_> = words.filter(|word| word.contains(&b'.')).collect();
-    Some(
+    Questions::About(
         dotted
             .into_iter()
             .map(|word| String::from_utf8_lossy(word).into_owned())

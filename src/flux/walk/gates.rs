@@ -1,153 +1,396 @@
-//! Compares each HelmRelease's gate with the one that fits its render.
+//! Judges each HelmRelease's gate against the one that fits its render.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use rayon::prelude::*;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::walker::Node;
+use super::controller::Installed;
+use super::output::Applied;
+use super::walker::Walk;
+use crate::contract::marks::{REVISION_ANNOTATION, TARGETS_ANNOTATION};
+use crate::contract::patch::{gate_patches, objects_in};
 use crate::flux::model::fleet::Unit;
-use crate::flux::model::substitute::UNKNOWN;
+use crate::flux::model::rights::Rbac;
+use crate::flux::model::substitute::has_unknown;
 use crate::flux::order::Analysis;
-use crate::flux::patch::{self as flux, Fitting};
+use crate::flux::patch::{self, comparable};
 use crate::gates::forms::FormError;
 use crate::k8s::manifest::{Manifest, View};
 use crate::report::finding::{Finding, ignores};
-use crate::settings::Settings;
 use crate::settings::hosts::Controller;
 use crate::settings::rule::{RuleId, Severity};
+use crate::settings::{GateOptions, Settings};
 use crate::syntax::yaml::path;
 
-/// A release that has a gate, or should have one.
-pub(crate) struct GateState {
-    pub unit: usize,
-    /// What is wrong with the stored gate, or with there being none where every release must have one.
-    pub fault: Option<String>,
-    /// Whether the gate has to be written, and not only brought up to date.
-    pub is_needed: bool,
-    /// The error says why no gate can be made.
-    pub fitting: Result<Fitting, String>,
+/// Starts the line of a patch that records the options with which it was made.
+const OPTIONS_LINE: &str = "# options: ";
+
+/// What a gate's pod takes over from the operator's, so that it can run where that does.
+const PLACEMENT_FIELDS: [&str; 4] = [
+    "nodeSelector",
+    "tolerations",
+    "imagePullSecrets",
+    "priorityClassName",
+];
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum GateStatus {
+    Absent,
+    Fits,
+    /// It works, but lacks a new option, a new webhook or a change to the operator's pod.
+    Outdated,
+    /// It fails a healthy release or does not hold it. The words follow "the gate".
+    Faulty(String),
+    /// Its webhook is not in the render, but that lacks a value which may turn the webhook on.
+    Undecided,
 }
 
-pub(crate) fn states(
+/// Why `--fix` can make no gate for a release.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum NoGate {
+    #[error("a name in it comes from a value that is encrypted or not in Git")]
+    UnknownName,
+    #[error("the service account {account} may not {rights}")]
+    TooFewRights { account: String, rights: String },
+    #[error("{0}")]
+    Refused(String),
+}
+
+/// A release that has a gate, or should have one.
+pub(crate) struct Judgement {
+    pub unit: usize,
+    pub status: GateStatus,
+    /// Whether the gate has to be written, and not only kept up to date.
+    pub is_needed: bool,
+    /// The patch that fits the render. It is `None` where there is nothing to gate.
+    pub fitting: Result<Option<Value>, NoGate>,
+}
+
+struct Judge<'a, 'm> {
+    settings: &'a Settings,
+    controller: &'a Installed,
+    rbac: Rbac<'m>,
+}
+
+pub(super) fn judge_all(
     analysis: &Analysis,
-    nodes: &[&Node],
+    walk: &Walk,
     settings: &Settings,
-    controller: Controller,
-) -> Vec<GateState> {
-    let ungated = analysis
-        .ungated_providers()
-        .into_iter()
-        .filter(|(_, finding)| finding.severity > Severity::Note);
-    let ungated: HashSet<_> = ungated.map(|(unit, _)| unit).collect();
-    let state = |(place, unit): (usize, &Unit)| {
-        let is_silenced = settings.lint.ignore.contains(&RuleId::GateMissing)
-            || ignores(unit.declaration, RuleId::GateMissing);
+    controller: &Installed,
+) -> Vec<Judgement> {
+    let units = analysis.units();
+    let objects = units.iter().flat_map(|unit| {
+        unit.objects()
+            .map(|object| (unit.namespace_of(object), object))
+    });
+    let judge = Judge {
+        settings,
+        controller,
+        rbac: Rbac::among(objects),
+    };
+
+    let ungated = analysis.ungated_providers().into_iter();
+    let awaited: HashSet<_> = ungated
+        .filter(|(_, finding)| finding.severity > Severity::Note)
+        .map(|(unit, _)| unit)
+        .collect();
+
+    let judge_one = |(place, unit): (usize, &Unit)| {
         let stored: Vec<_> = unit
             .release()
             .gate_patches()
             .map(|(_, patch)| patch)
             .collect();
         let is_relevant =
-            ungated.contains(&place) || !stored.is_empty() || settings.lint.require_gate;
-        let render = unit
-            .render
-            .filter(|_| unit.id.is_release() && is_relevant)?;
-        let fitting = fitting(unit, render, settings, controller);
-        let not_applied = || nodes[place].output.as_ref().ok()?.gate_fault.clone();
-        let fault = match (&stored[..], fitting.as_ref().map(|it| it.patch.as_ref())) {
-            ([], Ok(Some(_))) => settings.lint.require_gate.then(|| "is missing".to_owned()),
-            ([], _) => None,
-            ([only], Ok(patch)) => not_applied().or_else(|| flux::misfit(only, patch, render)),
-            ([_], Err(_)) => not_applied(),
-            _ => Some("is there twice, which fails the release".to_owned()),
+            awaited.contains(&place) || !stored.is_empty() || settings.lint.require_gate;
+        if !unit.id.is_release() || !is_relevant {
+            return None;
+        }
+
+        let earlier = walk
+            .earlier
+            .get(&unit.id)
+            .and_then(|earlier| gate_patches(&earlier["spec"]).next());
+        let last_gate = stored.first().copied().or(earlier.map(|(_, patch)| patch));
+        let release = Release {
+            unit,
+            render: unit.render?,
+            applied: walk.nodes[&unit.id].applied()?,
+            recorded: last_gate.map(recorded_options).unwrap_or_default(),
+            stored,
         };
-        let fault = fault.filter(|_| !is_silenced);
-        Some(GateState {
+        let (status, fitting) = judge.judge(&release);
+        tracing::debug!("the gate of {unit}: {status:?}");
+        let is_needed = awaited.contains(&place) || matches!(status, GateStatus::Faulty(_));
+        Some(Judgement {
             unit: place,
-            is_needed: fault.is_some() || ungated.contains(&place),
-            fault,
+            status,
+            is_needed,
             fitting,
         })
     };
-    analysis
-        .units()
-        .par_iter()
-        .enumerate()
-        .filter_map(state)
+    units.par_iter().enumerate().filter_map(judge_one).collect()
+}
+
+struct Release<'a, 'm> {
+    unit: &'a Unit<'m>,
+    render: &'m Manifest<'m>,
+    applied: &'a Applied,
+    /// Our patches in it. There should be at most one.
+    stored: Vec<&'m Value>,
+    /// The options with which its gate was made.
+    recorded: GateOptions,
+}
+
+impl Judge<'_, '_> {
+    fn judge(&self, release: &Release) -> (GateStatus, Result<Option<Value>, NoGate>) {
+        let recorded = &release.recorded;
+        let options = self.settings.fleet.gate_options.over(recorded);
+        let fitting = self.fitting(release, &options);
+
+        let mut status = match (&release.stored[..], &fitting) {
+            ([], Ok(Some(_))) if self.settings.lint.require_gate => {
+                GateStatus::Faulty("is missing".to_owned())
+            }
+            ([], _) => GateStatus::Absent,
+            ([stored], Ok(fitting)) => compare(release, stored, fitting.as_ref()),
+            ([_], Err(NoGate::UnknownName)) => GateStatus::Undecided,
+            ([_], Err(cause @ NoGate::TooFewRights { .. })) => {
+                GateStatus::Faulty(format!("cannot be installed: {cause}"))
+            }
+            ([_], Err(_)) => release
+                .applied
+                .gate_fault
+                .clone()
+                .map_or(GateStatus::Fits, GateStatus::Faulty),
+            _ => GateStatus::Faulty("is there twice, which fails the release".to_owned()),
+        };
+
+        // To rewrite a gate upgrades its provider. So a new option counts only if it changes this gate.
+        if status == GateStatus::Fits
+            && options != *recorded
+            && let (Ok(new), Ok(old)) = (&fitting, self.fitting(release, recorded))
+            && comparable(new.as_ref()) != comparable(old.as_ref())
+            && comparable(new.as_ref()) != comparable(release.stored.first().copied())
+        {
+            status = GateStatus::Outdated;
+        }
+
+        let is_silenced = self.settings.lint.ignore.contains(&RuleId::GateMissing)
+            || ignores(release.unit.declaration, RuleId::GateMissing);
+        if is_silenced && matches!(status, GateStatus::Faulty(_)) {
+            status = GateStatus::Outdated;
+        }
+        (status, fitting)
+    }
+
+    fn fitting(&self, release: &Release, options: &GateOptions) -> Result<Option<Value>, NoGate> {
+        let render = release.render;
+        let mut settings = options
+            .settings()
+            .map_err(|error| NoGate::Refused(error.cause))?;
+        settings.targets.namespace.clone_from(&render.namespace);
+
+        // An option names its Service for the whole repository, and belongs to the release that has it.
+        settings.targets.services.retain(|wanted| {
+            let namespace = wanted.service.namespace.as_deref();
+            let namesakes = render.named("", "Service", &wanted.service.name);
+            namesakes
+                .iter()
+                .any(|own| namespace.is_none_or(|namespace| render.may_be_in(own, namespace)))
+        });
+
+        let version = settings
+            .fleet
+            .helm_controller
+            .or(self.controller.version)
+            .unwrap_or(Controller::Unknown);
+        let patch = match patch::fitting(render, release.unit.release(), &settings, version) {
+            Ok(fitting) => fitting.patch,
+            Err(FormError::Input(error)) => return Err(NoGate::Refused(error.cause)),
+            Err(error) => return Err(NoGate::Refused(error.to_string())),
+        };
+        let Some(patch) = patch else {
+            return Ok(None);
+        };
+
+        if has_unknown(&patch) {
+            return Err(NoGate::UnknownName);
+        }
+        self.check_rights(release.unit, &patch)?;
+        Ok(Some(with_options(patch, options)))
+    }
+
+    /// Flux installs the gate as the release's service account. If that may not, the release's next upgrade fails.
+    fn check_rights(&self, unit: &Unit, patch: &Value) -> Result<(), NoGate> {
+        let named = unit.spec()["serviceAccountName"].nonempty();
+        let Some(account) = named.or(self.controller.default_account.as_deref()) else {
+            return Ok(());
+        };
+
+        // The first item is the chart's own Service, which carries the gate.
+        let objects = objects_in(patch);
+        let lacking = self.rbac.lacking(
+            &unit.id.namespace,
+            account,
+            objects.get(1..).unwrap_or_default(),
+        );
+        if lacking.is_empty() {
+            return Ok(());
+        }
+        Err(NoGate::TooFewRights {
+            account: format!("{}/{account}", unit.id.namespace),
+            rights: Vec::from_iter(lacking).join(", "),
+        })
+    }
+}
+
+fn compare(release: &Release, stored: &Value, fitting: Option<&Value>) -> GateStatus {
+    let (old, new) = (
+        objects_in(stored),
+        fitting.map(objects_in).unwrap_or_default(),
+    );
+    if release.applied.lacks_values && !addresses(&old).is_subset(&addresses(&new)) {
+        return GateStatus::Undecided;
+    }
+
+    let fault = release
+        .applied
+        .gate_fault
+        .clone()
+        .or_else(|| patch::misfit(stored, fitting, release.render));
+    match fault {
+        Some(fault) => GateStatus::Faulty(fault),
+        None if addresses(&old) != addresses(&new) || pod_traits(&old) != pod_traits(&new) => {
+            GateStatus::Outdated
+        }
+        None => GateStatus::Fits,
+    }
+}
+
+/// The webhooks that a gate probes.
+fn addresses(gate: &[Value]) -> BTreeSet<&str> {
+    gate.iter()
+        .flat_map(|object| {
+            object["metadata"]["annotations"][TARGETS_ANNOTATION]
+                .text()
+                .split(' ')
+        })
+        .filter_map(|entry| entry.rsplit_once('='))
+        .map(|(address, _fingerprint)| address)
         .collect()
 }
 
-fn fitting(
-    unit: &Unit,
-    render: &Manifest,
-    settings: &Settings,
-    controller: Controller,
-) -> Result<Fitting, String> {
-    let mut settings = settings.clone();
-    settings.targets.namespace.clone_from(&render.namespace);
-    // An option names its Service for the whole repository, and belongs to the release that has it.
-    settings.targets.services.retain(|it| {
-        render.of_kind("", "Service").any(|own| {
-            own.name() == it.service.name
-                && it
-                    .service
-                    .namespace
-                    .as_deref()
-                    .is_none_or(|namespace| render.may_be_in(own, namespace))
-        })
-    });
-    match flux::fitting(render, unit.release(), &settings, controller) {
-        Ok(Fitting {
-            patch: Some(patch), ..
-        }) if Value::any_text(&patch, &|text| text.contains(UNKNOWN)) => {
-            Err("a name in it comes from a value that is encrypted or not in Git".to_owned())
-        }
-        Err(FormError::Input(error)) => Err(error.cause),
-        result => result.map_err(|error| error.to_string()),
+/// What decides where a gate's pods run, and whether they run as a hook.
+fn pod_traits(gate: &[Value]) -> Vec<Value> {
+    let pods = gate
+        .iter()
+        .filter_map(|object| object["spec"].get("template"));
+    pods.map(|pod| {
+        let placement = PLACEMENT_FIELDS.map(|field| &pod["spec"][field]);
+        json!([
+            placement,
+            pod["metadata"]["annotations"][REVISION_ANNOTATION].is_null()
+        ])
+    })
+    .collect()
+}
+
+fn recorded_options(patch: &Value) -> GateOptions {
+    let line = patch["patch"]
+        .text()
+        .lines()
+        .find_map(|line| line.strip_prefix(OPTIONS_LINE));
+    line.and_then(|text| serde_json::from_str(text).ok())
+        .unwrap_or_default()
+}
+
+/// Records the options in a comment below the patch's first line.
+fn with_options(mut patch: Value, options: &GateOptions) -> Value {
+    if *options == GateOptions::default() {
+        return patch;
     }
+
+    // Flux would expand a dollar sign, and only ASCII is sure to stay in a block of YAML.
+    let mut line = format!("\n{OPTIONS_LINE}");
+    for unit in json!(options).to_string().encode_utf16() {
+        match u8::try_from(unit) {
+            Ok(byte @ b' '..=b'~') if byte != b'$' => line.push(byte.into()),
+            _ => line += &format!("\\u{unit:04x}"),
+        }
+    }
+
+    patch["patch"] = patch["patch"]
+        .text()
+        .replacen('\n', &(line + "\n"), 1)
+        .into();
+    patch
 }
 
 /// Adds the faults of stored gates to the findings of the analysis, and leaves one finding for each gate.
-pub(crate) fn merged<'m>(
-    mut findings: Vec<Finding<'m>>,
-    states: &[GateState],
-    units: &[Unit<'m>],
-) -> Vec<Finding<'m>> {
-    for GateState {
-        unit,
-        fault,
-        fitting,
-        ..
-    } in states
-    {
-        let unit = &units[*unit];
-        let is_its = |it: &Finding| {
-            it.rule == RuleId::ProviderNotGated && std::ptr::eq(it.place.object, unit.declaration)
-        };
-        let remedy = match fitting {
-            Ok(Fitting { patch: Some(_), .. }) => {
-                "Run with --fix, and remove any `disableWait` or `disableHooks`.".to_owned()
+pub(super) fn merge_into<'m>(
+    findings: &mut Vec<Finding<'m>>,
+    judgement: &Judgement,
+    unit: &Unit<'m>,
+) {
+    let is_its = |finding: &Finding| {
+        finding.rule == RuleId::ProviderNotGated && finding.group == Some(unit.to_string())
+    };
+    let about = |rule, severity, fault: &str| {
+        let message = format!("the gate of {unit} {fault}");
+        Finding::new(
+            rule,
+            severity,
+            unit.declaration,
+            path!["metadata", "name"],
+            message,
+        )
+        .concerning(unit)
+    };
+    let remedy = match &judgement.fitting {
+        Ok(Some(_)) => "Run with --fix, and remove any `disableWait` or `disableHooks`.".to_owned(),
+        Ok(None) => "The chart has nothing to gate. Run with --fix, or delete any gate in spec.postRenderers.".to_owned(),
+        Err(NoGate::UnknownName) => "Pass the variable with --var, or put that value into Git.".to_owned(),
+        Err(NoGate::TooFewRights { .. }) => "Grant the account those rights, or gate it with `webhook-gate flux --standalone`.".to_owned(),
+        Err(NoGate::Refused(_)) => "Mend that first.".to_owned(),
+    };
+
+    match &judgement.status {
+        GateStatus::Faulty(fault) => {
+            findings.retain(|finding| !is_its(finding));
+            findings.push(about(RuleId::GateMissing, Severity::Error, fault).remedy(remedy));
+        }
+        GateStatus::Undecided => {
+            let doubt = "is kept, but not checked: the render lacks a value, and does not show the gate's webhook";
+            let remedy = "Pass the variable with --var. If the webhook is really gone or renamed, delete the gate.";
+            findings.retain(|finding| !is_its(finding));
+            findings.push(about(RuleId::NotAnalysed, Severity::Warning, doubt).remedy(remedy));
+        }
+        GateStatus::Absent | GateStatus::Fits | GateStatus::Outdated => {
+            if let Some(finding) = findings.iter_mut().find(|finding| is_its(finding)) {
+                if let Err(cause) = &judgement.fitting {
+                    finding.message += &format!(". No gate can be made: {cause}");
+                }
+                finding.remedy = Some(remedy);
             }
-            Ok(_) => {
-                "The chart has nothing to gate. Run with --fix, or delete any gate in spec.postRenderers.".to_owned()
-            }
-            Err(cause) => format!("--fix cannot make its gate: {cause}."),
-        };
-        if let Some(fault) = fault {
-            findings.retain(|it| !is_its(it));
-            let message = format!("the gate of {unit} {fault}");
-            let finding = Finding::new(
-                RuleId::GateMissing,
-                Severity::Error,
-                unit.declaration,
-                path!["metadata", "name"],
-                message,
-            );
-            findings.push(finding.remedy(remedy).concerning(unit));
-        } else if let Some(finding) = findings.iter_mut().find(|it| is_its(it)) {
-            finding.remedy = Some(remedy);
         }
     }
-    findings
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn recorded_options_come_back_and_hold_nothing_that_flux_expands() {
+        let options: GateOptions =
+            serde_json::from_value(json!({"flags": {"annotations": {"a": "${B} é\n😀"}}})).unwrap();
+
+        let patch = with_options(json!({"patch": "# webhook-gate/v1\n[]\n"}), &options);
+
+        assert_eq!(recorded_options(&patch), options);
+        let text = patch["patch"].text();
+        assert!(text.is_ascii() && !text.contains('$') && text.lines().count() == 3);
+    }
 }

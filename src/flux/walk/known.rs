@@ -1,49 +1,46 @@
 //! The objects that a walk has found so far, and the files or the chart that each source among them stands for.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use serde_json::Value;
 
-use super::artifact::{Copy, Recipe};
+use super::artifact::{CopyStep, Recipe};
 use super::chart::{ChartPlace, ChartRecipe};
-use crate::flux::model::substitute::UNKNOWN;
+use super::output::Applied;
+use crate::flux::model::key::Key;
+use crate::flux::model::substitute::{UNKNOWN, has_unknown};
 use crate::repo::download::RemoteChart;
+use crate::repo::git::Revision;
 use crate::settings::FleetSettings;
-use crate::syntax::json::View;
+use crate::syntax::json::{self, Labels, View};
+
+/// SOPS leaves keys readable, and starts each value that it has encrypted with this.
+pub(super) const SEALED: &str = "ENC[";
 
 /// Sources can include each other.
 const MAX_SOURCE_DEPTH: usize = 8;
 
-/// An object's kind, namespace and name.
-pub(crate) type Key<'a> = [&'a str; 3];
+const BOOTSTRAP_SOURCE: Key = Key {
+    kind: "GitRepository",
+    namespace: "flux-system",
+    name: "flux-system",
+};
 
-pub(crate) fn key_of(object: &Value) -> Key<'_> {
-    [
-        object["kind"].text(),
-        object["metadata"]["namespace"].text(),
-        object["metadata"]["name"].text(),
-    ]
+/// How to read a value that Git does not settle.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Reading {
+    /// Take its default.
+    Likely,
+    /// Put [`UNKNOWN`] in its place, to see where it ends up.
+    Marked,
 }
 
-/// What `reference`, in `owner`, names.
-pub(crate) fn referent<'a>(reference: &'a Value, owner: &'a Value) -> Key<'a> {
-    [
-        reference["kind"].text(),
-        reference["namespace"]
-            .nonempty()
-            .unwrap_or(key_of(owner)[1]),
-        reference["name"].text(),
-    ]
-}
-
-pub(crate) fn shown([kind, namespace, name]: Key) -> String {
-    format!("{kind} {namespace}/{name}")
-}
-
-pub(crate) struct Known<'a> {
+pub(super) struct Known<'a> {
     objects: HashMap<Key<'a>, &'a Value>,
+    /// The marked reading of the objects for which that differs.
+    marked: HashMap<Key<'a>, &'a Value>,
     /// The source of the Kustomization at the entry.
     root_source: Key<'a>,
     checkout: &'a Path,
@@ -51,131 +48,198 @@ pub(crate) struct Known<'a> {
 }
 
 impl<'a> Known<'a> {
-    pub(crate) fn new(
-        objects: impl Iterator<Item = &'a Value>,
+    pub(super) fn new(
+        applied: &[&'a Applied],
         root: &'a Value,
         checkout: &'a Path,
         settings: &'a FleetSettings,
     ) -> Self {
-        let objects = objects.map(|object| (key_of(object), object)).collect();
+        let facts = applied.iter().flat_map(|applied| &applied.facts);
+        let marked = applied.iter().flat_map(|applied| &applied.marked_facts);
         Self {
-            objects,
-            root_source: referent(&root["spec"]["sourceRef"], root),
+            objects: facts.map(|object| (Key::of(object), &**object)).collect(),
+            marked: marked.map(|object| (Key::of(object), object)).collect(),
+            root_source: Key::named_by(&root["spec"]["sourceRef"], root),
             checkout,
             settings,
         }
     }
 
-    pub(crate) fn get<'k>(&'k self, key: Key<'k>) -> Option<&'k Value> {
+    pub(super) fn get<'k>(&'k self, key: Key<'k>) -> Option<&'k Value> {
         self.objects.get(&key).copied()
     }
 
-    fn source<'k>(&'k self, key: Key<'k>) -> Result<&'k Value> {
+    pub(super) fn read<'k>(&'k self, object: &'k Value, reading: Reading) -> &'k Value {
+        match self.marked.get(&Key::of(object)) {
+            Some(marked) if reading == Reading::Marked => marked,
+            _ => object,
+        }
+    }
+
+    /// The entries of a ConfigMap or a Secret. One that is encrypted has the value [`UNKNOWN`].
+    pub(super) fn data(&self, key: Key, reading: Reading) -> Option<Labels> {
+        let object = self.read(self.get(key)?, reading);
+
+        let mut entries = Labels::new();
+        for field in ["data", "stringData"] {
+            for (name, text) in object[field].labels() {
+                let plain = if text.starts_with(SEALED) || text == UNKNOWN {
+                    UNKNOWN.to_owned()
+                } else if key.kind == "Secret" && field == "data" {
+                    String::from_utf8_lossy(&json::decode_base64(&text)).into_owned()
+                } else {
+                    text
+                };
+                entries.insert(name, plain);
+            }
+        }
+        Some(entries)
+    }
+
+    /// The values of the variables that come from a Secret or from the user. Any of them may be a password.
+    pub(super) fn secret_variables(&self) -> Vec<String> {
+        let mut secrets: Vec<_> = self.settings.variables.values().cloned().collect();
+        for object in self.objects.values() {
+            let references = object["spec"]["postBuild"]["substituteFrom"].items().iter();
+            for reference in references.filter(|reference| reference["kind"] == "Secret") {
+                let data = self.data(Key::named_by(reference, object), Reading::Likely);
+                secrets.extend(data.unwrap_or_default().into_values());
+            }
+        }
+
+        secrets
+            .iter_mut()
+            .for_each(|secret| *secret = secret.trim().replace('\n', ""));
+        secrets.retain(|secret| !secret.is_empty() && secret != UNKNOWN);
+        secrets.sort_unstable();
+        secrets.dedup();
+        secrets
+    }
+
+    fn spec_of<'k>(&'k self, key: Key<'k>) -> &'k Value {
+        self.get(key).map_or(&Value::Null, |source| &source["spec"])
+    }
+
+    /// A source that is to be fetched, of which Git has to say where it is.
+    fn fetchable<'k>(&'k self, key: Key<'k>) -> Result<&'k Value> {
         let source = self
             .get(key)
-            .with_context(|| format!("{} is not in Git", shown(key)))?;
+            .with_context(|| format!("{key} is not in Git"))?;
         if ["url", "ref", "chart", "version"]
             .iter()
-            .any(|it| source["spec"][it].any_text(&|it| it.contains(UNKNOWN)))
+            .any(|field| has_unknown(&source["spec"][field]))
         {
-            bail!(
-                "{} has a variable that is not in Git: pass it with --var",
-                shown(key)
-            );
+            bail!("{key} has a variable that is not in Git: pass it with --var");
         }
         Ok(source)
     }
 
-    pub(crate) fn files(&self, key: Key) -> Result<Recipe> {
+    /// The folder that the user has named for this source.
+    fn replacement(&self, key: Key) -> Option<&PathBuf> {
+        self.settings
+            .sources
+            .get(&format!("{}/{}", key.namespace, key.name))
+    }
+
+    fn is_checkout(&self, key: Key) -> bool {
+        if let Some(folder) = self.replacement(key) {
+            return folder.canonicalize().ok() == self.checkout.canonicalize().ok();
+        }
+
+        let (spec, root_spec) = (self.spec_of(key), self.spec_of(self.root_source));
+        let has_same_address = !spec["url"].is_null()
+            && spec["url"] == root_spec["url"]
+            && spec["ref"] == root_spec["ref"];
+        key == self.root_source || has_same_address || key == BOOTSTRAP_SOURCE
+    }
+
+    pub(super) fn files(&self, key: Key) -> Result<Recipe> {
         self.files_within(key, MAX_SOURCE_DEPTH)
     }
 
-    fn files_within(&self, key @ [kind, namespace, name]: Key, depth: usize) -> Result<Recipe> {
+    fn files_within(&self, key: Key, depth: usize) -> Result<Recipe> {
         let depth = depth
             .checked_sub(1)
-            .with_context(|| format!("{} includes itself", shown(key)))?;
-        let spec = self.get(key).map_or(&Value::Null, |source| &source["spec"]);
-        let root_spec = self
-            .get(self.root_source)
-            .map_or(&Value::Null, |source| &source["spec"]);
-        let is_twin = !spec.is_null()
-            && ["url", "ref"]
-                .iter()
-                .all(|field| spec[field] == root_spec[field]);
-        let ignore = spec["ignore"].text().to_owned();
-        let hint = || format!("name its folder with --source {namespace}/{name}=FOLDER");
-        let own = match self.settings.sources.get(&format!("{namespace}/{name}")) {
-            Some(path) if path.canonicalize().ok() == self.checkout.canonicalize().ok() => {
-                Recipe::Checkout { ignore }
-            }
-            Some(path) => Recipe::Folder {
-                path: path.clone(),
-                ignore,
-            },
-            None if key == self.root_source
-                || key == ["GitRepository", "flux-system", "flux-system"]
-                || is_twin =>
-            {
-                Recipe::Checkout { ignore }
-            }
-            None if kind == "ExternalArtifact" => {
-                return self.generated(key, depth).with_context(hint);
-            }
-            None if spec.is_null() => bail!("{} is not in Git: {}", shown(key), hint()),
-            None if kind == "GitRepository" => {
-                self.source(key)?;
-                Recipe::Git {
-                    url: spec["url"].text().to_owned(),
-                    reference: spec["ref"].clone(),
-                    ignore,
-                }
-            }
-            None => bail!("the files of {} cannot be fetched: {}", shown(key), hint()),
-        };
-        let copy = |source, from: &str, to: &str| Copy {
+            .with_context(|| format!("{key} includes itself"))?;
+        let own = self.own_files(key, depth)?;
+        let includes = self.spec_of(key)["include"].items();
+        if includes.is_empty() {
+            return Ok(own);
+        }
+
+        let step = |source, from: &str, to: &str| CopyStep {
             source,
             from: format!("{from}/**"),
             to: to.to_owned(),
             exclude: Vec::new(),
         };
-        let included = spec["include"].items().iter().map(|entry| {
-            let name = entry["repository"]["name"].text();
-            let source = self.files_within([kind, namespace, name], depth)?;
-            Ok(copy(
+        let mut steps = vec![step(own, "", "")];
+        for include in includes {
+            let name = include["repository"]["name"].text();
+            let source = self.files_within(Key { name, ..key }, depth)?;
+            steps.push(step(
                 source,
-                entry["fromPath"].text(),
-                entry["toPath"].nonempty().unwrap_or(name),
-            ))
-        });
-        let included = included.collect::<Result<Vec<_>>>()?;
-        Ok(if included.is_empty() {
-            own
-        } else {
-            Recipe::Copies([vec![copy(own, "", "")], included].concat())
-        })
+                include["fromPath"].text(),
+                include["toPath"].nonempty().unwrap_or(name),
+            ));
+        }
+        Ok(Recipe::Copies(steps))
     }
 
-    fn generated(&self, key @ [_, namespace, name]: Key, depth: usize) -> Result<Recipe> {
-        let generators = self
+    fn own_files(&self, key: Key, depth: usize) -> Result<Recipe> {
+        let spec = self.spec_of(key);
+        let ignore = spec["ignore"].text().to_owned();
+        if self.is_checkout(key) {
+            return Ok(Recipe::Checkout { ignore });
+        }
+        if let Some(folder) = self.replacement(key) {
+            return Ok(Recipe::Folder {
+                path: folder.clone(),
+                ignore,
+            });
+        }
+
+        let hint = format!(
+            "name its folder with --source {}/{}=FOLDER",
+            key.namespace, key.name
+        );
+        match key.kind {
+            "ExternalArtifact" => self.generated(key, depth).context(hint),
+            _ if spec.is_null() => bail!("{key} is not in Git: {hint}"),
+            "GitRepository" => Ok(Recipe::Git {
+                url: self.fetchable(key)?["spec"]["url"].text().to_owned(),
+                revision: revision(&spec["ref"]),
+                ignore,
+            }),
+            _ => bail!("the files of {key} cannot be fetched: {hint}"),
+        }
+    }
+
+    /// The files of an ExternalArtifact, by the ArtifactGenerator that makes it.
+    fn generated(&self, key: Key, depth: usize) -> Result<Recipe> {
+        let (generator, artifact) = self
             .objects
             .iter()
-            .filter(|(own, _)| own[..2] == ["ArtifactGenerator", namespace]);
-        let mut artifacts = generators.flat_map(|(_, it)| {
-            it["spec"]["artifacts"]
-                .items()
-                .iter()
-                .map(move |own| (it, own))
-        });
-        let (generator, artifact) = artifacts
-            .find(|(_, artifact)| artifact["name"] == name)
-            .with_context(|| format!("no ArtifactGenerator in Git makes {}", shown(key)))?;
-        let copies = artifact["copy"].items().iter().map(|copy| {
-            if let Some(strategy) = copy["strategy"].nonempty().filter(|it| *it != "Overwrite") {
-                bail!(
-                    "{} is made with the strategy {strategy}, which is not simulated",
-                    shown(key)
-                );
+            .filter(|(own, _)| own.kind == "ArtifactGenerator" && own.namespace == key.namespace)
+            .find_map(|(_, generator)| {
+                let artifacts = generator["spec"]["artifacts"].items();
+                Some((
+                    generator,
+                    artifacts
+                        .iter()
+                        .find(|artifact| artifact["name"] == key.name)?,
+                ))
+            })
+            .with_context(|| format!("no ArtifactGenerator in Git makes {key}"))?;
+
+        let mut steps = Vec::new();
+        for copy in artifact["copy"].items() {
+            let strategy = copy["strategy"].nonempty().unwrap_or("Overwrite");
+            if strategy != "Overwrite" {
+                bail!("{key} is made with the strategy {strategy}, which is not simulated");
             }
+
+            // Both ends are written as `@alias/path`.
             let split = |field: &str| {
                 copy[field]
                     .text()
@@ -187,98 +251,117 @@ impl<'a> Known<'a> {
             let source = generator["spec"]["sources"]
                 .items()
                 .iter()
-                .find(|source| source["alias"] == alias);
-            let source = source
-                .with_context(|| format!("{} has no source {alias:?}", shown(key_of(generator))))?;
-            let exclude = copy["exclude"]
-                .items()
-                .iter()
-                .filter_map(View::scalar)
-                .collect();
-            let source = self.files_within(referent(source, generator), depth)?;
-            Ok(Copy {
-                source,
+                .find(|source| source["alias"] == alias)
+                .with_context(|| format!("{} has no source {alias:?}", Key::of(generator)))?;
+
+            steps.push(CopyStep {
+                source: self.files_within(Key::named_by(source, generator), depth)?,
                 from: from.to_owned(),
                 to: to.to_owned(),
-                exclude,
-            })
-        });
-        Ok(Recipe::Copies(copies.collect::<Result<_>>()?))
-    }
-
-    pub(crate) fn chart(&self, release: &Value) -> Result<ChartRecipe> {
-        let spec = &release["spec"];
-        let whole = |place| {
-            Ok(ChartRecipe {
-                place,
-                values_files: Vec::new(),
-                may_lack_values_files: false,
-            })
-        };
-        match referent(&spec["chartRef"], release) {
-            ["", ..] => self.chart_from(&spec["chart"]["spec"], release),
-            key @ ["HelmChart", ..] => self
-                .source(key)
-                .and_then(|chart| self.chart_from(&chart["spec"], chart)),
-            key @ ["OCIRepository", ..] if !self.is_replaced(key) => {
-                whole(ChartPlace::Remote(oci_chart(&self.source(key)?["spec"])))
-            }
-            key => whole(ChartPlace::Local(self.files(key)?, String::new())),
+                exclude: copy["exclude"]
+                    .items()
+                    .iter()
+                    .filter_map(View::scalar)
+                    .collect(),
+            });
         }
+        Ok(Recipe::Copies(steps))
     }
 
-    /// `spec` is that of a HelmChart.
-    fn chart_from(&self, spec: &Value, owner: &Value) -> Result<ChartRecipe> {
-        let name = spec["chart"].nonempty().context("it names no chart")?;
-        let place = match referent(&spec["sourceRef"], owner) {
-            key @ ["HelmRepository", ..] if !self.is_replaced(key) => {
-                let (repository, version) = (&self.source(key)?["spec"], spec["version"].scalar());
-                let (url, is_insecure) =
-                    (repository["url"].text(), repository["insecure"].is_true());
-                ChartPlace::Remote(RemoteChart::in_repository(
-                    url,
-                    name,
-                    version.as_deref(),
-                    is_insecure,
-                ))
+    pub(super) fn chart(&self, release: &Value) -> Result<ChartRecipe> {
+        let key = Key::named_by(&release["spec"]["chartRef"], release);
+        let place = match key.kind {
+            "" => return self.chart_from(&release["spec"]["chart"]["spec"], release),
+            "HelmChart" => {
+                let chart = self.fetchable(key)?;
+                return self.chart_from(&chart["spec"], chart);
             }
-            key => ChartPlace::Local(self.files(key)?, name.to_owned()),
+            "OCIRepository" if self.replacement(key).is_none() => {
+                ChartPlace::Remote(oci_chart(&self.fetchable(key)?["spec"]))
+            }
+            _ => ChartPlace::Local {
+                source: self.files(key)?,
+                path: String::new(),
+            },
         };
-        let values_files = spec["valuesFiles"]
-            .items()
-            .iter()
-            .filter_map(View::scalar)
-            .collect();
         Ok(ChartRecipe {
             place,
-            values_files,
-            may_lack_values_files: spec["ignoreMissingValuesFiles"].is_true(),
+            values_files: Vec::new(),
+            may_lack_values_files: false,
         })
     }
 
-    /// Whether the user has named a folder for this source.
-    fn is_replaced(&self, [_, namespace, name]: Key) -> bool {
-        self.settings
-            .sources
-            .contains_key(&format!("{namespace}/{name}"))
+    /// `spec` is that of a HelmChart, or the same inside a HelmRelease.
+    fn chart_from(&self, spec: &Value, owner: &Value) -> Result<ChartRecipe> {
+        let name = spec["chart"].nonempty().context("it names no chart")?;
+        let key = Key::named_by(&spec["sourceRef"], owner);
+
+        let place = if key.kind == "HelmRepository" && self.replacement(key).is_none() {
+            let repository = &self.fetchable(key)?["spec"];
+            ChartPlace::Remote(RemoteChart {
+                is_plain_http: repository["insecure"].is_true(),
+                ..RemoteChart::in_repository(
+                    repository["url"].text(),
+                    name,
+                    spec["version"].scalar().as_deref(),
+                )
+            })
+        } else {
+            ChartPlace::Local {
+                source: self.files(key)?,
+                path: name.to_owned(),
+            }
+        };
+
+        Ok(ChartRecipe {
+            place,
+            values_files: spec["valuesFiles"]
+                .items()
+                .iter()
+                .filter_map(View::scalar)
+                .collect(),
+            may_lack_values_files: spec["ignoreMissingValuesFiles"].is_true(),
+        })
     }
 }
 
+/// Reads a GitRepository's `spec.ref`, whose fields win over each other in this order.
+fn revision(reference: &Value) -> Revision {
+    let field = |name: &str| reference[name].scalar();
+    if let Some(commit) = field("commit") {
+        Revision::Commit(commit)
+    } else if let Some(name) = field("name") {
+        Revision::Named(name)
+    } else if let Some(range) = field("semver") {
+        Revision::Range(range)
+    } else if let Some(tag) = field("tag") {
+        Revision::Named(format!("refs/tags/{tag}"))
+    } else {
+        Revision::Named(format!(
+            "refs/heads/{}",
+            field("branch").as_deref().unwrap_or("master")
+        ))
+    }
+}
+
+/// Reads an OCIRepository's `spec`. A digest wins over a range, and a range over a tag.
 fn oci_chart(spec: &Value) -> RemoteChart {
     let field = |name: &str| spec["ref"][name].scalar();
-    let (suffix, version) = match (field("digest"), field("semver")) {
-        (Some(digest), _) => (format!("@{digest}"), None),
-        (None, Some(range)) => (String::new(), Some(range)),
-        (None, None) => (
-            format!(":{}", field("tag").unwrap_or("latest".to_owned())),
-            None,
-        ),
-    };
-    RemoteChart {
-        url: spec["url"].text().to_owned() + &suffix,
+    let mut chart = RemoteChart {
+        url: spec["url"].text().to_owned(),
         name: None,
-        filter: field("semverFilter").filter(|_| version.is_some()),
-        version,
+        version: None,
+        filter: None,
         is_plain_http: spec["insecure"].is_true(),
+    };
+
+    if let Some(digest) = field("digest") {
+        chart.url += &format!("@{digest}");
+    } else if let Some(range) = field("semver") {
+        chart.version = Some(range);
+        chart.filter = field("semverFilter");
+    } else {
+        chart.url += &format!(":{}", field("tag").as_deref().unwrap_or("latest"));
     }
+    chart
 }

@@ -4,17 +4,21 @@
 
 pub(super) mod artifact;
 mod build;
+mod capabilities;
 mod chart;
+mod controller;
 mod entry;
 pub(super) mod gates;
-mod inputs;
-pub(super) mod known;
+mod known;
 mod output;
+mod post_render;
 mod render;
 pub(super) mod survey;
+mod values;
+mod variables;
 pub(super) mod walker;
 
-pub(crate) use entry::Repository;
-pub(crate) use render::gate_fault;
+pub(crate) use entry::{Location, Repository};
+pub(crate) use post_render::gate_fault;
 pub(crate) use survey::{Parsed, Survey};
 pub(crate) use walker::{Walk, Walker};

@@ -1,258 +1,261 @@
 //! Renders one HelmRelease as helm-controller does.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow};
 use serde_json::{Value, json};
 
-use super::chart::{Chart, ChartRecipe};
-use super::inputs::Values;
-use super::known::{Known, key_of};
-use super::output::Output;
-use crate::contract::marks::GATE_LABEL;
-use crate::contract::patch::is_gate_patch;
+use super::artifact::Recipe;
+use super::capabilities;
+use super::chart::{Chart, ChartPlace, ChartRecipe};
+use super::known::{Known, Reading};
+use super::output::{Applied, Failure};
+use super::post_render::{OurPatch, gate_fault, post_rendered};
+use super::values::Values;
 use crate::flux::model::helm_release::release_name;
-use crate::flux::model::kustomization::metadata_patch;
-use crate::flux::model::substitute::UNKNOWN;
-use crate::k8s::manifest::{Manifest, Reading};
+use crate::flux::model::key::Key;
+use crate::flux::model::substitute::{UNKNOWN, has_unknown};
+use crate::k8s::manifest::{self, Manifest};
+use crate::repo::chart::WITHOUT_SCHEMA;
 use crate::repo::tools::Tools;
 use crate::syntax::json::View;
 use crate::syntax::stream::Source;
-use crate::syntax::yaml;
 use crate::targets;
 
-/// All that decides a render, but for the API versions.
+/// All that decides a render, but for the CRDs of other units.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Render {
-    pub chart: ChartRecipe,
+    pub(super) chart: ChartRecipe,
+    /// The Flux source of that chart.
+    source_name: String,
     name: String,
     namespace: String,
     values: Values,
-    /// The same with a mark for each value that Git does not hold, to see whether one reaches a name.
+    /// The same with a mark for each value that Git does not settle, to see whether one reaches a name.
     marked_values: Values,
+    kube_version: String,
     flags: Vec<String>,
     /// The part of `spec` that applies after Helm.
     afterwards: Value,
 }
 
+/// What a render takes from the rest of the walk.
+pub(super) struct Surroundings<'a> {
+    pub chart: &'a Chart,
+    /// The API versions that other units' CRDs serve.
+    pub api_versions: &'a [String],
+    /// Texts that no message may show.
+    pub secrets: &'a [String],
+    pub tools: &'a Tools,
+}
+
 impl Render {
-    pub(crate) fn of(release: &Value, known: &Known) -> Result<Self> {
+    pub(super) fn of(release: &Value, known: &Known) -> Result<Self, Failure> {
         let spec = &release["spec"];
-        let (name, namespace) = (
-            release_name(release),
-            spec["targetNamespace"]
-                .nonempty()
-                .unwrap_or(key_of(release)[1]),
-        );
-        let naming = json!([
-            release["metadata"]["name"],
-            spec["releaseName"],
-            namespace,
-            spec["chart"],
-            spec["chartRef"]
-        ]);
-        if naming.any_text(&|text| text.contains(UNKNOWN)) {
-            bail!(
-                "its name, its namespace or its chart has a variable that is not in Git: pass it with --var"
-            );
-        }
-        let (install, values) = (&spec["install"], known.values(release, false)?);
-        let switches = [
-            ("--skip-tests", true),
-            (
-                "--include-crds",
-                install["crds"] != "Skip" && !install["skipCRDs"].is_true(),
-            ),
-            ("--no-hooks", install["disableHooks"].is_true()),
+        let namespace = spec["targetNamespace"]
+            .nonempty()
+            .unwrap_or(Key::of(release).namespace);
+        let naming = [
+            &release["metadata"]["name"],
+            &spec["releaseName"],
+            &spec["chart"],
+            &spec["chartRef"],
         ];
-        let mut flags: Vec<_> = switches
-            .into_iter()
-            .filter(|it| it.1)
-            .map(|(flag, _)| flag.to_owned())
-            .collect();
-        flags.push(format!("--kube-version={}", known.settings.kube_version()));
-        flags.extend(
-            known
-                .settings
-                .api_versions
-                .iter()
-                .map(|version| format!("--api-versions={version}")),
-        );
-        let afterwards = ["postRenderers", "postRenderStrategy", "commonMetadata"]
-            .map(|it| (it, spec[it].clone()));
-        let (namespace, afterwards) = (namespace.to_owned(), Value::from_iter(afterwards));
-        Ok(Self {
-            chart: known.chart(release)?,
-            name,
-            namespace,
-            values,
-            marked_values: known.values(release, true)?,
-            flags,
-            afterwards,
-        })
-    }
-
-    /// The output is without our own patch, so that the gate that fits it can be worked out.
-    pub(crate) fn run(
-        &self,
-        title: &str,
-        chart: &Chart,
-        api_versions: &[String],
-        tools: &Tools,
-    ) -> Result<Output> {
-        let lacking = self.values.lacking.join("; ");
-        let notes = Vec::from_iter(
-            (!lacking.is_empty()).then(|| format!("it is rendered without {lacking}")),
-        );
-        let templated = self.template(&self.values, chart, api_versions, tools);
-        let templated =
-            templated.with_context(|| notes.first().cloned().unwrap_or(chart.label.clone()))?;
-        let mut templated = Source::new(title, templated)?;
-        let is_marked = (&self.values.files, &self.values.flags)
-            != (&self.marked_values.files, &self.marked_values.flags);
-        if is_marked && templated.text.contains("Service") {
-            // A chart may well refuse a mark, where it expects a number or a list.
-            let marked = self
-                .template(&self.marked_values, chart, api_versions, tools)
-                .and_then(|it| Ok(Source::new(title, it)?));
-            templated = marked.ok().filter(has_unknown_name).unwrap_or(templated);
+        if namespace.contains(UNKNOWN) || naming.into_iter().any(has_unknown) {
+            let cause = "its name, its namespace or its chart has a variable that is not in Git: pass it with --var";
+            return Err(anyhow!(cause).into());
         }
-        let text = post_rendered(&templated, &self.afterwards, false, tools)
-            .context("its postRenderers fail")?;
-        let gate_fault = gate_fault(&templated, &self.afterwards, tools)?;
-        Ok(Output {
-            gate_fault,
-            ..Output::read(Source { text, ..templated }, &self.namespace, notes)?
+
+        let source = Key::named_by(
+            spec.get("chartRef")
+                .unwrap_or(&spec["chart"]["spec"]["sourceRef"]),
+            release,
+        );
+        let afterwards = ["postRenderers", "postRenderStrategy", "commonMetadata"];
+        Ok(Self {
+            chart: known.chart(release).map_err(Failure::of_source(source))?,
+            source_name: source.to_string(),
+            name: release_name(release),
+            namespace: namespace.to_owned(),
+            values: Values::of(release, known, Reading::Likely)?,
+            marked_values: Values::of(release, known, Reading::Marked)?,
+            kube_version: known.settings.kube_version().to_owned(),
+            flags: flags(&spec["install"], &known.settings.api_versions),
+            afterwards: Value::from_iter(afterwards.map(|field| (field, spec[field].clone()))),
         })
     }
 
-    fn template(
-        &self,
-        values: &Values,
-        chart: &Chart,
-        api_versions: &[String],
-        tools: &Tools,
-    ) -> Result<Vec<u8>> {
-        let (
-            helm,
-            Self {
-                name,
-                namespace,
-                flags,
+    /// A remote repository fails for all its charts alike. A folder that is missing concerns one release.
+    pub(super) fn without_chart(&self, error: anyhow::Error) -> Failure {
+        match self.chart.place {
+            ChartPlace::Local {
+                source: Recipe::Checkout { .. },
                 ..
-            },
-        ) = (tools.helm()?, self);
-        let key = json!([
-            helm.identity(),
-            chart.files.digest,
-            chart.values,
-            name,
-            namespace,
-            values,
-            flags,
-            api_versions
-        ]);
-        tools.cache.computed(&key, || {
+            } => error.into(),
+            _ => Failure::of_source(&self.source_name)(error),
+        }
+    }
+
+    /// The result is without our own patch, so that the gate that fits it can be worked out.
+    pub(super) fn run(&self, title: &str, around: &Surroundings) -> Result<Applied> {
+        let error = match self.apply(title, around) {
+            Ok(applied) => return Ok(applied),
+            Err(error) => error,
+        };
+
+        // A chart's message can quote a value in any form. So the message shown is that of a render without secrets.
+        let Some(masked) = self.values.without_secrets(around.secrets) else {
+            return Err(error);
+        };
+        let without_secrets = Self {
+            values: masked.clone(),
+            marked_values: masked,
+            ..self.clone()
+        };
+        Err(match without_secrets.apply(title, around) {
+            Err(error) => error.context(format!("with {UNKNOWN} for each secret value")),
+            Ok(_) => anyhow!(
+                "{} fails on a value from a Secret or from --var. Its message is left out, since it may quote that value",
+                around.chart.label
+            ),
+        })
+    }
+
+    fn apply(&self, title: &str, around: &Surroundings) -> Result<Applied> {
+        let mut notes = Vec::new();
+        if !self.values.lacking.is_empty() {
+            notes.push(format!(
+                "it is rendered without {}",
+                self.values.lacking.join("; ")
+            ));
+        }
+
+        let mut templated = self
+            .template(title, &self.values, around)
+            .with_context(|| notes.first().unwrap_or(&around.chart.label).clone())?;
+
+        // A chart may well refuse a mark, where it expects a number or a list.
+        let has_marks = self.values.files() != self.marked_values.files()
+            || self.values.flags() != self.marked_values.flags();
+        if has_marks
+            && templated.text.contains("Service")
+            && let Ok(marked) = self.template(title, &self.marked_values, around)
+            && has_unknown_name(&marked)
+        {
+            templated = marked;
+        }
+
+        let text = post_rendered(
+            &templated,
+            &self.afterwards,
+            OurPatch::LeftOut,
+            around.tools,
+        )
+        .context("its postRenderers fail")?;
+        Ok(Applied {
+            notes,
+            lacks_values: !self.marked_values.lacking.is_empty(),
+            gate_fault: gate_fault(&templated, &self.afterwards, around.tools)?,
+            ..Applied::read(
+                Source {
+                    name: title.to_owned(),
+                    text,
+                },
+                &self.namespace,
+            )?
+        })
+    }
+
+    fn template(&self, title: &str, values: &Values, around: &Surroundings) -> Result<Source> {
+        let Surroundings { chart, tools, .. } = around;
+        let helm = tools.helm()?;
+        let mut arguments = self.arguments(around);
+        arguments.extend(values.flags());
+        let files: Vec<&str> = chart
+            .values
+            .iter()
+            .map(String::as_str)
+            .chain(values.files())
+            .collect();
+
+        let key = json!([helm.identity(), chart.digest, self.name, arguments, files]);
+        let rendered = tools.cache.computed(&key, || {
             let scratch = tools.cache.scratch()?;
-            let mut arguments = vec!["template".to_owned(), format!("--namespace={namespace}")];
-            for (index, text) in chart.values.iter().chain(&values.files).enumerate() {
-                let file = scratch.path().join(format!("values-{}.yaml", index + 1));
-                std::fs::write(&file, text)?;
+            for (number, text) in (1..).zip(&files) {
+                let file = scratch.path().join(format!("values-{number}.yaml"));
+                fs_err::write(&file, text)?;
                 // Helm reads this flag as a line of CSV.
                 arguments.push(format!(
                     "--values=\"{}\"",
                     file.display().to_string().replace('"', "\"\"")
                 ));
             }
-            arguments.extend(flags.iter().chain(&values.flags).cloned());
+
+            arguments.extend([
+                "--".to_owned(),
+                self.name.clone(),
+                chart.on_disk(tools)?.display().to_string(),
+            ]);
+            helm.run(&arguments).map_err(|error| tools.tidied(&error))
+        })?;
+        Ok(Source::new(title, rendered)?)
+    }
+
+    fn arguments(&self, around: &Surroundings) -> Vec<String> {
+        let mut arguments = vec![
+            "template".to_owned(),
+            format!("--namespace={}", self.namespace),
+            format!("--kube-version={}", self.kube_version),
+        ];
+        arguments.extend(self.flags.iter().cloned());
+        if around.chart.has_archive() {
+            arguments.push(WITHOUT_SCHEMA.to_owned());
+        }
+
+        if around.chart.may_ask_about_apis() {
+            let served = [
+                &capabilities::built_in(&self.kube_version),
+                around.api_versions,
+            ]
+            .concat();
             arguments.extend(
-                api_versions
+                served
                     .iter()
                     .map(|version| format!("--api-versions={version}")),
             );
-            let place = chart.files.folder(tools)?.join(&chart.entrance);
-            arguments.extend(["--".to_owned(), name.clone(), place.display().to_string()]);
-            helm.run(arguments).map_err(|error| tools.tidied(&error))
-        })
+        }
+        arguments
     }
+}
+
+fn flags(install: &Value, given_api_versions: &[String]) -> Vec<String> {
+    let mut flags = vec!["--skip-tests".to_owned()];
+    if install["crds"] != "Skip" && !install["skipCRDs"].is_true() {
+        flags.push("--include-crds".to_owned());
+    }
+    if install["disableHooks"].is_true() {
+        flags.push("--no-hooks".to_owned());
+    }
+    flags.extend(
+        given_api_versions
+            .iter()
+            .map(|version| format!("--api-versions={version}")),
+    );
+    flags
 }
 
 /// Whether a mark has reached the name of something that a gate would ask for.
 fn has_unknown_name(render: &Source) -> bool {
-    let Ok(manifest) = Manifest::load([render], Reading::Only(&targets::NEEDS), None) else {
+    let Ok(manifest) = Manifest::load([render], manifest::Reading::Only(&targets::NEEDS), None)
+    else {
         return false;
     };
-    let mut named = manifest
+
+    manifest
         .objects()
-        .filter(|it| it.is("", "Service") || it.pod().is_some() || !it.dials().is_empty());
-    named.any(|it| {
-        it.name().contains(UNKNOWN) || it.namespace().is_some_and(|it| it.contains(UNKNOWN))
-    })
-}
-
-/// Applies the `postRenderers` of a HelmRelease's `spec` to `render`, and says why our patch among them adds no gate.
-pub(crate) fn gate_fault(render: &Source, spec: &Value, tools: &Tools) -> Result<Option<String>> {
-    let mut patches = spec["postRenderers"]
-        .items()
-        .iter()
-        .flat_map(|it| it["kustomize"]["patches"].items());
-    let Some(ours) = patches.find(|patch| is_gate_patch(patch)) else {
-        return Ok(None);
-    };
-    let marks = |text: &str| text.matches(GATE_LABEL).count();
-    let without = marks(&post_rendered(render, spec, false, tools)?);
-    Ok(match post_rendered(render, spec, true, tools) {
-        Ok(text) if marks(&text) > without => None,
-        Ok(_) => Some(format!(
-            "is dropped in silence, because it finds no Service {}",
-            ours["target"]["name"].text()
-        )),
-        Err(error) => Some(format!("fails the release: {error:#}")),
-    })
-}
-
-/// Each entry is one kustomize build.
-fn post_rendered(render: &Source, spec: &Value, keeps_gate: bool, tools: &Tools) -> Result<String> {
-    let entries = spec["postRenderers"].items().iter().map(|entry| {
-        let patches = entry["kustomize"]["patches"]
-            .items()
-            .iter()
-            .filter(|patch| keeps_gate || !is_gate_patch(patch));
-        (
-            patches.cloned().collect::<Vec<_>>(),
-            entry["kustomize"]["images"].items(),
-        )
-    });
-    let last = (
-        Vec::from_iter(metadata_patch(&spec["commonMetadata"])),
-        &[][..],
-    );
-    let passes: Vec<_> = entries
-        .chain([last])
-        .filter(|(patches, images)| patches.len() + images.len() > 0)
-        .collect();
-    if passes.is_empty() {
-        return Ok(render.text.clone());
-    }
-    // A hook may share its name with another object, which one build would refuse.
-    let is_apart = ["nohooks", "separate"].contains(&spec["postRenderStrategy"].text());
-    let (hooks, others): (Vec<_>, Vec<_>) = render
-        .documents()
-        .iter()
-        .map(|it| it.text())
-        .partition(|text| is_apart && text.contains("helm.sh/hook"));
-    let mut text = others.concat();
-    for (patches, images) in passes {
-        let file = yaml::to_string(
-            &json!({"resources": ["render.yaml"], "patches": patches, "images": images}),
-        );
-        let built = tools
-            .cache
-            .computed(&json!([tools.kustomize_identity(), file, text]), || {
-                let scratch = tools.cache.scratch()?;
-                std::fs::write(scratch.path().join("kustomization.yaml"), &file)?;
-                std::fs::write(scratch.path().join("render.yaml"), &text)?;
-                tools.kustomize(scratch.path())
-            });
-        text = String::from_utf8(built?)?;
-    }
-    Ok(text + &hooks.concat())
+        .filter(|object| {
+            object.is("", "Service") || object.pod().is_some() || !object.dials().is_empty()
+        })
+        .any(|object| {
+            object.name().contains(UNKNOWN)
+                || object.namespace().unwrap_or_default().contains(UNKNOWN)
+        })
 }

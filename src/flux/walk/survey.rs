@@ -6,7 +6,8 @@ use anyhow::{Context, Result};
 use rayon::prelude::*;
 use serde_json::{Value, json};
 
-use super::gates::{self, GateState};
+use super::controller::Installed;
+use super::gates::{self, Judgement};
 use super::walker::{Node, Walk};
 use crate::check::check;
 use crate::contract::marks::LOG_POLICY_ANNOTATION;
@@ -99,7 +100,7 @@ pub(crate) struct Survey<'m> {
     /// The unit that applies the objects of each text, by the address of that text.
     appliers: HashMap<usize, usize>,
     pub analysis: Analysis<'m>,
-    pub(crate) gates: Vec<GateState>,
+    pub(crate) gates: Vec<Judgement>,
 }
 
 fn address(source: &Source) -> usize {
@@ -109,15 +110,14 @@ fn address(source: &Source) -> usize {
 impl<'m> Survey<'m> {
     pub(crate) fn new(parsed: &'m Parsed<'m>, settings: &'m Settings) -> Result<Self> {
         let units = parsed.units()?;
-        let (found_line, found_retries) = installed_controller(&units).unzip();
+        let installed = Installed::among(units.iter().flat_map(Unit::objects));
         let controller = settings
             .fleet
             .helm_controller
-            .map(|it| it.0)
-            .or(found_line)
+            .or(installed.version)
             .unwrap_or(Controller::RealHooks);
         let cluster = Cluster {
-            retries_by_default: settings.fleet.retry_by_default || found_retries == Some(true),
+            retries_by_default: settings.fleet.retry_by_default || installed.retries_by_default,
             releases_have_health_expressions: controller == Controller::RealHooks,
             has_unseen_units: units
                 .iter()
@@ -137,7 +137,7 @@ impl<'m> Survey<'m> {
             .iter()
             .enumerate()
             .filter_map(|(unit, node)| Some((address(&node.output.as_ref().ok()?.source), unit)));
-        let gates = gates::states(&analysis, &nodes, settings, controller);
+        let gates = gates::judge_all(&analysis, parsed.walk, settings, &installed);
         let survey = Self {
             parsed,
             settings,
@@ -223,7 +223,10 @@ impl<'m> Survey<'m> {
 
     /// `now` is Unix time.
     pub(crate) fn findings(&self, now: i64) -> Vec<Finding<'m>> {
-        let mut findings = gates::merged(self.analysis.all_findings(), &self.gates, self.units());
+        let mut findings = self.analysis.all_findings();
+        for judgement in &self.gates {
+            gates::merge_into(&mut findings, judgement, &self.units()[judgement.unit]);
+        }
         let units = self.units().par_iter().zip(&self.nodes);
         findings.par_extend(units.flat_map_iter(|(unit, node)| {
             [
@@ -422,24 +425,4 @@ fn blind_spots<'m>(unit: &Unit<'m>, node: &Node) -> Vec<Finding<'m>> {
         .remedy("Order what it generates by hand, and gate it with `webhook-gate flux`.")
     });
     notes.chain(sets).collect()
-}
-
-/// The line of helm-controller and whether it retries by default, where Git holds its Deployment.
-fn installed_controller(units: &[Unit]) -> Option<(Controller, bool)> {
-    let deployments = units
-        .iter()
-        .flat_map(Unit::objects)
-        .filter(|it| it.is("apps", "Deployment"));
-    deployments
-        .flat_map(Object::containers)
-        .find_map(|container| {
-            let line = container["image"]
-                .text()
-                .split_once("/helm-controller:")?
-                .1
-                .parse::<crate::settings::ControllerLine>();
-            let retries =
-                container["args"].any_text(&|it| it.contains("DefaultToRetryOnFailure=true"));
-            Some((line.ok()?.0, retries))
-        })
 }

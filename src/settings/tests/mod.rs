@@ -9,8 +9,8 @@ use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::{Value, json};
 
-use super::hosts::HostChoice;
-use super::{ControllerLine, NamespacedName, ServiceRef, Settings, Timeout};
+use super::hosts::{Controller, HostChoice};
+use super::{NamespacedName, ServiceRef, Settings, Timeout};
 use crate::contract::spec::{API_VERSION, ConfigurationKind};
 
 const FILE: &str = "docs/config.schema.json";
@@ -36,7 +36,7 @@ macro_rules! written_as {
 written_as!(Timeout, {"type": ["string", "integer"], "examples": ["90s", "2m30s"]});
 written_as!(NamespacedName, {"type": "string", "examples": ["NAMESPACE/NAME"]});
 written_as!(ServiceRef, {"type": "string", "examples": ["NAMESPACE/NAME:PORT"]});
-written_as!(ControllerLine, {"type": ["string", "number"], "examples": ["1.4", "1.5"]});
+written_as!(Controller, {"type": ["string", "number"], "examples": ["1.4", "1.5"]});
 written_as!(ConfigurationKind, {"enum": ConfigurationKind::ALL});
 written_as!(HostChoice, {"enum": host_names()});
 

@@ -13,8 +13,8 @@ use super::sharing::Sharing;
 use super::{Attempt, UnitIn};
 use crate::flux::model::fleet::{Unit, lineage};
 use crate::flux::model::substitute::UNKNOWN;
-use crate::flux::patch::{comparable, storing};
-use crate::flux::walk::gates::GateState;
+use crate::flux::patch::storing;
+use crate::flux::walk::gates::{GateStatus, Judgement};
 use crate::flux::walk::survey::Survey;
 use crate::flux::walk::walker::Walker;
 use crate::k8s::manifest::{Change, Object, View, edited, refuse_sealed};
@@ -224,8 +224,11 @@ impl<'a, 'm> Writer<'a, 'm> {
         is_fit
     }
 
-    fn gate(&mut self, state: &GateState) -> Result<()> {
+    fn gate(&mut self, state: &Judgement) -> Result<()> {
         let (unit, release) = (state.unit, self.unit(state.unit).release());
+        if state.status == GateStatus::Undecided {
+            return Ok(());
+        }
         let fitting = match &state.fitting {
             Ok(fitting) => fitting,
             Err(cause) if state.is_needed => {
@@ -234,9 +237,7 @@ impl<'a, 'm> Writer<'a, 'm> {
             Err(_) => return Ok(()),
         };
         let stored: Vec<_> = release.gate_patches().map(|(_, patch)| patch).collect();
-        let is_current = stored.len() < 2
-            && comparable(stored.first().copied()) == comparable(fitting.patch.as_ref());
-        if is_current && state.fault.is_none() {
+        if state.status == GateStatus::Fits {
             return Ok(());
         }
         // The old file goes first. The next round then sees what else the release holds.
@@ -251,7 +252,6 @@ impl<'a, 'm> Writer<'a, 'm> {
             .written
             .contains(&(self.key(unit), WAS_GATED.to_owned()));
         let Some(patch) = fitting
-            .patch
             .as_ref()
             .filter(|_| state.is_needed || was_gated && stored.is_empty())
         else {

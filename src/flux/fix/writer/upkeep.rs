@@ -6,9 +6,15 @@ use anyhow::{Result, bail};
 
 use super::{NoPlace, Writer};
 use crate::flux::fix::generated::{self, FOLDER, INDEX, is_generated};
+use crate::flux::model::fleet::Unit;
+use crate::flux::model::substitute::UNKNOWN;
 use crate::k8s::manifest::{Change, View};
 use crate::syntax::path;
 use crate::syntax::yaml::{path, pointer};
+
+fn has_unknown_name(unit: &Unit) -> bool {
+    unit.id.to_string().contains(UNKNOWN)
+}
 
 impl Writer<'_, '_> {
     /// Gives a Kustomization its own copy of a component that was generated under another name, as after a rename or
@@ -94,6 +100,15 @@ impl Writer<'_, '_> {
 
     /// Removes each generated edge and health check whose unit is gone, and says whether there was one.
     pub(super) fn remove_dangling_waits(&mut self) -> bool {
+        // A chart that was not rendered may declare the unit, and an unknown name may be its name.
+        if self
+            .survey
+            .units()
+            .iter()
+            .any(|unit| unit.render.is_none() || has_unknown_name(unit))
+        {
+            return false;
+        }
         let before = self.attempt.dropped.len();
         for reference in self.survey.analysis.surely_dangling() {
             let unit = self.unit(reference.from);
@@ -157,6 +172,9 @@ impl Writer<'_, '_> {
         };
         let children =
             (0..units.len()).filter(|&unit| units[unit].parent.unwrap_or(unit) == holder);
+        if children.clone().any(|unit| has_unknown_name(&units[unit])) {
+            return Ok(());
+        }
         let wanted: HashSet<_> = children
             .flat_map(|unit| ["gate", "order"].map(|it| self.file_name(unit, it)))
             .collect();

@@ -14,7 +14,6 @@ use crate::flux::fix::generated::{
 use crate::flux::model::fleet::Unit;
 use crate::flux::patch::literal_pattern;
 use crate::flux::walk::artifact::Artifacts;
-use crate::flux::walk::walker::Job;
 use crate::k8s::manifest::{Change, View, refuse_sealed};
 use crate::repo::tree::File;
 use crate::syntax::path;
@@ -75,9 +74,7 @@ impl Writer<'_, '_> {
 
     /// The path from a Kustomization's own to a new folder of the checkout, if its source would hold that.
     fn way_to(&self, kustomization: usize, folder: &str) -> Option<String> {
-        let Ok(Job::Build(build)) = &self.survey.nodes[kustomization].job else {
-            return None;
-        };
+        let build = self.survey.nodes[kustomization].build()?;
         let mut probe = self.attempt.tree.clone();
         probe
             .files
@@ -90,7 +87,6 @@ impl Writer<'_, '_> {
             .get(&build.source)
             .ok()?;
         let (inside, _) = artifact
-            .tree
             .files
             .iter()
             .find(|(_, file)| file.home.as_deref() == Some(&name))?;
