@@ -1,33 +1,35 @@
 //! `webhook-gate fleet`.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use k8s_openapi::jiff::Timestamp;
-use rayon::prelude::*;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::Answer;
-use super::options::{GateFlags, pair};
-use super::report::{self, FindingFlags, GraphFormat};
-use crate::flux::fix::fix;
+use super::fleet_report::{Report, ReportFlags};
+use super::options::{ConfigFile, GateFlags, pair};
+use crate::contract::spec::API_VERSION;
+use crate::flux::fix::Fix;
 use crate::flux::walk::{Location, Parsed, Repository, Survey, Walk, Walker};
 use crate::repo::tools::Tools;
-use crate::report::Entry;
 use crate::report::finding::Finding;
 use crate::settings::hosts::Controller;
-use crate::settings::{GateOptions, Settings};
-use crate::syntax::json::View;
+use crate::settings::{FleetSettings, GateOptions, Settings};
+use crate::syntax::path;
 use crate::syntax::text::one_line;
 use crate::syntax::url::url_segment;
 use crate::system::files;
 
+/// The config file that is read from the repository's root, unless the user names another.
+const FOUND_CONFIG: &str = ".webhook-gate.yaml";
+
 #[derive(clap::Args)]
 #[command(
-    after_help = "It runs kustomize (or kubectl) and helm, and needs no cluster.
+    after_help = "It runs kustomize (or kubectl) and helm, and needs no cluster. Without --config, it reads .webhook-gate.yaml at the repository's root.
 
 Examples:
   webhook-gate fleet
@@ -44,11 +46,11 @@ pub(super) struct Arguments {
     /// Write the missing gates, edges and health checks, then report what is left
     #[arg(long)]
     fix: bool,
-    /// How to print the findings
-    #[arg(long, default_value = "text")]
-    format: GraphFormat,
+    /// Write nothing, and exit 1 exactly if --fix would change a file
+    #[arg(long, conflicts_with_all = ["fix", "write_baseline"])]
+    check: bool,
     #[command(flatten)]
-    findings: FindingFlags,
+    report: ReportFlags,
     /// Fetch nothing, and take charts from the cache alone
     #[arg(long)]
     offline: bool,
@@ -79,7 +81,7 @@ struct ClusterFlags {
     /// Take a source's files from this folder (repeatable)
     #[arg(long = "source", value_name = "NS/NAME=FOLDER", value_parser = pair)]
     sources: Vec<(String, String)>,
-    /// The version of helm-controller [default: the one in Git, else 1.5]
+    /// The version of helm-controller [default: the one in Git, else a gate for any]
     #[arg(long, value_name = "VERSION")]
     helm_controller: Option<Controller>,
     /// helm-controller runs with DefaultToRetryOnFailure
@@ -87,69 +89,31 @@ struct ClusterFlags {
     retry_by_default: bool,
 }
 
-fn settings(arguments: &Arguments) -> Result<Settings> {
-    let (mut settings, flags) = (arguments.gate.settings()?, &arguments.cluster);
-    settings.lint = arguments.findings.over(settings.lint);
-    let fleet = &mut settings.fleet;
-    if !arguments.entry.is_empty() {
-        fleet.entries.clone_from(&arguments.entry);
+impl ClusterFlags {
+    fn lay_over(&self, fleet: &mut FleetSettings) {
+        fleet.kube_version = self.kube_version.clone().or(fleet.kube_version.take());
+        fleet.api_versions.extend(self.api_versions.clone());
+        fleet.variables.extend(self.variables.clone());
+        fleet.sources.extend(
+            self.sources
+                .iter()
+                .map(|(name, folder)| (name.clone(), folder.into())),
+        );
+        fleet.helm_controller = self.helm_controller.or(fleet.helm_controller);
+        fleet.retry_by_default |= self.retry_by_default;
     }
-    fleet.kube_version = flags.kube_version.clone().or(fleet.kube_version.take());
-    fleet.api_versions.extend(flags.api_versions.clone());
-    fleet.variables.extend(flags.variables.clone());
-    // A config file serves a repository from wherever it is run.
-    fleet
-        .sources
-        .values_mut()
-        .for_each(|folder| *folder = arguments.folder.join(&folder));
-    fleet.sources.extend(
-        flags
-            .sources
-            .iter()
-            .map(|(name, folder)| (name.clone(), folder.into())),
-    );
-    fleet.helm_controller = flags.helm_controller.or(fleet.helm_controller);
-    fleet.retry_by_default |= flags.retry_by_default;
-    settings.validate()?;
-
-    let file = arguments
-        .gate
-        .config_file()
-        .map(|path| files::read(&path))
-        .transpose()?;
-    let from_file = file
-        .as_ref()
-        .map(Settings::read)
-        .transpose()?
-        .unwrap_or_default();
-    let mut from_flags = settings.changes_from(&from_file);
-    // A flag that gives the default still replaces what a gate has recorded.
-    let repeated = [
-        ("timeout", arguments.gate.has_timeout()),
-        ("helmController", flags.helm_controller.is_some()),
-    ];
-    from_flags.extend(
-        settings
-            .options()
-            .into_iter()
-            .filter(|(key, _)| repeated.contains(&(key, true))),
-    );
-    settings.fleet.gate_options = GateOptions::new(
-        file.as_ref().map(Settings::options_in).transpose()?,
-        from_flags,
-    );
-    Ok(settings)
 }
 
 pub(super) fn run(arguments: &Arguments) -> Result<Answer> {
-    let settings = &settings(arguments)?;
     let location = Location::of(&arguments.folder)?;
+    let settings = &settings(arguments, &location.root)?;
     let tools = &Tools::find(
         &location.root,
         arguments.cache_dir.as_deref(),
         arguments.offline,
     )?;
     let repository = &Repository::open(location, &settings.fleet.entries, tools)?;
+
     let style = ProgressStyle::with_template("{bar:20} {pos}/{len} {wide_msg}")?;
     let progress = ProgressBar::new(0)
         .with_style(style)
@@ -165,137 +129,216 @@ pub(super) fn run(arguments: &Arguments) -> Result<Answer> {
         .iter()
         .map(|entry| walker.walk(entry))
         .collect::<Result<Vec<_>>>()?;
-    let mut notes = Vec::new();
-    if arguments.fix {
-        (walks, notes) = fix(&walker, walks)?;
+
+    let mut changed_files = Vec::new();
+    let mut left_units = Vec::new();
+    if arguments.fix || arguments.check {
+        let fix = Fix::prepare(&walker, &walks)?;
+        left_units = fix.notes();
+        changed_files = if arguments.fix {
+            fix.write(&walker, &mut walks)?
+        } else {
+            let differences = fix.differences(&walker)?.into_iter();
+            differences
+                .map(|difference| {
+                    format!("--fix would change {}", repository.shown(difference.name))
+                })
+                .collect()
+        };
     }
+
+    // The progress bar goes before anything is printed.
     drop(walker);
-    files::tell_all(&notes);
-    arguments
-        .save
-        .as_deref()
-        .map(|folder| save(&walks, folder))
+    files::tell_all(&changed_files);
+    files::tell_all(&left_units);
+    if let Some(folder) = &arguments.save {
+        save(&walks, folder).with_context(|| {
+            format!(
+                "cannot save into {}, which has to be a new folder",
+                folder.display()
+            )
+        })?;
+    }
+
+    let answer = report(&walks, &arguments.report, settings)?;
+    Ok(if arguments.check {
+        changed_files.is_empty().into()
+    } else {
+        answer
+    })
+}
+
+fn settings(arguments: &Arguments, root: &Path) -> Result<Settings> {
+    let named = arguments.gate.config_file()?;
+    let is_named = named.is_some();
+    let file = if is_named { named } else { found_config(root)? };
+
+    let mut from_file = file
+        .as_ref()
+        .map(|file| file.settings.clone())
+        .unwrap_or_default();
+    for (source, folder) in std::mem::take(&mut from_file.fleet.sources) {
+        if is_named {
+            from_file.fleet.sources.insert(source, root.join(folder));
+        } else {
+            from_file
+                .fleet
+                .sources_in_checkout
+                .insert(source, inside_checkout(&folder)?);
+        }
+    }
+
+    let mut settings = arguments.gate.over(from_file.clone())?;
+    settings.lint = arguments.report.findings.over(settings.lint);
+    arguments.cluster.lay_over(&mut settings.fleet);
+    if !arguments.entry.is_empty() {
+        settings.fleet.entries.clone_from(&arguments.entry);
+    }
+    settings.validate()?;
+
+    // A flag that gives the default still replaces what a gate has recorded.
+    let mut from_flags = settings.changes_from(&from_file);
+    let given = [
+        ("timeout", arguments.gate.has_timeout()),
+        (
+            "helmController",
+            arguments.cluster.helm_controller.is_some(),
+        ),
+    ];
+    from_flags.extend(
+        settings
+            .options()
+            .into_iter()
+            .filter(|(key, _)| given.contains(&(key, true))),
+    );
+
+    let file_options = file
+        .map(|file| Settings::options_in(&file.source))
         .transpose()?;
+    settings.fleet.gate_options = GateOptions::new(file_options, from_flags);
+    Ok(settings)
+}
+
+/// A pull request can change this file, so it must lead to nothing outside the checkout.
+fn found_config(root: &Path) -> Result<Option<ConfigFile>> {
+    let file = root.join(FOUND_CONFIG);
+    if file.is_symlink() {
+        bail!(
+            "{} is a symbolic link: name the file with --config",
+            file.display()
+        );
+    }
+    file.exists().then(|| ConfigFile::read(&file)).transpose()
+}
+
+fn inside_checkout(folder: &Path) -> Result<String> {
+    match path::join("", &folder.to_string_lossy()) {
+        Some(inside) if !folder.has_root() => Ok(inside),
+        _ => bail!(
+            "{FOUND_CONFIG} names {}, which is outside the repository: pass it with --source",
+            folder.display()
+        ),
+    }
+}
+
+fn report(walks: &[Walk], flags: &ReportFlags, settings: &Settings) -> Result<Answer> {
     let parsed = walks.iter().map(Parsed::new).collect::<Result<Vec<_>>>()?;
     let surveys = parsed
         .iter()
         .map(|parsed| Survey::new(parsed, settings))
         .collect::<Result<Vec<_>>>()?;
+    let summaries: Vec<_> = surveys.iter().map(Survey::summary).collect();
+
+    let mut report = Report {
+        has_headings: true,
+        details: vec![("clusters", json!(summaries))],
+        prologue: preinstalled_list(&surveys),
+        epilogue: summaries.iter().map(ToString::to_string).collect(),
+        ..Report::default()
+    };
     let now = Timestamp::now().as_second();
-    let of_cluster = |(survey, walk): (&Survey<'_>, &Walk)| (survey.summary(), walk.entry.clone());
-    let (clusters, entries): (Vec<_>, Vec<_>) = surveys.iter().zip(&walks).map(of_cluster).unzip();
-    let prefix = |index: usize| {
-        if entries.len() > 1 {
-            format!("{}: ", entries[index])
+    for survey in &surveys {
+        let prefix = if surveys.len() > 1 {
+            format!("{}: ", survey.entry())
         } else {
             String::new()
-        }
-    };
-    let (mut findings, mut not_analysed) = (Vec::new(), Vec::new());
-    for (index, survey) in surveys.iter().enumerate() {
-        findings.extend(grouped(survey.findings(now), &prefix(index)));
-        not_analysed.extend(
+        };
+        report
+            .findings
+            .extend(by_provider(survey.findings(now), &prefix));
+        report.not_analysed.extend(
             survey
                 .analysis
                 .not_analysed()
-                .into_iter()
-                .map(|unit| prefix(index) + &unit),
+                .iter()
+                .map(|unit| format!("{prefix}{unit}")),
         );
+        report.analyses.push(&survey.analysis);
     }
-    let mut extra = json!({"findings": [], "notAnalysed": not_analysed, "clusters": clusters});
-    arguments
-        .findings
-        .leave_new(&mut findings, &mut extra, &settings.lint)?;
-    match arguments.format.of_findings() {
-        Some(format) => {
-            let entries: Vec<_> = findings
-                .par_iter()
-                .map(|it| Entry {
-                    heading: it.group.clone(),
-                    ..Entry::of(it)
-                })
-                .collect();
-            let epilogue: String = clusters.iter().map(summary).collect();
-            report::print_entries(format, &entries, extra, &epilogue)
-        }
-        None => files::print(&[&surveys
-            .iter()
-            .map(|it| it.analysis.mermaid())
-            .collect::<Vec<_>>()
-            .join("\n")]),
-    }?;
-    Ok(report::answer(&findings, &settings.lint))
+    report.print(flags, &settings.lint)
+}
+
+/// Where most findings may have one cause, a bootstrap script, this is the text to paste.
+fn preinstalled_list(surveys: &[Survey]) -> String {
+    let providers: BTreeSet<_> = surveys
+        .iter()
+        .flat_map(|survey| survey.analysis.likely_preinstalled())
+        .collect();
+    if providers.is_empty() {
+        return String::new();
+    }
+
+    let items: String = providers
+        .iter()
+        .map(|provider| format!("  - {}\n", one_line(provider)))
+        .collect();
+    format!(
+        "Many units need these providers and do not wait for them. If a script installs them before Flux,\n\
+         say so in {FOUND_CONFIG}. Add `=crds` to one of which it installs only the CRDs.\n\n\
+         apiVersion: {API_VERSION}\npreinstalled:\n{items}\n"
+    )
 }
 
 /// Keeps each provider's findings together, the gravest provider first. `prefix` names the cluster.
-fn grouped<'m>(mut findings: Vec<Finding<'m>>, prefix: &str) -> Vec<Finding<'m>> {
+fn by_provider<'m>(mut findings: Vec<Finding<'m>>, prefix: &str) -> Vec<Finding<'m>> {
+    // The findings come with the gravest first.
     let mut gravest = HashMap::new();
     for finding in &mut findings {
-        let group = finding.group.insert(format!(
+        finding.group = Some(format!(
             "{prefix}{}",
             finding.group.as_deref().unwrap_or("the rest")
         ));
-        gravest.entry(group.clone()).or_insert(finding.severity);
         finding.message.insert_str(0, prefix);
+        gravest
+            .entry(finding.group.clone())
+            .or_insert(finding.severity);
     }
-    findings.sort_by_cached_key(|it| {
-        (
-            Reverse(it.group.as_ref().map(|group| gravest[group])),
-            it.group.clone(),
-        )
-    });
+
+    findings
+        .sort_by_cached_key(|finding| (Reverse(gravest[&finding.group]), finding.group.clone()));
     findings
 }
 
-/// Says how much was analysed, so that silence never reads as safety.
-fn summary(cluster: &Value) -> String {
-    let count = |key: &str| format!("{} of {}", cluster[key]["analysed"], cluster[key]["found"]);
-    let (entry, kustomizations, releases) = (
-        cluster["entry"].text(),
-        count("kustomizations"),
-        count("helmReleases"),
-    );
-    let mut lines = vec![format!(
-        "./{entry}: analysed the root, {kustomizations} Kustomizations and {releases} HelmReleases."
-    )];
-    let is_partial = ["kustomizations", "helmReleases"]
-        .iter()
-        .any(|key| cluster[key]["analysed"] != cluster[key]["found"]);
-    if is_partial || cluster["resourceSets"] != 0 {
-        lines.push(
-            "  What is not analysed may need or provide more than this report shows.".to_owned(),
-        );
-    }
-    lines.extend(cluster["charts"].items().iter().filter_map(|it| {
-        let (release, chart) = (it["release"].text(), it["chart"].text());
-        Some(format!(
-            "  {release} has {chart} today, by {}.",
-            it["chosenBy"].as_str()?
-        ))
-    }));
-    lines.iter().map(|line| one_line(line) + "\n").collect()
-}
-
-fn save(walks: &[Walk], folder: &Path) -> Result<()> {
-    let context = || {
-        format!(
-            "cannot save into {}, which has to be a new folder",
-            folder.display()
-        )
-    };
+/// The texts can hold Secrets, so the folder is new and private.
+fn save(walks: &[Walk], folder: &Path) -> std::io::Result<()> {
     let mut builder = std::fs::DirBuilder::new();
     #[cfg(unix)]
     std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-    builder.create(folder).with_context(context)?;
+    builder.create(folder)?;
+
     for walk in walks {
         let own = folder.join(&walk.entry);
-        std::fs::create_dir_all(&own).with_context(context)?;
+        std::fs::create_dir_all(&own)?;
         for (id, node) in &walk.nodes {
-            let Some(applied) = node.applied() else {
-                continue;
-            };
-            let name = url_segment(&format!("{}.{}.{}.yaml", id.kind, id.namespace, id.name));
-            std::fs::write(own.join(name), &applied.source.text).with_context(context)?;
+            if let Some(applied) = node.applied() {
+                let name = url_segment(&format!(
+                    "{}.{}.{}.yaml",
+                    id.kind.name(),
+                    id.namespace,
+                    id.name
+                ));
+                std::fs::write(own.join(name), &applied.source.text)?;
+            }
         }
     }
     Ok(())

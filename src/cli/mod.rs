@@ -3,6 +3,7 @@
 mod chart;
 mod check;
 mod fleet;
+mod fleet_report;
 mod flux;
 mod helm;
 mod list;

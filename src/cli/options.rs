@@ -10,6 +10,7 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
 use crate::settings::hosts::HostChoice;
 use crate::settings::{Delivery, NamespacedName, ServiceRef, Settings, Timeout};
+use crate::syntax::stream::Source;
 use crate::system::files;
 
 /// It names the config file where `--config` does not, as under a host that passes no arguments.
@@ -175,8 +176,8 @@ impl GateFlags {
         self.over(self.file()?)
     }
 
-    pub(super) fn config_file(&self) -> Option<PathBuf> {
-        self.targets.config_file()
+    pub(super) fn config_file(&self) -> Result<Option<ConfigFile>> {
+        ConfigFile::named(self.targets.config.as_deref())
     }
 
     pub(super) fn has_timeout(&self) -> bool {
@@ -241,20 +242,38 @@ impl GateFlags {
     }
 }
 
-/// Reads the config file that `flag` names, or else the environment. Without one, gives the defaults.
-pub(super) fn read_settings(flag: Option<&Path>) -> Result<Settings> {
-    let read = |path: &Path| -> Result<Settings> {
-        tracing::debug!(path = %path.display(), "reading the config file");
-        Ok(Settings::read(&files::read(path)?)?)
-    };
+pub(super) struct ConfigFile {
+    pub source: Source,
+    pub settings: Settings,
+}
 
-    if let Some(path) = flag {
-        return read(path);
+impl ConfigFile {
+    pub(super) fn read(path: &Path) -> Result<Self> {
+        tracing::debug!(path = %path.display(), "reading the config file");
+        let source = files::read(path)?;
+        Ok(Self {
+            settings: Settings::read(&source)?,
+            source,
+        })
     }
-    match std::env::var_os(CONFIG_VARIABLE) {
-        Some(path) if !path.is_empty() => read(path.as_ref()).context(CONFIG_VARIABLE),
-        _ => Ok(Settings::default()),
+
+    /// Reads the file that `flag` names, or else the environment.
+    fn named(flag: Option<&Path>) -> Result<Option<Self>> {
+        match (flag, std::env::var_os(CONFIG_VARIABLE)) {
+            (Some(path), _) => Self::read(path).map(Some),
+            (None, Some(path)) if !path.is_empty() => {
+                Self::read(path.as_ref()).map(Some).context(CONFIG_VARIABLE)
+            }
+            _ => Ok(None),
+        }
     }
+}
+
+/// The settings of the config file that `flag` or the environment names. Without one, gives the defaults.
+pub(super) fn read_settings(flag: Option<&Path>) -> Result<Settings> {
+    Ok(ConfigFile::named(flag)?
+        .map(|file| file.settings)
+        .unwrap_or_default())
 }
 
 fn validated(settings: Settings) -> Result<Settings> {
@@ -295,7 +314,7 @@ fn affinity(text: &str) -> Result<Affinity, String> {
     let value: serde_json::Value = serde_json::from_str(text).map_err(|error| error.to_string())?;
     let file =
         serde_json::json!({"apiVersion": crate::contract::spec::API_VERSION, "affinity": value});
-    let source = crate::syntax::stream::Source {
+    let source = Source {
         name: String::new(),
         text: file.to_string(),
     };

@@ -1,23 +1,19 @@
 //! `webhook-gate order`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, anyhow, bail};
-use indexmap::IndexMap;
-use rayon::prelude::*;
+use anyhow::Result;
 use serde_json::json;
 
 use super::Answer;
+use super::fleet_report::{Report, ReportFlags};
 use super::options::read_settings;
-use super::report::{self, FindingFlags, GraphFormat};
-use crate::flux::model::rendered::{Inputs, Render};
+use crate::flux::fix::in_place;
+use crate::flux::model::rendered::Inputs;
 use crate::flux::order::Analysis;
-use crate::k8s::manifest;
-use crate::settings::NamespacedName;
-use crate::syntax::stream::Source;
-use crate::syntax::text;
+use crate::flux::walk::given::read_renders;
+use crate::syntax::text::one_line;
 use crate::system::files;
-use crate::system::replace::{self, Edit};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -33,149 +29,63 @@ pub(super) struct Arguments {
     /// Write the missing edges and health checks into the files, then report what is left
     #[arg(long)]
     fix: bool,
-    /// Read options from a YAML file; flags win over it
+    /// Read options from a YAML file; flags win over it [default: $WEBHOOK_GATE_CONFIG]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// The namespace of HelmReleases that name none
     #[arg(long, short, value_name = "NS")]
     namespace: Option<String>,
-    /// How to print the findings
-    #[arg(long, default_value = "text")]
-    format: GraphFormat,
     #[command(flatten)]
-    findings: FindingFlags,
+    report: ReportFlags,
 }
 
 pub(super) fn run(arguments: &Arguments) -> Result<Answer> {
     let mut settings = read_settings(arguments.config.as_deref())?;
-    settings.lint = arguments.findings.over(settings.lint);
+    settings.lint = arguments.report.findings.over(settings.lint);
     settings.targets.namespace = arguments.namespace.clone().or(settings.targets.namespace);
     settings.validate()?;
-    let mut sources = files::read_all(&arguments.files)?;
-    let renders = arguments
-        .rendered
-        .iter()
-        .map(|argument| read_renders(argument))
-        .collect::<Result<Vec<_>>>()?;
-    let mut renders: Vec<_> = renders.into_iter().flatten().collect();
     let namespace = settings.targets.namespace.as_deref();
+
+    let mut sources = files::read_all(&arguments.files)?;
+    let mut renders = Vec::new();
+    for argument in &arguments.rendered {
+        renders.extend(read_renders(argument)?);
+    }
+
     if arguments.fix {
-        let edited = fix(&Analysis::of(
+        let edited = in_place::fix(&Analysis::of(
             Inputs::load(&sources, &renders, namespace)?.fleet(),
-            &settings.lint,
+            &settings,
         ))?;
+        files::tell_all(&edited.notes);
         for source in sources
             .iter_mut()
             .chain(renders.iter_mut().flat_map(|render| &mut render.sources))
         {
-            edited
-                .get(&source.name)
-                .inspect(|&text| source.text.clone_from(text));
+            if let Some(text) = edited.texts.get(&source.name) {
+                source.text.clone_from(text);
+            }
         }
     }
-    // The process is about to end, and freeing every parsed value would take a tenth of its time.
-    let inputs = std::mem::ManuallyDrop::new(Inputs::load(&sources, &renders, namespace)?);
-    let analysis = Analysis::of(inputs.fleet(), &settings.lint);
-    let (mut findings, waves) = (analysis.all_findings(), analysis.waves());
-    let lines = waves
-        .iter()
-        .enumerate()
-        .map(|(index, wave)| format!("  {}. {}\n", index + 1, text::one_line(&wave.join(", "))));
-    let epilogue = format!(
-        "\nInstall waves, with the proposed edges:\n{}",
-        lines.collect::<String>()
-    );
-    let mut extra = json!({"findings": [], "notAnalysed": analysis.not_analysed(), "waves": waves});
-    arguments
-        .findings
-        .leave_new(&mut findings, &mut extra, &settings.lint)?;
-    match arguments.format.of_findings() {
-        Some(format) => report::print(format, &findings, extra, &epilogue),
-        None => files::print(&[&analysis.mermaid()]),
-    }?;
-    Ok(report::answer(&findings, &settings.lint))
-}
 
-fn read_renders(argument: &str) -> Result<Vec<Render>> {
-    let folder = Path::new(argument);
-    if !folder.is_dir() {
-        let (release, path) = argument.split_once('=').with_context(|| {
-            format!("--rendered {argument} is neither NS/NAME=FILE nor a folder")
-        })?;
-        let (namespace, name) = release
-            .split_once('/')
-            .map_or((None, release), |(namespace, name)| {
-                (Some(namespace.to_owned()), name)
-            });
-        let release = NamespacedName {
-            namespace,
-            name: name.to_owned(),
-        };
-        return Ok(vec![Render {
-            release,
-            sources: files::read_all(&[path.into()])?,
-            is_explicit: true,
-        }]);
-    }
-    let mut by_release: IndexMap<_, Vec<Source>> = IndexMap::new();
-    let paths = files::manifests_below(folder)?;
-    let sources: Vec<_> = paths.par_iter().map(|path| files::read(path)).collect();
-    for (file, source) in paths.iter().zip(sources) {
-        let below = file.strip_prefix(folder)?.with_extension("");
-        let mut parts = below.iter().map(|part| part.to_string_lossy().into_owned());
-        let key = parts
-            .next()
-            .zip(parts.next())
-            .ok_or_else(|| anyhow!("{} is not laid out as NAMESPACE/NAME.yaml", file.display()))?;
-        by_release.entry(key).or_default().push(source?);
-    }
-    let render = |((namespace, name), sources)| Render {
-        release: NamespacedName {
-            namespace: Some(namespace),
-            name,
-        },
-        sources,
-        is_explicit: false,
+    let inputs = Inputs::load(&sources, &renders, namespace)?;
+    let analysis = Analysis::of(inputs.fleet(), &settings);
+    let waves = analysis.waves();
+    let report = Report {
+        analyses: vec![&analysis],
+        findings: analysis.findings(),
+        not_analysed: analysis.not_analysed(),
+        details: vec![("waves", json!(waves))],
+        epilogue: waves_as_text(&waves),
+        ..Report::default()
     };
-    Ok(by_release.into_iter().map(render).collect())
+    report.print(&arguments.report, &settings.lint)
 }
 
-/// Edits every file in memory before it writes the first. Returns the new text of each, by its name.
-fn fix(analysis: &Analysis) -> Result<IndexMap<String, String>> {
-    let mut by_file: IndexMap<&str, Vec<_>> = IndexMap::new();
-    for change in analysis.changes() {
-        by_file
-            .entry(&change.0.document.source.name)
-            .or_default()
-            .push(change);
+fn waves_as_text(waves: &[Vec<String>]) -> String {
+    let mut text = "\nInstall waves, with the proposed edges:\n".to_owned();
+    for (number, wave) in (1..).zip(waves) {
+        text += &format!("  {number}. {}\n", one_line(&wave.join(", ")));
     }
-    if by_file.contains_key(files::STDIN) {
-        bail!("--fix cannot write to stdin: name the file");
-    }
-    let mut edited = IndexMap::new();
-    let mut notes = indexmap::IndexSet::new();
-    for (file, changes) in &by_file {
-        let source = changes[0].0.document.source;
-        manifest::refuse_sealed(source)?;
-        edited.insert(source.name.clone(), manifest::edited(source, changes)?);
-        notes.extend(changes.iter().map(|(release, _)| {
-            match release.document.template().filter(|_| analysis.is_generated(release)) {
-                Some(template) => format!(
-                    "changed {release} in {file}, which is a render: make the same change in {template}, or it is lost"
-                ),
-                None => format!("changed {release} in {file}"),
-            }
-        }));
-    }
-    let edits: Vec<_> = by_file
-        .iter()
-        .map(|(&file, changes)| Edit {
-            path: file.into(),
-            before: Some(changes[0].0.document.source.text.as_bytes()),
-            after: Some(&edited[file]),
-        })
-        .collect();
-    replace::apply(&edits)?;
-    files::tell_all(&Vec::from_iter(notes));
-    Ok(edited)
+    text
 }

@@ -4,7 +4,6 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use rayon::prelude::*;
 use serde_json::{Value, json};
 
 use super::Answer;
@@ -127,17 +126,6 @@ fn refuse_other_file(path: &Path) -> Result<()> {
 }
 
 /// `extra` goes into the JSON beside the findings, and `epilogue` ends the text.
-pub(super) fn print(
-    format: Format,
-    findings: &[Finding],
-    extra: Value,
-    epilogue: &str,
-) -> Result<()> {
-    let entries: Vec<_> = findings.par_iter().map(Entry::of).collect();
-    print_entries(format, &entries, extra, epilogue)
-}
-
-/// Does the same as [`print`], for a caller that has changed the entries.
 pub(super) fn print_entries(
     format: Format,
     entries: &[Entry],

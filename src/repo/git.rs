@@ -1,6 +1,6 @@
 //! What git is asked: about the checkout, and for the files of other repositories.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -76,12 +76,12 @@ impl Git {
             .collect())
     }
 
-    /// The first of `names` that Git would ignore if it were created below `root`.
-    pub(crate) fn first_ignored(&self, root: &Path, names: &[&str]) -> Result<Option<String>> {
+    /// Those of `names` that Git would ignore if it were created below `root`.
+    pub(crate) fn would_ignore(&self, root: &Path, names: &[&str]) -> Result<BTreeSet<String>> {
         const NONE_IS_IGNORED: i32 = 1;
 
         if names.is_empty() || !is_in_work_tree(root) {
-            return Ok(None);
+            return Ok(BTreeSet::new());
         }
 
         let arguments = [
@@ -93,14 +93,14 @@ impl Git {
         ];
         let output = self.program.output(Some(&names.join("\0")), arguments)?;
         if output.status.code() == Some(NONE_IS_IGNORED) {
-            return Ok(None);
+            return Ok(BTreeSet::new());
         }
 
         let listing = self.program.stdout_of(output)?;
         Ok(String::from_utf8_lossy(&listing)
-            .split('\0')
-            .next()
-            .map(str::to_owned))
+            .split_terminator('\0')
+            .map(str::to_owned)
+            .collect())
     }
 
     /// Fetches one commit into the empty folder `scratch`, and returns its files.

@@ -27,6 +27,12 @@ pub(crate) struct FleetSettings {
     pub sources: BTreeMap<String, PathBuf>,
     pub helm_controller: Option<Controller>,
     pub retry_by_default: bool,
+    /// What a script installs before Flux starts.
+    #[cfg_attr(test, schemars(with = "Vec<String>"))]
+    pub preinstalled: Vec<PreinstalledUnit>,
+    /// Like `sources`, but each is a path among the checkout's own files.
+    #[serde(skip)]
+    pub sources_in_checkout: BTreeMap<String, String>,
     #[serde(skip)]
     pub gate_options: GateOptions,
 }
@@ -34,6 +40,78 @@ pub(crate) struct FleetSettings {
 impl FleetSettings {
     pub(crate) fn kube_version(&self) -> &str {
         self.kube_version.as_deref().unwrap_or(DEFAULT_KUBE_VERSION)
+    }
+
+    pub(crate) fn preinstalled_part(&self, namespace: &str, name: &str) -> Option<Preinstalled> {
+        let unit = self
+            .preinstalled
+            .iter()
+            .rfind(|unit| unit.namespace == namespace && unit.name == name)?;
+        Some(unit.part)
+    }
+}
+
+/// How much of a provider is installed before Flux starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Preinstalled {
+    /// Its kinds exist, but its webhooks still race.
+    Definitions,
+    Release,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("expected NAMESPACE/NAME or NAMESPACE/NAME=crds")]
+pub(crate) struct BadPreinstalled;
+
+impl FromStr for Preinstalled {
+    type Err = BadPreinstalled;
+
+    fn from_str(text: &str) -> Result<Self, BadPreinstalled> {
+        match text {
+            "crds" => Ok(Self::Definitions),
+            "release" => Ok(Self::Release),
+            _ => Err(BadPreinstalled),
+        }
+    }
+}
+
+/// An entry of the list `preinstalled`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub(crate) struct PreinstalledUnit {
+    namespace: String,
+    name: String,
+    part: Preinstalled,
+}
+
+impl TryFrom<String> for PreinstalledUnit {
+    type Error = BadPreinstalled;
+
+    fn try_from(text: String) -> Result<Self, BadPreinstalled> {
+        let (unit, part) = text.split_once('=').unwrap_or((&text, "release"));
+        match unit.split('/').collect::<Vec<_>>()[..] {
+            [namespace, name] if !namespace.is_empty() && !name.is_empty() => Ok(Self {
+                namespace: namespace.to_owned(),
+                name: name.to_owned(),
+                part: part.parse()?,
+            }),
+            _ => Err(BadPreinstalled),
+        }
+    }
+}
+
+impl From<PreinstalledUnit> for String {
+    fn from(
+        PreinstalledUnit {
+            namespace,
+            name,
+            part,
+        }: PreinstalledUnit,
+    ) -> Self {
+        match part {
+            Preinstalled::Definitions => format!("{namespace}/{name}=crds"),
+            Preinstalled::Release => format!("{namespace}/{name}"),
+        }
     }
 }
 

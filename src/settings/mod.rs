@@ -16,7 +16,7 @@ use k8s_openapi::api::core::v1::{Affinity, ResourceRequirements, Toleration};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use catalog::{DatabaseKind, KnownConfiguration, KnownOperator};
-pub(crate) use fleet::{DEFAULT_KUBE_VERSION, FleetSettings};
+pub(crate) use fleet::{DEFAULT_KUBE_VERSION, FleetSettings, Preinstalled};
 pub(crate) use layers::GateOptions;
 pub(crate) use validate::is_dns_label;
 pub(crate) use values::{Delivery, NamespacedName, ServiceRef, Timeout};

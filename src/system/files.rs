@@ -9,17 +9,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use anyhow::{Context, Result, bail};
 
 use crate::syntax::stream::{MAX_STREAM_BYTES, Source};
+use crate::syntax::text::{one_line, printable};
 
 pub(crate) const STDIN: &str = "<stdin>";
-
-/// A pipe holds 64 KiB by default, so a large release costs a hundred context switches each way.
-#[cfg(target_os = "linux")]
-fn widen_pipe(pipe: impl std::os::fd::AsFd) {
-    let _ = rustix::pipe::fcntl_setpipe_size(pipe, 1 << 20);
-}
-
-#[cfg(not(target_os = "linux"))]
-fn widen_pipe<T>(_: T) {}
 
 /// The limit on input holds for all that one run reads.
 static BYTES_READ: AtomicUsize = AtomicUsize::new(0);
@@ -31,6 +23,7 @@ pub(super) fn read_limited(reader: impl Read, name: &str, capacity: usize) -> Re
         .take(left as u64 + 1)
         .read_to_end(&mut bytes)
         .with_context(|| format!("cannot read {name}"))?;
+
     if BYTES_READ.fetch_add(bytes.len(), Ordering::Relaxed) + bytes.len() > MAX_STREAM_BYTES {
         bail!(
             "{name}: with it, the input is larger than the limit of {} MiB",
@@ -44,7 +37,7 @@ pub(crate) fn read_stdin() -> Result<Source> {
     if io::stdin().is_terminal() {
         bail!("expected manifests on stdin, as in `helm template ... | webhook-gate ...`");
     }
-    widen_pipe(io::stdin());
+
     // Untouched pages cost nothing, and a buffer that never grows is never copied.
     read_limited(io::stdin().lock(), STDIN, 32 << 20)
 }
@@ -54,6 +47,7 @@ pub(crate) fn read(path: &Path) -> Result<Source> {
     if path == Path::new("-") {
         return read_stdin();
     }
+
     let name = path.display().to_string();
     let file = File::open(path).with_context(|| format!("cannot read {name}"))?;
     let size = file
@@ -67,19 +61,22 @@ pub(crate) fn read_all(paths: &[PathBuf]) -> Result<Vec<Source>> {
     if paths.is_empty() {
         return Ok(vec![read_stdin()?]);
     }
-    let (mut sources, mut seen) = (Vec::new(), HashSet::new());
+
+    let mut sources = Vec::new();
+    let mut seen = HashSet::new();
     for path in paths {
         let files = if path.is_dir() {
             manifests_below(path)?
         } else {
             vec![path.clone()]
         };
-        // A link can lead to a file that has been read under its own name.
-        for file in files
-            .iter()
-            .filter(|file| file.canonicalize().map_or(true, |real| seen.insert(real)))
-        {
-            sources.push(read(file)?);
+
+        for file in files {
+            // A link can lead to a file that has been read under its own name.
+            let is_repeated = file.canonicalize().is_ok_and(|real| !seen.insert(real));
+            if !is_repeated {
+                sources.push(read(&file)?);
+            }
         }
     }
     Ok(sources)
@@ -97,6 +94,7 @@ pub(crate) fn manifests_below(folder: &Path) -> Result<Vec<PathBuf>> {
             .any(|known| extension == *known)
     };
     let is_dangling = |path: &Path| path.is_symlink() && !path.exists();
+
     let mut files = Vec::new();
     for entry in walkdir::WalkDir::new(folder)
         .follow_links(true)
@@ -105,8 +103,10 @@ pub(crate) fn manifests_below(folder: &Path) -> Result<Vec<PathBuf>> {
         .filter_entry(is_visible)
     {
         match entry {
-            Ok(entry) => files
-                .extend(Some(entry.into_path()).filter(|path| path.is_file() && is_manifest(path))),
+            Ok(entry) if entry.path().is_file() && is_manifest(entry.path()) => {
+                files.push(entry.into_path())
+            }
+            Ok(_) => {}
             Err(error)
                 if error.loop_ancestor().is_some() || error.path().is_some_and(is_dangling) => {}
             Err(error) => {
@@ -114,6 +114,7 @@ pub(crate) fn manifests_below(folder: &Path) -> Result<Vec<PathBuf>> {
             }
         }
     }
+
     if files.is_empty() {
         bail!("{} holds no .yaml, .yml or .json file", folder.display());
     }
@@ -121,7 +122,6 @@ pub(crate) fn manifests_below(folder: &Path) -> Result<Vec<PathBuf>> {
 }
 
 pub(crate) fn print(pieces: &[&str]) -> Result<()> {
-    widen_pipe(io::stdout());
     let mut stdout = io::stdout().lock();
     let written = pieces
         .iter()
@@ -133,15 +133,11 @@ pub(crate) fn print(pieces: &[&str]) -> Result<()> {
 
 /// Unlike `eprintln!`, this does not panic when stderr is closed.
 pub(crate) fn tell(message: &str) {
-    let _ = writeln!(
-        io::stderr(),
-        "webhook-gate: {}",
-        crate::syntax::text::printable(message)
-    );
+    let _ = writeln!(io::stderr(), "webhook-gate: {}", printable(message));
 }
 
 pub(crate) fn tell_all(notes: &[String]) {
-    notes
-        .iter()
-        .for_each(|note| tell(&crate::syntax::text::one_line(note)));
+    for note in notes {
+        tell(&one_line(note));
+    }
 }

@@ -157,30 +157,38 @@ impl Filter {
             .words
             .split_first()
             .with_context(|| format!("{name} has no command"))?;
-        let command = duct::cmd(program, own.iter().chain(arguments));
-        let command = self
-            .variables
-            .iter()
-            .fold(command, |command, (key, value)| command.env(key, value));
+        tracing::debug!("running {name}");
+
+        let mut command = duct::cmd(program, own.iter().chain(arguments));
+        for (key, value) in &self.variables {
+            command = command.env(key, value);
+        }
         let started = command
             .stdin_bytes(input)
             .stderr_capture()
             .unchecked()
             .reader();
         let child = started.with_context(|| format!("cannot start {name}"))?;
+
+        // It still runs only if its output has passed the limit.
         let output = files::read_limited(&child, &format!("the output of {name}"), input.len());
         let Some(ended) = child.try_wait()? else {
             child.kill()?;
-            return output.map(|output| (output, String::new()));
+            return Ok((output?, String::new()));
         };
-        let said = String::from_utf8_lossy(&ended.stderr).into_owned();
-        if !ended.status.success() {
-            // Its stdout is not quoted, since that may hold the release's Secrets.
-            let said = Some(said.trim_end())
-                .filter(|it| !it.is_empty())
-                .unwrap_or("it wrote nothing to stderr");
-            bail!("{name} failed ({}): {said}", ended.status);
+
+        let stderr = String::from_utf8_lossy(&ended.stderr).into_owned();
+        if ended.status.success() {
+            return Ok((output?, stderr));
         }
-        Ok((output?, said))
+
+        // Its stdout is not quoted, since that may hold the release's Secrets.
+        match stderr.trim_end() {
+            "" => bail!(
+                "{name} failed ({}): it wrote nothing to stderr",
+                ended.status
+            ),
+            said => bail!("{name} failed ({}): {said}", ended.status),
+        }
     }
 }

@@ -163,7 +163,10 @@ class Cluster:
         self.root, self.objects, self.parents = root, {}, {}
         with tempfile.TemporaryDirectory() as folder:
             copy = shutil.copytree(root, f"{folder}/copy")
-            queue = [layer("flux-system", path=entry)]
+            sync = root / entry / "flux-system/gotk-sync.yaml"
+            declared = objects_in(sync.read_text())[-1:] if sync.exists() else []
+            wiring = {"components": own["spec"]["components"] for own in declared if "components" in own["spec"]}
+            queue = [layer("flux-system", path=entry, **wiring)]
             for it in queue:
                 Path(folder, "own.yaml").write_text(text_of(it))
                 name, namespace = it["metadata"]["name"], it["metadata"]["namespace"]
@@ -174,6 +177,13 @@ class Cluster:
                         self.parents[key_of(built)] = key_of(it)
                         queue += [built] if built["kind"] == "Kustomization" else []
         self.units = {key: it for key, it in self.objects.items() if it["kind"] in ("Kustomization", "HelmRelease")}
+        for parent in [key for key, unit in self.units.items() if self.renders_releases(unit)]:
+            for child in filter(lambda built: built["kind"] == "HelmRelease", self.rendered(parent)):
+                self.units[key_of(child)], self.parents[key_of(child)] = child, parent
+
+    def renders_releases(self, unit):
+        folder = unit["spec"].get("chart", {}).get("spec", {}).get("chart", "none")
+        return any("kind: HelmRelease" in path.read_text() for path in (self.root / folder).glob("templates/*"))
 
     def awaited(self, event, key):
         """The events that come before this one."""
@@ -211,9 +221,8 @@ class Cluster:
         spec, target = it["spec"], it["spec"].get("targetNamespace")
         name = spec.get("releaseName") or "-".join(filter(None, [target, it["metadata"]["name"]]))
         flags = ["-n", target or it["metadata"]["namespace"], "-f", "-"]
-        text = sh(
-            "helm", "template", name, self.root / spec["chart"]["spec"]["chart"], *flags, input=json.dumps(spec.get("values", {}))
-        )
+        holder = self.objects[key_of({"kind": "HelmChart", "metadata": spec["chartRef"]})] if "chartRef" in spec else spec["chart"]
+        text = sh("helm", "template", name, self.root / holder["spec"]["chart"], *flags, input=json.dumps(spec.get("values", {})))
         for entry in spec.get("postRenderers", []):
             with tempfile.TemporaryDirectory() as folder:
                 Path(folder, "all.yaml").write_text(text)

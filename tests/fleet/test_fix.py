@@ -192,9 +192,11 @@ def test_a_change_that_a_parents_patch_would_undo_is_generated_instead(repo):
     assert own.cluster().orders(KS + "b", OPERATOR) and own.cluster().gated() == GATED
 
 
-def test_nothing_is_written_where_a_gate_cannot_take_effect(repo):
+def test_a_gate_that_cannot_take_effect_is_not_written_and_stops_no_edge(repo):
     own = repo(LAYERED | {ALL: [layer("a", patches=replacing("HelmRelease", postRenderers=MIRROR)), layer("b")]})
-    assert "the gate of ops/widget-operator does not take effect" in own.refusal("--fix")
+    done = own.run("--fix")
+    assert "the gate of ops/widget-operator does not take effect" in done.stderr and "with --fix" not in done.stdout
+    assert own.cluster().orders(KS + "b", OPERATOR) and not [name for name in own.files() if "webhook-gate/" in name]
     own.write(INDEXED | {"a/webhook-gate/kustomization.yaml": "# Mine.\n"})
     assert "in the way" in own.refusal("--fix")
     shutil.rmtree(own.root / "a/webhook-gate")

@@ -205,4 +205,4 @@ def test_text_from_the_repository_starts_no_program(repo, tmp_path):
             release("retail/shop", releaseName=f"--output-dir={mark}"),
         ]
     })  # fmt: skip
-    assert (own.findings(), mark.exists()) == (["warning not-analysed"] * 2, False)
+    assert (own.findings(), mark.exists()) == (["error not-analysed"] + ["warning not-analysed"] * 2, False)

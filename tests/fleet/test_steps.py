@@ -4,10 +4,21 @@ Each step's `do` names a method of `Play`, and its other keys are that method's 
 """
 
 import json
+import os
 import re
+import sys
 
 import pytest
 from repos import HR, cases, sh, text_of
+
+
+# It plays `flux-operator build resourceset` for a set with plain inputs.
+OPERATOR_PROGRAM = f"""#!{sys.executable}
+import re, sys, yaml
+spec = yaml.safe_load(open(sys.argv[sys.argv.index("-f") + 1]))["spec"]
+for inputs in spec["inputs"]:
+    print("---", re.sub(r"<< inputs.(\\w+) >>", lambda found: inputs[found[1]], yaml.safe_dump_all(spec["resources"])), sep="\\n")
+"""
 
 
 def matches(pattern, finding):
@@ -79,7 +90,7 @@ class Play:
 
     def written_for(self, release, controller):
         assert self.gate(release)
-        self.fix(["--helm-controller", controller], changes=False)
+        self.report(["--check", "--helm-controller", controller], exit=[0])
         assert not {"waitStrategy", "healthCheckExprs"} & set(self.own.cluster().units[HR + release]["spec"])
 
     def waits_end(self, least, most):
@@ -138,8 +149,13 @@ class Play:
 
 
 @pytest.mark.parametrize("files", cases("steps"))
-def test_steps(repo, files):
+def test_steps(repo, files, tmp_path, monkeypatch):
     expected = json.loads(files["expected.json"])
+    if expected.get("flux-operator"):
+        (tmp_path / "flux-operator").write_text(OPERATOR_PROGRAM)
+        (tmp_path / "flux-operator").chmod(0o755)
+        monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+
     play = Play(repo(files), ["--entry", expected["entry"]] if "entry" in expected else [])
     for step in expected["steps"]:
         getattr(play, step.pop("do"))(**step)

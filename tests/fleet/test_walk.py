@@ -121,7 +121,7 @@ def test_variables_come_from_git_and_then_from_the_user(repo):
         ],
         "apps/all.yaml": release("retail/echo", values={"text": "${A} ${B} ${C} ${D}"}, targetNamespace="${NAMESPACE}"),
     })  # fmt: skip
-    assert own.findings() == ["warning not-analysed"] and "no readable value for D, NAMESPACE" in own.said()
+    assert own.findings() == ["error not-analysed", "warning not-analysed"] and "no readable value for D, NAMESPACE" in own.said()
     own.write({"gate.yaml": "apiVersion: webhook-gate/v1\nvariables: {NAMESPACE: retail, C: 8, D: 9}\nhelmController: 1.6\n"})
     assert (echoed(own, "--config=gate.yaml"), echoed(own, "--config=gate.yaml", "--var=D=x")) == ("own 2 1 9", "own 2 1 x")
 
@@ -218,3 +218,25 @@ def test_what_cannot_be_seen_is_said_and_makes_no_false_error(repo):
     assert "0 of 2 Kustomizations" in own.run().stdout
     assert own.fix("--source=flux-system/bucket=bucket") == ["warning not-analysed"] * 2 + ["warning provider-not-gated"]
     assert "not in this repository" in own.run("--fix", "--source=flux-system/bucket=bucket").stderr
+
+
+def test_an_edit_builds_only_what_reads_the_file(repo):
+    apps = {f"{name}/shop.yaml": release(f"retail/{name}", "shop") for name in ["a", "b"]}
+    own = repo({LAYERS: [layer("a"), layer("b")]} | apps)
+    own.report()
+    own.edit("a/shop.yaml", "1h", "2h")
+    log = own.run("--verbose").stderr
+    assert (log.count("kustomize build"), log.count("helm template")) == (1, 0)
+
+
+def test_a_provider_of_many_is_one_finding_and_heads_the_report_as_a_list_to_paste(repo):
+    own = repo({LAYERS: [operator()] + [release(f"retail/shop-{number}", "shop") for number in range(4)]})
+    assert own.findings() == ["error missing-dependency", "warning provider-not-gated"]
+    own.write({".webhook-gate.yaml": own.run().stdout.split("\n\n")[1] + "\n"})
+    assert own.findings() == []
+
+
+def test_what_argo_cd_deploys_is_not_analysed(repo):
+    own = repo({LAYERS: [thing("argoproj.io/v1alpha1", "Application", f"argocd/{name}") for name in ["a", "b"]]})
+    [finding] = own.report()["findings"]
+    assert (finding["id"], "argocd.md" in finding["remedy"]) == ("not-analysed", True)

@@ -13,169 +13,226 @@ pub(super) const HEADER: &str = "# webhook-gate/v1: written by `webhook-gate fle
 
 pub(super) const FOLDER: &str = "webhook-gate";
 pub(super) const INDEX: &str = FILE_NAMES[0];
+pub(super) const ATTRIBUTES: &str = ".gitattributes";
 
 pub(super) fn is_generated(bytes: &[u8]) -> bool {
     bytes.starts_with(HEADER.trim_end().as_bytes())
 }
 
-/// Text from the repository, made fit to be a part of a file's name.
-pub(super) fn file_word(text: &str) -> String {
-    text.chars()
-        .map(|c| {
-            if c.is_ascii_alphanumeric() || c == '-' {
-                c
-            } else {
-                '_'
-            }
-        })
-        .collect()
+/// Whether a path from a generated folder names one of its transformers' files.
+pub(super) fn is_listed(name: &str) -> bool {
+    !name.contains('/') && name != INDEX && name != ATTRIBUTES
 }
 
-/// The file that lists the others in a generated folder.
-pub(super) fn index(files: &[&str], is_component: bool) -> String {
-    let (version, kind, list) = if is_component {
-        ("v1alpha1", "Component", "transformers")
-    } else {
-        ("v1beta1", "Kustomization", "resources")
-    };
-    let index = json!({"apiVersion": format!("kustomize.config.k8s.io/{version}"), "kind": kind, list: files});
+/// Text from the repository, made fit to be a part of a file's name.
+pub(super) fn file_word(text: &str) -> String {
+    text.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_")
+}
+
+/// The file that lists the others in a folder that `spec.components` names.
+pub(super) fn component_index(files: &[&str]) -> String {
+    let index = json!({"apiVersion": "kustomize.config.k8s.io/v1alpha1", "kind": "Component", "transformers": files});
     format!("{HEADER}{}", yaml::to_string(&index))
+}
+
+/// The same for a folder that `transformers` names.
+pub(super) fn transformers_index(files: &[&str]) -> String {
+    let index = json!({"apiVersion": "kustomize.config.k8s.io/v1beta1", "kind": "Kustomization", "resources": files});
+    format!("{HEADER}{}", yaml::to_string(&index))
+}
+
+/// A review folds the files of a generated folder away, but for the edges, which a person should read.
+pub(super) fn attributes() -> String {
+    format!("{HEADER}* linguist-generated\n*.order.yaml !linguist-generated\n")
 }
 
 /// The text of a generated file without the transformers that add `item` to a list. It is `None` where none does.
 pub(super) fn without_adding(file: &Source, item: &Value) -> Option<String> {
     let documents = file.documents();
-    let parsed: Vec<_> = documents
+    let steps: Vec<_> = documents
         .iter()
-        .map(|it| parse_document(it).unwrap_or_default())
+        .map(|document| parse_document(document).unwrap_or_default())
         .collect();
+
     // The steps of one change differ only in the number that ends their names.
     let change_of = |step: &Value| {
         step["metadata"]["name"]
             .text()
             .rsplit_once('-')
-            .map(|it| it.0.to_owned())
+            .map(|(change, _)| change.to_owned())
     };
-    let adds = |step: &&Value| {
-        yaml::parse(step["patch"].text())
-            .is_ok_and(|it| it.items().iter().any(|op| op["value"] == *item))
-    };
-    let change = change_of(parsed.iter().find(adds)?);
-    Some(
-        documents
+    let adds_item = |step: &&Value| {
+        let operations = yaml::parse(step["patch"].text()).unwrap_or_default();
+        operations
+            .items()
             .iter()
-            .zip(&parsed)
-            .filter(|(_, step)| change_of(step) != change)
-            .map(|(it, _)| it.text())
-            .collect(),
-    )
+            .any(|operation| operation["value"] == *item)
+    };
+    let unwanted = change_of(steps.iter().find(adds_item)?);
+
+    let kept = documents
+        .iter()
+        .zip(&steps)
+        .filter(|(_, step)| change_of(step) != unwanted);
+    Some(kept.map(|(document, _)| document.text()).collect())
+}
+
+/// The JSON patch that sets a value in the `spec` of `old`, which is the object as it is built today.
+pub(super) fn operations_to_set(place: &[Step], value: &Value, old: &Value) -> Value {
+    // Only an earlier gate is set by its place in a list. The test keeps us from replacing anything else.
+    if place.iter().any(|step| matches!(step, Step::Index(_))) {
+        let target = format!("{}/target", pointer(place));
+        return json!([
+            {"op": "test", "path": target, "value": old.pointer(&target)},
+            {"op": "replace", "path": pointer(place), "value": value},
+        ]);
+    }
+
+    let (field, below) = place.split_at(2);
+    let nested = below.iter().rev().fold(
+        value.clone(),
+        |inner, step| json!({step.to_string(): inner}),
+    );
+    json!([{"op": "add", "path": pointer(field), "value": nested}])
+}
+
+#[derive(Clone)]
+enum Transformer {
+    Patch(Value),
+    /// Creates the field at this path, and all above it.
+    ValueAdd(String),
+    /// Would set a label at this path, which never exists.
+    Label(String),
+}
+
+impl Transformer {
+    fn kind_and_content(&self) -> (&'static str, String) {
+        match self {
+            Self::Patch(patch) => ("PatchTransformer", yaml::to_string(patch)),
+            Self::ValueAdd(path) => ("ValueAddTransformer", path.clone()),
+            Self::Label(path) => ("LabelTransformer", path.clone()),
+        }
+    }
 }
 
 /// Transformers that all have one target.
 pub(super) struct Transformers {
     target: Value,
-    steps: Vec<(&'static str, Value)>,
+    steps: Vec<Transformer>,
 }
 
 impl Transformers {
-    pub(super) fn new(target: &Value) -> Self {
-        Self {
-            target: target.clone(),
-            steps: Vec::new(),
-        }
-    }
-
     /// `old` is the object as it is built today.
-    pub(super) fn changing(self, change: &Change, old: &Value) -> Self {
-        match change {
-            // A JSON patch either needs the list or replaces it, and the user may add or remove theirs at any
-            // time. A placeholder item creates the list only where there is none.
-            Change::Append(path, items) => {
-                let list = pointer(path);
-                let added = items
-                    .iter()
-                    .map(|item| json!({"op": "add", "path": format!("{list}/-"), "value": item}));
-                let removed = json!({"op": "remove", "path": format!("{list}/-1")});
-                self.listing(&list[1..], items)
-                    .creating(&format!("{}/[placeholder=new]/placeholder", &list[1..]))
-                    .patching(std::iter::once(removed).chain(added).collect())
+    pub(super) fn making(change: &Change, target: Value, old: &Value) -> Self {
+        let steps = match change {
+            Change::Set(place, value) => {
+                vec![Transformer::Patch(operations_to_set(place, value, old))]
             }
-            // Only an earlier gate is set by its place in a list. The test keeps us from replacing anything else.
-            Change::Set(path, value) if path.iter().any(|step| matches!(step, Step::Index(_))) => {
-                let target = format!("{}/target", pointer(path));
-                self.patching(json!([
-                    {"op": "test", "path": target, "value": old.pointer(&target)},
-                    {"op": "replace", "path": pointer(path), "value": value},
-                ]))
-            }
-            Change::Set(path, value) => {
-                let nested = path[2..].iter().rev().fold(
-                    value.clone(),
-                    |value, step| json!({step.to_string(): value}),
-                );
-                self.patching(json!([{"op": "add", "path": pointer(&path[..2]), "value": nested}]))
-            }
-        }
+            Change::Append(list, items) => appending(&pointer(list), items),
+        };
+        Self { target, steps }
     }
 
-    /// Splits these in two: one that marks the object, and the same steps for a marked object alone.
-    pub(super) fn behind_mark(mut self, owner: &str) -> (Self, Self) {
+    /// Limits these steps to an object with a mark, and returns the transformer that sets it.
+    pub(super) fn put_behind_mark(&mut self, owner: &str) -> Self {
         let mark = format!(
             "webhook-gate-{}",
             names::short(names::digest(&self.text(owner)))
         );
-        let marking = Self::new(&self.target).creating(&format!("metadata/annotations/{mark}"));
-        self.target["annotationSelector"] = mark.clone().into();
-        (
-            marking,
-            self.patching(
-                json!([{"op": "remove", "path": format!("/metadata/annotations/{mark}")}]),
-            ),
-        )
-    }
+        let annotation = format!("metadata/annotations/{mark}");
+        let marking = Self {
+            target: self.target.clone(),
+            steps: vec![Transformer::ValueAdd(annotation.clone())],
+        };
 
-    /// A key that is left without a value takes no item. A label that is never set turns it into an empty list.
-    fn listing(mut self, path: &str, items: &[Value]) -> Self {
-        // That fails on a list of strings. An empty merge drops every such key, which would change a release's values,
-        // but only a Kustomization has such a list.
-        if items.iter().any(Value::is_string) {
-            return self.patching(json!({"kind": "Any", "metadata": {"name": "any"}, "spec": {}}));
-        }
-        self.steps
-            .push(("LabelTransformer", format!("{path}[]/absent").into()));
-        self
-    }
-
-    fn creating(mut self, path: &str) -> Self {
-        self.steps.push(("ValueAddTransformer", path.into()));
-        self
-    }
-
-    fn patching(mut self, operations: Value) -> Self {
-        self.steps
-            .push(("PatchTransformer", yaml::to_string(&operations).into()));
-        self
+        self.target["annotationSelector"] = mark.into();
+        self.steps.push(Transformer::Patch(
+            json!([{"op": "remove", "path": format!("/{annotation}")}]),
+        ));
+        marking
     }
 
     /// kustomize wants a name of its own for each, and `owner` tells these from those of other files.
     pub(super) fn text(&self, owner: &str) -> String {
-        let document = |(index, (kind, content)): (usize, &(&str, Value))| {
-            let name = format!(
-                "{}-{index}",
-                names::short(names::digest(&json!([owner, self.steps]).to_string()))
-            );
-            let mut document = json!({"apiVersion": "builtin", "kind": kind, "metadata": {"name": format!("webhook-gate-{name}")}});
-            if *kind == "PatchTransformer" {
-                (document["target"], document["patch"]) = (self.target.clone(), content.clone());
-            } else if *kind == "LabelTransformer" {
-                document["labels"] = json!({"never": "set"});
-                document["fieldSpecs"] = json!([{"group": self.target["group"], "kind": self.target["kind"], "path": content}]);
-            } else {
-                document["value"] = "new".into();
-                document["targets"] = json!([{"selector": self.target, "fieldPath": content}]);
+        let contents: Vec<_> = self
+            .steps
+            .iter()
+            .map(Transformer::kind_and_content)
+            .collect();
+        let change = names::short(names::digest(&json!([owner, contents]).to_string()));
+
+        let mut text = String::new();
+        for (number, (step, (kind, content))) in self.steps.iter().zip(contents).enumerate() {
+            let name = format!("webhook-gate-{change}-{number}");
+            let mut document =
+                json!({"apiVersion": "builtin", "kind": kind, "metadata": {"name": name}});
+            match step {
+                Transformer::Patch(_) => {
+                    document["target"] = self.target.clone();
+                    document["patch"] = content.into();
+                }
+                Transformer::ValueAdd(_) => {
+                    document["value"] = "new".into();
+                    document["targets"] = json!([{"selector": self.target, "fieldPath": content}]);
+                }
+                Transformer::Label(_) => {
+                    document["labels"] = json!({"never": "set"});
+                    document["fieldSpecs"] = json!([{"group": self.target["group"], "kind": self.target["kind"], "path": content}]);
+                }
             }
-            format!("---\n{}", yaml::to_string(&document))
+            text += &format!("---\n{}", yaml::to_string(&document));
+        }
+        text
+    }
+}
+
+/// A JSON patch either needs a list or replaces it, and the user may add or remove theirs at any time. So a placeholder
+/// item creates the list where there is none, and then makes way for `items`.
+fn appending(list: &str, items: &[Value]) -> Vec<Transformer> {
+    let field = list.trim_start_matches('/');
+
+    // A key that is left without a value takes no item. The label transformer turns it into an empty list, but fails on
+    // a list of strings. An empty merge drops every such key instead. That would change a release's values, but only a
+    // Kustomization has a list of strings.
+    let without_null = if items.iter().any(Value::is_string) {
+        Transformer::Patch(json!({"kind": "Any", "metadata": {"name": "any"}, "spec": {}}))
+    } else {
+        Transformer::Label(format!("{field}[]/absent"))
+    };
+
+    let mut operations = vec![json!({"op": "remove", "path": format!("{list}/-1")})];
+    operations.extend(
+        items
+            .iter()
+            .map(|item| json!({"op": "add", "path": format!("{list}/-"), "value": item})),
+    );
+    vec![
+        without_null,
+        Transformer::ValueAdd(format!("{field}/[placeholder=new]/placeholder")),
+        Transformer::Patch(operations.into()),
+    ]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::syntax::yaml::path;
+
+    #[test]
+    fn one_edge_can_be_taken_out_of_a_file_again() {
+        let edge = |name: &str| {
+            let change = Change::Append(path!["spec", "dependsOn"], vec![json!({"name": name})]);
+            Transformers::making(&change, json!({"kind": "HelmRelease"}), &Value::Null).text("file")
         };
-        self.steps.iter().enumerate().map(document).collect()
+        let file = Source {
+            name: String::new(),
+            text: [HEADER, &edge("gone"), &edge("kept")].concat(),
+        };
+
+        assert_eq!(
+            without_adding(&file, &json!({"name": "gone"})),
+            Some([HEADER, &edge("kept")].concat())
+        );
+        assert_eq!(without_adding(&file, &json!({"name": "other"})), None);
     }
 }

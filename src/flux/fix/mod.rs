@@ -1,138 +1,189 @@
 //! `--fix`: changes a copy of the checkout until a walk finds nothing more to add, proves it, and writes it.
 
+mod attempt;
 mod generated;
+pub(crate) mod in_place;
+mod nested;
 mod proof;
 mod sharing;
 mod store;
 mod writer;
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, bail};
-use serde_json::Value;
+use anyhow::{Result, bail};
 
-use crate::flux::model::fleet::UnitId;
-use crate::flux::walk::survey::{Parsed, Survey};
 use crate::flux::walk::walker::{Depth, Walk, Walker};
+use crate::flux::walk::{Parsed, Survey};
 use crate::repo::tree::Tree;
+use attempt::{Attempt, Lessons, Setback, UnitIn};
+use proof::Disproof;
 use sharing::Sharing;
-use writer::{Setback, Writer};
+use store::Difference;
+use writer::{WriteError, Writer};
 
 /// One round writes, and the next finds nothing. A gate that moves between clusters takes two more.
 const MAX_ROUNDS: usize = 6;
 
-/// A cluster's entry, and a unit in it.
-type UnitIn = (String, UnitId);
-
-/// One try at the whole job, from the checkout as it is.
-struct Attempt {
+/// A changed copy of the checkout that has been proved, and is not written yet.
+pub(crate) struct Fix {
     tree: Tree,
-    /// Each change that was written. One that is asked for again has not taken effect.
-    written: HashSet<(UnitIn, String)>,
-    /// The entries of lists that were generated earlier, and have been taken out again.
-    dropped: Vec<Value>,
-    notes: BTreeSet<String>,
+    /// The walks of the chosen entries in that copy. It is empty if nothing has changed.
+    walks: Vec<Walk>,
+    /// The units that need a change and cannot have it, each with the cause.
+    left: BTreeMap<UnitIn, String>,
 }
 
-/// Takes the walks of the chosen entries. Returns them as they are afterwards, and what the user should hear.
-pub(crate) fn fix(walker: &Walker, mut walks: Vec<Walk>) -> Result<(Vec<Walk>, Vec<String>)> {
-    let repository = walker.repository;
-    let chosen = walks.len();
-    walks.extend(sharing::walk_other_clusters(walker, &walks)?);
-    let sharing = Sharing::new(walks.iter(), &repository.tree, walker.tools);
-    let (mut careful, mut causes) = (HashSet::new(), indexmap::IndexSet::new());
-    let (attempt, after) = loop {
-        let mut attempt = Attempt {
-            tree: repository.tree.clone(),
-            written: HashSet::new(),
-            dropped: Vec::new(),
-            notes: BTreeSet::new(),
+impl Fix {
+    /// `walks` are those of the chosen entries.
+    pub(crate) fn prepare(walker: &Walker, walks: &[Walk]) -> Result<Self> {
+        let others = sharing::walk_other_clusters(walker, walks)?;
+        let sharing = Sharing::new(
+            walks.iter().chain(&others),
+            &walker.repository.tree,
+            walker.tools,
+        );
+        let fixer = Fixer {
+            walker,
+            chosen: walks,
+            others: &others,
+            sharing,
         };
-        match attempt.settle(walker, &walks[..chosen], &sharing, &careful)? {
-            Ok(after) => break (attempt, after),
-            // The nearest unit that was written the simple way is written the careful way next time.
-            Err(Setback { lineage, cause }) => {
-                causes.insert(cause);
-                let next = lineage.into_iter().find(|unit| !careful.contains(unit));
-                let refusal = || {
-                    format!(
-                        "nothing was written, because {}",
-                        Vec::from_iter(causes.clone()).join("; ")
-                    )
-                };
-                careful.insert(next.with_context(refusal)?);
+
+        // Each setback changes how one unit is written, or gives it up, so this ends.
+        let mut lessons = Lessons::default();
+        loop {
+            match fixer.attempt(&lessons) {
+                Ok(fix) => return Ok(fix),
+                Err(WriteError::Setback(setback)) => lessons.learn_from(setback)?,
+                Err(error) => bail!("nothing was written: {error:#}"),
             }
         }
-    };
-    let Some(mut after) = after else {
-        walks.truncate(chosen);
-        return Ok((walks, attempt.notes.into_iter().collect()));
-    };
-    for walk in &walks[chosen..] {
-        after.push(walker.walk_tree(&attempt.tree, &walk.entry, Depth::BuildsOnly)?);
     }
-    let changed: HashSet<_> = attempt.written.iter().map(|(unit, _)| unit).collect();
-    for (index, (before, after)) in walks.iter().zip(&after).enumerate() {
-        let proved = proof::nothing_else_changed(before, after, &changed, &attempt.dropped)
-            .and_then(|()| {
-                if index < chosen {
-                    proof::no_new_deadlock(before, after, walker.settings)
-                } else {
-                    Ok(())
-                }
-            });
-        proved.context("nothing was written")?;
+
+    pub(crate) fn differences<'a>(&'a self, walker: &Walker<'a>) -> Result<Vec<Difference<'a>>> {
+        store::differences(walker.repository, &self.tree, walker.tools)
     }
-    let differences = store::differences(&repository.tree, &attempt.tree)?;
-    store::store(repository, &differences, walker.tools)?;
-    let mut notes = Vec::new();
-    for difference in &differences {
-        let verb = match (difference.before, difference.after) {
-            (None, _) => "wrote",
-            (_, None) => "removed",
-            _ => "changed",
-        };
-        notes.push(format!("{verb} {}", repository.shown(difference.name)));
+
+    /// A line for each unit that is left as it is.
+    pub(crate) fn notes(&self) -> Vec<String> {
+        self.left
+            .iter()
+            .map(|(key, cause)| format!("{} is left as it is: {cause}", key.unit.title()))
+            .collect()
     }
-    notes.extend(attempt.notes);
-    after.truncate(chosen);
-    Ok((after, notes))
+
+    /// Writes the copy over the checkout, and brings `walks` up to date. Returns a line for each file.
+    pub(crate) fn write(mut self, walker: &Walker, walks: &mut Vec<Walk>) -> Result<Vec<String>> {
+        let differences = self.differences(walker)?;
+        store::store(walker.repository, &differences)?;
+
+        let mut lines = Vec::new();
+        for Difference {
+            name,
+            before,
+            after,
+        } in differences
+        {
+            let verb = match (before, after) {
+                (None, _) => "wrote",
+                (_, None) => "removed",
+                _ => "changed",
+            };
+            lines.push(format!("{verb} {}", walker.repository.shown(name)));
+        }
+
+        if !self.walks.is_empty() {
+            *walks = std::mem::take(&mut self.walks);
+        }
+        for walk in walks {
+            let own = self.left.keys().filter(|key| key.entry == walk.entry);
+            walk.left_by_fix = own.map(|key| key.unit.clone()).collect();
+        }
+        Ok(lines)
+    }
 }
 
-impl Attempt {
-    /// Returns the walks of the changed checkout, or `None` where there was nothing to change.
-    fn settle(
-        &mut self,
-        walker: &Walker,
-        first: &[Walk],
-        sharing: &Sharing,
-        careful: &HashSet<UnitIn>,
-    ) -> Result<Result<Option<Vec<Walk>>, Setback>> {
-        let original = self.tree.digest();
+struct Fixer<'a> {
+    walker: &'a Walker<'a>,
+    chosen: &'a [Walk],
+    /// The other clusters, which must build as before.
+    others: &'a [Walk],
+    sharing: Sharing,
+}
+
+impl Fixer<'_> {
+    /// Tries the whole job once, from the checkout as it is.
+    fn attempt(&self, lessons: &Lessons) -> Result<Fix, WriteError> {
+        let mut attempt = Attempt::new(self.walker.repository.tree.clone());
+        let walks = self.settle(&mut attempt, lessons)?;
+        if !walks.is_empty() {
+            self.prove(&attempt, &walks)?;
+        }
+
+        attempt.left.extend(lessons.given_up.clone());
+        Ok(Fix {
+            tree: attempt.tree,
+            walks,
+            left: attempt.left,
+        })
+    }
+
+    /// Writes in rounds until one changes nothing. Returns the walks of the changed copy, if it has changed.
+    fn settle(&self, attempt: &mut Attempt, lessons: &Lessons) -> Result<Vec<Walk>, WriteError> {
+        let original = attempt.tree.digest();
         for _ in 0..MAX_ROUNDS {
-            let (start, mut walks) = ((self.tree.digest(), self.written.len()), Vec::new());
-            self.notes.clear();
-            for old in first {
-                let is_changed = self.tree.digest() != original;
-                let fresh = is_changed
-                    .then(|| walker.walk_tree(&self.tree, &old.entry, Depth::WithCharts))
-                    .transpose()?
-                    .map(|walk| walk.following(old));
-                let parsed = Parsed::new(fresh.as_ref().unwrap_or(old))?;
-                let survey = Survey::new(&parsed, walker.settings)?;
-                if let Some(setback) =
-                    Writer::new(&survey, self, sharing, careful, walker).mend()?
-                {
-                    return Ok(Err(setback));
+            let before = attempt.progress();
+            attempt.left.clear();
+
+            let mut walks = Vec::new();
+            for first in self.chosen {
+                let is_changed = attempt.tree.digest() != original;
+                if is_changed {
+                    let fresh =
+                        self.walker
+                            .walk_tree(&attempt.tree, &first.entry, Depth::WithCharts)?;
+                    walks.push(fresh.following(first));
                 }
-                drop(survey);
-                drop(parsed);
-                walks.extend(fresh);
+
+                let parsed = Parsed::new(walks.last().filter(|_| is_changed).unwrap_or(first))?;
+                let survey = Survey::new(&parsed, self.walker.settings)?;
+                Writer::new(&survey, attempt, &self.sharing, lessons, self.walker).write_all()?;
             }
-            if start == (self.tree.digest(), self.written.len()) {
-                return Ok(Ok(Some(walks).filter(|walks| !walks.is_empty())));
+
+            if attempt.progress() == before {
+                return Ok(walks);
             }
         }
-        bail!("nothing was written, because each change led to another")
+        Err(anyhow::anyhow!("each change led to another").into())
+    }
+
+    fn prove(&self, attempt: &Attempt, walks: &[Walk]) -> Result<(), WriteError> {
+        for (before, after) in self.chosen.iter().zip(walks) {
+            match proof::nothing_else_changed(before, after, attempt) {
+                // One release that breaks under its change stops no other.
+                Err(ref disproof @ Disproof::WouldFail { ref unit, .. }) if unit.is_release() => {
+                    let key = UnitIn {
+                        entry: before.entry.clone(),
+                        unit: unit.clone(),
+                    };
+                    return Err(Setback {
+                        lineage: vec![key],
+                        cause: disproof.to_string(),
+                    }
+                    .into());
+                }
+                result => result.map_err(anyhow::Error::from)?,
+            }
+            proof::no_new_deadlock(before, after, self.walker.settings)?;
+        }
+
+        for before in self.others {
+            let after = self
+                .walker
+                .walk_tree(&attempt.tree, &before.entry, Depth::BuildsOnly)?;
+            proof::nothing_else_changed(before, &after, attempt).map_err(anyhow::Error::from)?;
+        }
+        Ok(())
     }
 }

@@ -5,9 +5,9 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use anyhow::Result;
 use serde_json::Value;
 
-use super::UnitIn;
+use super::attempt::UnitIn;
 use super::generated::is_generated;
-use crate::flux::model::fleet::UnitId;
+use crate::flux::model::unit_id::UnitId;
 use crate::flux::walk::artifact::Artifacts;
 use crate::flux::walk::walker::{Depth, Node, Walk, Walker};
 use crate::repo::kustomize::RESOURCE_FIELDS;
@@ -114,7 +114,13 @@ impl Sharing {
         for walk in walks {
             for (id, node) in &walk.nodes {
                 if let Some(folder) = built_folder(node, &artifacts) {
-                    folders.insert((walk.entry.clone(), id.clone()), folder);
+                    folders.insert(
+                        UnitIn {
+                            entry: walk.entry.clone(),
+                            unit: id.clone(),
+                        },
+                        folder,
+                    );
                 }
 
                 let holder = &walk.nodes[node.parent.as_ref().unwrap_or(id)];
@@ -150,7 +156,10 @@ impl Sharing {
 
     pub(super) fn folder_of(&self, entry: &str, kustomization: &UnitId) -> Option<&str> {
         self.folders
-            .get(&(entry.to_owned(), kustomization.clone()))
+            .get(&UnitIn {
+                entry: entry.to_owned(),
+                unit: kustomization.clone(),
+            })
             .map(String::as_str)
     }
 

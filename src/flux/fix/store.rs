@@ -1,10 +1,10 @@
 //! Writes a changed copy of the checkout back to the disk.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 
 use anyhow::{Result, bail};
 
+use super::generated::ATTRIBUTES;
 use crate::flux::walk::Repository;
 use crate::repo::tools::Tools;
 use crate::repo::tree::Tree;
@@ -18,17 +18,25 @@ pub(crate) struct Difference<'a> {
     pub after: Option<&'a str>,
 }
 
-pub(crate) fn differences<'a>(
-    checkout: &'a Tree,
+/// What has to be written. It is an error if that cannot be done safely, or would not reach Flux.
+pub(super) fn differences<'a>(
+    repository: &'a Repository,
     changed: &'a Tree,
+    tools: &Tools,
 ) -> Result<Vec<Difference<'a>>> {
-    let names: BTreeSet<_> = checkout.files.keys().chain(changed.files.keys()).collect();
+    let names: BTreeSet<_> = repository
+        .tree
+        .files
+        .keys()
+        .chain(changed.files.keys())
+        .collect();
 
     let mut differences = Vec::new();
     for name in names {
         let [before, after] =
-            [checkout, changed].map(|tree| tree.files.get(name).map(|file| &*file.bytes));
+            [&repository.tree, changed].map(|tree| tree.files.get(name).map(|file| &*file.bytes));
         if before != after {
+            refuse_unsafe_place(repository, name)?;
             differences.push(Difference {
                 name,
                 before,
@@ -36,50 +44,48 @@ pub(crate) fn differences<'a>(
             });
         }
     }
+
+    let Some(git) = &tools.git else {
+        return Ok(differences);
+    };
+    let new = differences
+        .iter()
+        .filter(|difference| difference.before.is_none());
+    let ignored = git.would_ignore(
+        &repository.root,
+        &Vec::from_iter(new.map(|difference| difference.name)),
+    )?;
+
+    // Flux can do without the marks for a review.
+    if let Some(needed) = ignored
+        .iter()
+        .find(|name| path::file_name(name) != ATTRIBUTES)
+    {
+        bail!("nothing was written, because Git ignores {needed}, so Flux would never get it");
+    }
+    differences.retain(|difference| !ignored.contains(difference.name));
     Ok(differences)
 }
 
 /// Writes all the differences, or none.
-pub(crate) fn store(
-    repository: &Repository,
-    differences: &[Difference],
-    tools: &Tools,
-) -> Result<()> {
-    for difference in differences {
-        refuse_unsafe_place(repository, difference.name)?;
-    }
-
-    let new = differences
-        .iter()
-        .filter(|difference| difference.before.is_none());
-    let new: Vec<_> = new.map(|difference| difference.name).collect();
-    if let Some(git) = &tools.git
-        && let Some(ignored) = git.first_ignored(&repository.root, &new)?
-    {
-        bail!("nothing was written, because Git ignores {ignored}, so Flux would never get it");
-    }
-
-    let edits: Vec<_> = differences
-        .iter()
-        .map(
-            |&Difference {
-                 name,
-                 before,
-                 after,
-             }| Edit {
-                path: repository.root.join(name),
-                before,
-                after,
-            },
-        )
-        .collect();
-    replace::with_folders(&edits)
+pub(super) fn store(repository: &Repository, differences: &[Difference]) -> Result<()> {
+    let edits = differences.iter().map(
+        |&Difference {
+             name,
+             before,
+             after,
+         }| Edit {
+            path: repository.root.join(name),
+            before,
+            after,
+        },
+    );
+    replace::with_folders(&edits.collect::<Vec<_>>())
 }
 
 /// The copy lacks what Git ignores, so only the disk shows a link that would lead a write elsewhere.
 fn refuse_unsafe_place(repository: &Repository, name: &str) -> Result<()> {
-    let is_link =
-        |place: &&str| !place.is_empty() && Path::is_symlink(&repository.root.join(place));
+    let is_link = |place: &&str| !place.is_empty() && repository.root.join(place).is_symlink();
     if let Some(link) = path::ancestors(name).find(is_link) {
         bail!(
             "nothing was written, because {} is a symbolic link, which Flux does not follow",

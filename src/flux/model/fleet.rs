@@ -2,78 +2,36 @@
 
 use serde_json::Value;
 
-use super::helm_release::{self, HelmRelease};
-use super::key::{Key, group_of};
+use super::helm_release::HelmRelease;
+use super::key::Key;
 use super::kustomization;
+use super::unit_id::{Kind, UnitId};
 use crate::k8s::manifest::{Manifest, Object, View};
-
-/// The order of the fields is the order of a fleet's units.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct UnitId {
-    pub namespace: String,
-    pub name: String,
-    pub kind: String,
-}
+use crate::settings::Preinstalled;
 
 /// On a provider, this says what is installed before Flux starts: `crds`, or the whole `release`.
 pub(crate) const PREINSTALLED_ANNOTATION: &str = "webhook-gate/preinstalled";
 
+/// Where a change to a unit's declaration has to be made. The easiest is first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Home {
+    /// It stands in one of the user's files.
+    File,
+    /// Its parent's chart renders it, and a patch in that parent can change it.
+    Chart,
+    /// `--fix` cannot reach it.
+    Elsewhere,
+}
+
+/// What Flux does when one of a unit's objects is refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Preinstalled {
-    Nothing,
-    Definitions,
-    Everything,
-}
-
-impl Preinstalled {
-    /// Returns `None` for a value that means nothing.
-    pub(crate) fn of(declaration: &Object) -> Option<Self> {
-        match declaration.annotation(PREINSTALLED_ANNOTATION).as_deref() {
-            None => Some(Self::Nothing),
-            Some("crds") => Some(Self::Definitions),
-            Some("release") => Some(Self::Everything),
-            Some(_) => None,
-        }
-    }
-}
-
-impl UnitId {
-    /// Returns `None` for an object that is no unit.
-    pub(crate) fn of(object: &Value) -> Option<Self> {
-        let Key {
-            kind,
-            namespace,
-            name,
-        } = Key::of(object);
-        let kinds = [
-            (helm_release::GROUP, helm_release::KIND),
-            (kustomization::GROUP, kustomization::KIND),
-        ];
-        kinds.contains(&(group_of(object), kind)).then(|| Self {
-            namespace: namespace.to_owned(),
-            name: name.to_owned(),
-            kind: kind.to_owned(),
-        })
-    }
-
-    pub(crate) fn is_release(&self) -> bool {
-        self.kind == helm_release::KIND
-    }
-
-    /// A Kustomization is named with its kind, since it often shares its name with a release.
-    pub(crate) fn title(&self) -> String {
-        if self.is_release() {
-            self.to_string()
-        } else {
-            format!("{} {self}", self.kind)
-        }
-    }
-}
-
-impl std::fmt::Display for UnitId {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}/{}", self.namespace, self.name)
-    }
+pub(crate) enum Retry<'m> {
+    /// A release stays failed.
+    Never,
+    /// A release is installed again.
+    Endlessly,
+    /// Plain objects are applied again after this time.
+    After(&'m str),
 }
 
 pub(crate) struct Unit<'m> {
@@ -84,16 +42,14 @@ pub(crate) struct Unit<'m> {
     pub render: Option<&'m Manifest<'m>>,
     /// The place in the fleet of the unit that creates this one.
     pub parent: Option<usize>,
-    /// Whether the declaration was read from another unit's render, where an edit does not last.
-    pub is_generated: bool,
+    pub home: Home,
+    pub preinstalled: Option<Preinstalled>,
 }
 
 impl<'m> Unit<'m> {
     pub(crate) fn objects(&self) -> impl Iterator<Item = &'m Object<'m>> + use<'m> {
-        self.render
-            .into_iter()
-            .flat_map(Manifest::objects)
-            .filter(|object| object.is_installed())
+        let objects = self.render.into_iter().flat_map(Manifest::objects);
+        objects.filter(|object| object.is_installed())
     }
 
     pub(crate) fn namespace_of(&self, object: &'m Object<'m>) -> &'m str {
@@ -102,26 +58,20 @@ impl<'m> Unit<'m> {
             .unwrap_or_default()
     }
 
-    /// Flux lets a unit depend only on others of its own kind.
-    pub(crate) fn depends_on(&self) -> impl Iterator<Item = UnitId> {
-        self.declaration.spec()["dependsOn"]
-            .items()
-            .iter()
-            .map(|entry| UnitId {
-                namespace: entry["namespace"]
-                    .nonempty()
-                    .unwrap_or(&self.id.namespace)
-                    .to_owned(),
-                name: entry["name"].text().to_owned(),
-                kind: self.id.kind.clone(),
-            })
+    /// How a health check names one of this unit's objects.
+    pub(crate) fn key_of(&self, object: &'m Object<'m>) -> Key<'m> {
+        Key {
+            kind: object.kind(),
+            namespace: self.namespace_of(object),
+            name: object.name(),
+        }
     }
 
     pub(crate) fn spec(&self) -> &'m Value {
         self.declaration.spec()
     }
 
-    /// Whether this is a Kustomization that is Ready only when all that it applied is.
+    /// Whether it applies plain objects, and is Ready only when they all are.
     pub(crate) fn waits_for_all(&self) -> bool {
         !self.id.is_release() && self.spec()["wait"].is_true()
     }
@@ -134,8 +84,14 @@ impl<'m> Unit<'m> {
         self.spec()["suspend"].is_true()
     }
 
-    pub(crate) fn preinstalled(&self) -> Preinstalled {
-        Preinstalled::of(self.declaration).unwrap_or(Preinstalled::Nothing)
+    pub(crate) fn on_failure(&self, cluster: Cluster) -> Retry<'m> {
+        match self.id.kind {
+            Kind::HelmRelease if self.release().keeps_retrying(cluster.retries_by_default) => {
+                Retry::Endlessly
+            }
+            Kind::HelmRelease => Retry::Never,
+            _ => Retry::After(kustomization::retry_interval(self.spec()).unwrap_or("its interval")),
+        }
     }
 
     /// The declaration, seen as a HelmRelease. Another kind has none of its switches and no patch.
@@ -148,6 +104,14 @@ impl std::fmt::Display for Unit<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&self.id.title())
     }
+}
+
+/// What a declaration's annotation says is preinstalled. A value that means nothing gives `None` too.
+pub(crate) fn annotated_as_preinstalled(declaration: &Object) -> Option<Preinstalled> {
+    declaration
+        .annotation(PREINSTALLED_ANNOTATION)?
+        .parse()
+        .ok()
 }
 
 pub(crate) struct Fleet<'m> {
@@ -179,7 +143,7 @@ pub(crate) fn position(units: &[Unit], id: &UnitId) -> Option<usize> {
     units.binary_search_by(|unit| unit.id.cmp(id)).ok()
 }
 
-/// The unit itself, and then the units that create it, nearest first.
+/// The unit itself, and then the units that create it, nearest first. Loose files can make that a circle.
 pub(crate) fn lineage(units: &[Unit], unit: usize) -> Vec<usize> {
     std::iter::successors(Some(unit), |&child| units[child].parent)
         .take(units.len())

@@ -50,13 +50,12 @@ impl<'m> HelmRelease<'m> {
     /// Whether Flux goes on trying after a failed install. A few `retries` follow at once, and may not outlast a race.
     pub(crate) fn keeps_retrying(self, by_default: bool) -> bool {
         let install = &self.0.spec()["install"];
-        let is_endless = install["remediation"]["retries"]
-            .as_i64()
-            .is_some_and(|count| count < 0);
-        is_endless
-            || install["strategy"]["name"]
-                .nonempty()
-                .map_or(by_default, |name| name == "RetryOnFailure")
+        let retries = install["remediation"]["retries"].as_i64().unwrap_or(0);
+        let has_retry_strategy = match install["strategy"]["name"].nonempty() {
+            Some(strategy) => strategy == "RetryOnFailure",
+            None => by_default,
+        };
+        retries < 0 || has_retry_strategy
     }
 
     /// How long an install, an upgrade and a rollback may each take.
@@ -76,27 +75,27 @@ impl<'m> HelmRelease<'m> {
 /// The name that Helm gets for the release that `declaration` declares.
 pub(crate) fn release_name(declaration: &Value) -> String {
     const LONGEST: usize = 53;
+
     let (spec, own) = (&declaration["spec"], declaration["metadata"]["name"].text());
-    let composed = || {
-        spec["targetNamespace"]
-            .nonempty()
-            .map_or(own.to_owned(), |target| format!("{target}-{own}"))
+    let name = match (
+        spec["releaseName"].nonempty(),
+        spec["targetNamespace"].nonempty(),
+    ) {
+        (Some(given), _) => given.to_owned(),
+        (None, Some(target)) => format!("{target}-{own}"),
+        (None, None) => own.to_owned(),
     };
-    let name = spec["releaseName"]
-        .nonempty()
-        .map_or_else(composed, str::to_owned);
     if name.len() <= LONGEST {
         return name;
     }
+
     let hash = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, name.as_bytes());
     let suffix: String = hash.as_ref()[..6]
         .iter()
         .map(|byte| format!("{byte:02x}"))
         .collect();
-    format!(
-        "{}-{suffix}",
-        String::from_iter(name.chars().take(LONGEST - suffix.len() - 1))
-    )
+    let start: String = name.chars().take(LONGEST - suffix.len() - 1).collect();
+    format!("{start}-{suffix}")
 }
 
 /// The switches that keep Flux from awaiting a gate. `delivery` is `Hook` only for a real hook.

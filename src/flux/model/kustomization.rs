@@ -48,6 +48,7 @@ pub(crate) fn adapt(file: &mut Value, spec: &Value) {
             file[key] = value.into();
         }
     }
+
     let mut append =
         |key: &str, items: &[Value]| file[key] = [file[key].items(), items].concat().into();
     for key in ["patches", "components", "images"] {
@@ -57,6 +58,7 @@ pub(crate) fn adapt(file: &mut Value, spec: &Value) {
         "patches",
         metadata_patch(&spec["commonMetadata"]).as_slice(),
     );
+
     file["buildMetadata"] = json!(["originAnnotations"]);
 }
 
@@ -65,6 +67,7 @@ pub(crate) fn metadata_patch(common: &Value) -> Option<Value> {
     let mut metadata = common.as_object()?.clone();
     metadata.retain(|_, entries| entries.is_object());
     metadata.insert("name".to_owned(), "any".into());
+
     let patch = json!({"apiVersion": "v1", "kind": "Any", "metadata": metadata});
     Some(json!({"target": {"name": ".*"}, "patch": patch.to_string()}))
 }

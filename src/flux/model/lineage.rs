@@ -1,5 +1,6 @@
 //! Tells which Kustomization applies each file, from the files alone and without a build.
 
+use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet, VecDeque};
 
 use serde_json::Value;
@@ -11,102 +12,130 @@ use crate::syntax::stream::Source;
 use crate::syntax::{path, yaml};
 
 /// How a file is applied.
-#[derive(Clone)]
-pub(super) struct Applied {
+pub(super) struct Applier {
     /// The place in the manifest of the Kustomization that applies it.
-    pub by: usize,
+    pub place: usize,
     /// The namespace that kustomize gives its objects.
     pub namespace: Option<String>,
 }
 
 /// The path that this file has in what [`find`] returns.
 pub(super) fn file_of(source: &Source) -> String {
-    let name = source.name.replace('\\', "/");
-    name.split('/')
-        .filter(|part| !["", ".", ".."].contains(part))
-        .collect::<Vec<_>>()
-        .join("/")
+    let parts = source
+        .name
+        .split(['/', '\\'])
+        .filter(|part| !["", ".", ".."].contains(part));
+    Vec::from_iter(parts).join("/")
 }
 
-/// Of two Kustomizations that take one file, the one with the longer path is the nearer, and counts.
-pub(super) fn find(sources: &[&Source], files: &Manifest) -> HashMap<String, Applied> {
-    let mut entries: HashMap<String, HashSet<String>> = HashMap::new();
-    let mut indexes: HashMap<String, Value> = HashMap::new();
-    for source in sources {
-        let file = file_of(source);
-        for inner in path::ancestors(&file).filter(|it| !it.is_empty()) {
-            entries
-                .entry(path::parent(inner).to_owned())
-                .or_default()
-                .insert(inner.to_owned());
+pub(super) fn find(sources: &[&Source], files: &Manifest) -> HashMap<String, Applier> {
+    let folders = Folders::of(sources);
+
+    let mut starts = Vec::new();
+    for (place, object) in files.all().iter().enumerate() {
+        if object.is(kustomization::GROUP, kustomization::KIND)
+            && let Some(folder) = folders.built_by(object)
+        {
+            starts.push((folder, place));
         }
-        // kustomize needs no apiVersion and no kind in its file. One of that name may also hold Flux's own objects.
-        let index = FILE_NAMES
-            .contains(&path::file_name(&file))
-            .then(|| yaml::parse(&source.text).ok())
-            .flatten();
-        indexes.extend(
-            index
-                .filter(|it| it["spec"].is_null())
-                .map(|it| (path::parent(&file).to_owned(), it)),
-        );
     }
-    let all = files
-        .all()
-        .iter()
-        .enumerate()
-        .filter(|(_, it)| it.is(kustomization::GROUP, kustomization::KIND));
-    let mut starts: Vec<_> = all
-        .filter_map(|(by, it)| Some((folder_of(it, &entries)?, by, it)))
-        .collect();
-    starts.sort_by_key(|(folder, ..)| std::cmp::Reverse(folder.len()));
-    let mut applied = HashMap::new();
-    for (folder, by, object) in starts {
-        let mut queue = VecDeque::from([(folder, object.spec()["targetNamespace"].nonempty())]);
-        while let Some((place, namespace)) = queue.pop_front() {
-            if applied.contains_key(&place) {
+    // Of two Kustomizations that take one file, the one with the longer path is the nearer, and counts.
+    starts.sort_by_key(|(folder, _)| Reverse(folder.len()));
+
+    let mut appliers = HashMap::new();
+    for (folder, place) in starts {
+        let target_namespace = files.all()[place].spec()["targetNamespace"].nonempty();
+        let mut queue = VecDeque::from([(folder, target_namespace)]);
+        while let Some((taken, namespace)) = queue.pop_front() {
+            if appliers.contains_key(&taken) {
                 continue;
             }
-            if let Some(index) = indexes.get(&place) {
-                let listed = ["resources", "bases", "components"]
-                    .into_iter()
-                    .flat_map(|key| index[key].items());
-                let namespace = namespace.or(index["namespace"].nonempty());
-                queue.extend(
-                    listed.filter_map(|it| Some((path::join(&place, it.as_str()?)?, namespace))),
-                );
-            } else {
-                queue.extend(
-                    entries
-                        .get(&place)
-                        .into_iter()
-                        .flatten()
-                        .map(|inner| (inner.clone(), namespace)),
-                );
-            }
-            applied.insert(
-                place,
-                Applied {
-                    by,
+
+            let own_namespace = folders
+                .indexes
+                .get(&taken)
+                .and_then(|index| index["namespace"].nonempty());
+            let below = folders.taken_by(&taken).into_iter();
+            queue.extend(below.map(|inner| (inner, namespace.or(own_namespace))));
+            appliers.insert(
+                taken,
+                Applier {
+                    place,
                     namespace: namespace.map(str::to_owned),
                 },
             );
         }
     }
-    applied
+    appliers
 }
 
-/// `spec.path` starts at the repository's root, which may lie above or below the place where the files' names start.
-fn folder_of(object: &Object, entries: &HashMap<String, HashSet<String>>) -> Option<String> {
-    let (file, wanted) = (
-        file_of(object.document.source),
-        path::join("", object.spec()["path"].text())?,
-    );
-    let below_a_root = path::ancestors(path::parent(&file)).map(|root| path::below(root, &wanted));
-    let tails = wanted
-        .match_indices('/')
-        .map(|(at, _)| wanted[at + 1..].to_owned());
-    below_a_root
-        .chain(tails)
-        .find(|folder| entries.contains_key(folder))
+/// The folders that the names of the files show.
+#[derive(Default)]
+struct Folders {
+    /// The files and folders in each.
+    entries: HashMap<String, HashSet<String>>,
+    /// The kustomize file of each that has one.
+    indexes: HashMap<String, Value>,
+}
+
+impl Folders {
+    fn of(sources: &[&Source]) -> Self {
+        let mut folders = Self::default();
+        for source in sources {
+            let file = file_of(source);
+            for inner in path::ancestors(&file).filter(|inner| !inner.is_empty()) {
+                folders
+                    .entries
+                    .entry(path::parent(inner).to_owned())
+                    .or_default()
+                    .insert(inner.to_owned());
+            }
+
+            // kustomize needs no kind in its file, and one of that name may hold Flux's own object, which has a spec.
+            if FILE_NAMES.contains(&path::file_name(&file))
+                && let Ok(index) = yaml::parse(&source.text)
+                && index["spec"].is_null()
+            {
+                folders
+                    .indexes
+                    .insert(path::parent(&file).to_owned(), index);
+            }
+        }
+        folders
+    }
+
+    /// What a folder's kustomize file lists, or else all that is in it.
+    fn taken_by(&self, folder: &str) -> Vec<String> {
+        let Some(index) = self.indexes.get(folder) else {
+            return self
+                .entries
+                .get(folder)
+                .into_iter()
+                .flatten()
+                .cloned()
+                .collect();
+        };
+
+        let listed = ["resources", "bases", "components"]
+            .into_iter()
+            .flat_map(|field| index[field].items());
+        listed
+            .filter_map(|entry| path::join(folder, entry.as_str()?))
+            .collect()
+    }
+
+    /// `spec.path` starts at the repository's root, which may lie above or below the place where the files' names start.
+    fn built_by(&self, kustomization: &Object) -> Option<String> {
+        let file = file_of(kustomization.document.source);
+        let wanted = path::join("", kustomization.spec()["path"].text())?;
+
+        let below_a_root =
+            path::ancestors(path::parent(&file)).map(|root| path::below(root, &wanted));
+        let tails = wanted
+            .match_indices('/')
+            .map(|(at, _)| wanted[at + 1..].to_owned());
+        below_a_root
+            .chain(tails)
+            .find(|folder| self.entries.contains_key(folder))
+    }
 }

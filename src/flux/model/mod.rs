@@ -10,4 +10,5 @@ mod lineage;
 pub(crate) mod rendered;
 pub(crate) mod rights;
 pub(crate) mod substitute;
+pub(crate) mod unit_id;
 pub(crate) mod waits;

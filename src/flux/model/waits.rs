@@ -1,158 +1,154 @@
-//! What waits for what. Each unit has two events, and all of them stand in one graph.
+//! Reads from a fleet's units what waits for what.
 
 use std::collections::HashMap;
 
 use serde_json::Value;
 
-use super::fleet::{Unit, UnitId, position};
-use super::graph::Graph;
-use super::substitute::UNKNOWN;
-use super::{helm_release, kustomization};
+use super::fleet::{Unit, position};
+use super::graph::Event::{self, Applied, Ready};
+use super::graph::{Graph, Wait};
+use super::key::Key;
+use super::unit_id::{Kind, UnitId};
 use crate::syntax::json::View;
 use crate::syntax::yaml::{Step, path};
 
-/// The event at which a unit's objects are stored.
-pub(crate) fn applied(unit: usize) -> usize {
-    2 * unit
-}
-
-/// The event at which Flux calls a unit Ready.
-pub(crate) fn ready(unit: usize) -> usize {
-    2 * unit + 1
-}
-
-pub(crate) fn unit_of(event: usize) -> usize {
-    event / 2
-}
-
 /// A wait that a user wrote: an entry of `dependsOn`, or a health check of another unit.
 pub(crate) struct Reference {
-    pub from: usize,
+    /// The event that it holds back.
+    pub held: Event,
+    /// Where it stands in the declaration.
     pub path: Vec<Step<'static>>,
     pub target: UnitId,
     /// This is `None` where the fleet has no such unit.
     pub to: Option<usize>,
-    pub is_health_check: bool,
-    /// A `readyExpr` replaces the test of Ready, so that entry may wait for nothing.
+    /// An entry of `dependsOn` may test something else, and so wait for nothing.
     pub awaits_ready: bool,
 }
 
 impl Reference {
-    /// Whether it may lead anywhere, because of a variable that is not in Git.
-    pub(crate) fn is_unknown(&self) -> bool {
-        self.to.is_none()
-            && [&self.target.namespace, &self.target.name]
-                .iter()
-                .any(|it| it.contains(UNKNOWN))
+    pub(crate) fn from(&self) -> usize {
+        self.held.unit()
     }
 
-    /// The event that it holds back.
-    pub(crate) fn event(&self) -> usize {
-        if self.is_health_check {
-            ready(self.from)
-        } else {
-            applied(self.from)
-        }
+    pub(crate) fn is_health_check(&self) -> bool {
+        matches!(self.held, Ready(_))
+    }
+
+    /// Whether it may lead anywhere, because of a variable that is not in Git.
+    pub(crate) fn is_unknown(&self) -> bool {
+        self.to.is_none() && self.target.is_unknown()
     }
 }
 
 pub(crate) fn references(units: &[Unit]) -> Vec<Reference> {
     let mut all = Vec::new();
-    for (from, unit) in units.iter().enumerate() {
-        let mut add = |path, target: UnitId, is_health_check, awaits_ready| {
-            all.push(Reference {
-                from,
-                path,
-                to: position(units, &target),
-                target,
-                is_health_check,
-                awaits_ready,
-            });
-        };
-        for (index, (target, entry)) in unit
-            .depends_on()
-            .zip(unit.spec()["dependsOn"].items())
-            .enumerate()
-        {
-            let tests_ready = |expression: &str| {
-                ["'Ready'", "\"Ready\""]
-                    .iter()
-                    .any(|word| expression.contains(word))
-            };
-            add(
-                path!["spec", "dependsOn", index],
-                target,
-                false,
-                entry["readyExpr"].nonempty().is_none_or(tests_ready),
-            );
+    for (place, unit) in units.iter().enumerate() {
+        for (index, entry) in unit.spec()["dependsOn"].items().iter().enumerate() {
+            if let Some(target) = dependency(&unit.id, entry) {
+                all.push(Reference {
+                    held: Applied(place),
+                    path: path!["spec", "dependsOn", index],
+                    to: position(units, &target),
+                    target,
+                    awaits_ready: awaits_ready(unit.id.kind, entry),
+                });
+            }
         }
-        for (index, check) in unit
-            .health_checks()
-            .iter()
-            .enumerate()
-            .filter(|(_, check)| names_a_unit(check))
-        {
-            let [kind, namespace, name] = checked(check).map(str::to_owned);
-            add(
-                path!["spec", "healthChecks", index],
-                UnitId {
-                    namespace,
-                    name,
-                    kind,
-                },
-                true,
-                true,
-            );
+
+        for (index, check) in unit.health_checks().iter().enumerate() {
+            if let Some(kind) = Kind::of(check) {
+                let target = UnitId::new(kind, check["namespace"].text(), check["name"].text());
+                all.push(Reference {
+                    held: Ready(place),
+                    path: path!["spec", "healthChecks", index],
+                    to: position(units, &target),
+                    target,
+                    awaits_ready: true,
+                });
+            }
         }
     }
     all
 }
 
-/// The kind, the namespace and the name in a health check. It has no default namespace.
-pub(crate) fn checked(check: &Value) -> [&str; 3] {
-    ["kind", "namespace", "name"].map(|key| check[key].text())
+/// The unit that an entry of `dependsOn` names. Only a ResourceSet can name another kind than its own.
+pub(crate) fn dependency(own: &UnitId, entry: &Value) -> Option<UnitId> {
+    let kind = if own.kind == Kind::ResourceSet {
+        Kind::of(entry)?
+    } else {
+        own.kind
+    };
+    let namespace = entry["namespace"].nonempty().unwrap_or(&own.namespace);
+    Some(UnitId::new(kind, namespace, entry["name"].text()))
 }
 
-fn names_a_unit(check: &Value) -> bool {
-    let is = |group: &str, kind: &str| {
-        check["kind"] == kind && check["apiVersion"].text().starts_with(group)
-    };
-    is(helm_release::GROUP, helm_release::KIND) || is(kustomization::GROUP, kustomization::KIND)
+fn awaits_ready(kind: Kind, entry: &Value) -> bool {
+    let tests_ready =
+        |expression: &str| expression.contains("'Ready'") || expression.contains("\"Ready\"");
+    let waits_at_all = kind != Kind::ResourceSet || entry["ready"].is_true();
+    waits_at_all && entry["readyExpr"].nonempty().is_none_or(tests_ready)
+}
+
+/// The object that a health check names. It has no default namespace.
+pub(crate) fn checked(check: &Value) -> Key<'_> {
+    Key {
+        kind: check["kind"].text(),
+        namespace: check["namespace"].text(),
+        name: check["name"].text(),
+    }
 }
 
 pub(crate) fn graph(units: &[Unit], references: &[Reference]) -> Graph {
-    let mut edges = Vec::new();
-    let mut checkers: HashMap<[&str; 3], Vec<usize>> = HashMap::new();
-    for (index, unit) in units.iter().enumerate() {
-        edges.push((ready(index), applied(index)));
+    let mut waits = Vec::new();
+    for (child, unit) in units.iter().enumerate() {
         if let Some(parent) = unit.parent {
-            edges.push((applied(index), applied(parent)));
-            edges.extend(
-                units[parent]
-                    .waits_for_all()
-                    .then_some((ready(parent), ready(index))),
-            );
+            waits.push(Wait {
+                from: Applied(child),
+                to: Applied(parent),
+            });
+            if units[parent].waits_for_all() {
+                waits.push(Wait {
+                    from: Ready(parent),
+                    to: Ready(child),
+                });
+            }
         }
-        unit.health_checks()
-            .iter()
-            .for_each(|check| checkers.entry(checked(check)).or_default().push(index));
     }
-    edges.extend(
-        references
-            .iter()
-            .filter(|it| it.awaits_ready)
-            .filter_map(|it| Some((it.event(), ready(it.to?)))),
-    );
-    // A check of one object waits at least until the unit that holds it is applied.
-    for (index, unit) in units.iter().enumerate().filter(|_| !checkers.is_empty()) {
-        let waiting = unit
+
+    for reference in references.iter().filter(|reference| reference.awaits_ready) {
+        if let Some(target) = reference.to {
+            waits.push(Wait {
+                from: reference.held,
+                to: Ready(target),
+            });
+        }
+    }
+
+    waits.extend(waits_for_objects(units));
+    Graph::new(units.len(), waits)
+}
+
+/// A health check of one object waits at least until the unit that holds the object is applied.
+fn waits_for_objects(units: &[Unit]) -> Vec<Wait> {
+    let mut checkers: HashMap<Key, Vec<usize>> = HashMap::new();
+    for (place, unit) in units.iter().enumerate() {
+        for check in unit.health_checks() {
+            checkers.entry(checked(check)).or_default().push(place);
+        }
+    }
+
+    let mut waits = Vec::new();
+    for (holder, unit) in units.iter().enumerate() {
+        for &checker in unit
             .objects()
-            .filter_map(|it| checkers.get(&[it.kind(), unit.namespace_of(it), it.name()]));
-        edges.extend(
-            waiting
-                .flatten()
-                .map(|&checker| (ready(checker), applied(index))),
-        );
+            .filter_map(|object| checkers.get(&unit.key_of(object)))
+            .flatten()
+        {
+            waits.push(Wait {
+                from: Ready(checker),
+                to: Applied(holder),
+            });
+        }
     }
-    Graph::new(2 * units.len(), edges)
+    waits
 }

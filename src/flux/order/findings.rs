@@ -1,237 +1,193 @@
 //! Gathers the findings of an analysis, and words those about the fleet's own shape.
 
-use super::database::split_steps;
-use super::{Analysis, gaps, health};
+use super::analysis::Analysis;
+use super::database::{Database, split_steps};
+use super::words::{about, chain, some_of};
 use crate::flux::model::fleet::{Scope, Unit};
-use crate::flux::model::waits::{Reference, unit_of};
-use crate::report::finding::Finding;
+use crate::flux::model::graph::{Event, units_on};
+use crate::flux::model::waits::Reference;
+use crate::report::finding::{Finding, sift};
 use crate::settings::rule::{RuleId, Severity};
 use crate::syntax::yaml::path;
 
-/// How many objects or units a finding names. A policy engine intercepts hundreds.
-const MAX_NAMED: usize = 3;
-
-pub(super) fn all<'m>(analysis: &Analysis<'m>) -> Vec<Finding<'m>> {
-    let mut findings = gaps::findings(analysis);
-    findings.extend(
-        analysis
-            .dangling()
-            .map(|reference| dangling_dependency(analysis, reference)),
-    );
-    findings.extend(
-        analysis
+impl<'m> Analysis<'m> {
+    pub(crate) fn findings(&self) -> Vec<Finding<'m>> {
+        let unknown = self
             .references
             .iter()
-            .filter(|it| it.is_unknown())
-            .map(|it| unknown_dependency(analysis, it)),
-    );
-    findings.extend(
-        analysis
-            .actual
-            .cycles()
-            .iter()
-            .map(|cycle| dependency_cycle(analysis, cycle)),
-    );
-    findings.extend(
-        analysis
-            .ungated_providers()
-            .into_iter()
-            .map(|(_, finding)| finding),
-    );
-    findings.extend(backend_in_same_release(analysis));
-    findings.extend(health::findings(analysis));
-    // The walk of a repository knows each cause, and reports these itself.
-    let unknown = analysis
-        .units
-        .iter()
-        .filter(|it| it.render.is_none() && it.id.is_release());
-    findings.extend(
-        unknown
-            .filter(|_| analysis.scope == Scope::Files)
-            .map(not_analysed),
-    );
-    findings
-}
+            .filter(|reference| reference.is_unknown());
 
-pub(super) fn about<'m>(
-    unit: &Unit<'m>,
-    rule: RuleId,
-    severity: Severity,
-    message: String,
-) -> Finding<'m> {
-    Finding::new(
-        rule,
-        severity,
-        unit.declaration,
-        path!["metadata", "name"],
-        message,
-    )
-}
+        let mut findings = self.gap_findings();
+        findings.extend(
+            self.dangling()
+                .map(|reference| self.dangling_dependency(reference)),
+        );
+        findings.extend(unknown.map(|reference| self.unknown_dependency(reference)));
+        findings.extend(
+            self.actual
+                .cycles()
+                .iter()
+                .map(|cycle| self.dependency_cycle(cycle)),
+        );
+        findings.extend(
+            self.ungated_providers()
+                .into_iter()
+                .map(|(_, finding)| finding),
+        );
+        findings.extend(
+            self.databases
+                .all
+                .iter()
+                .filter_map(|database| self.backend_in_same_release(database)),
+        );
+        findings.extend(self.health_findings());
+        findings.extend(self.unordered_upgrades());
 
-pub(super) fn some_of(items: Vec<String>, separator: &str) -> String {
-    let more = items
-        .len()
-        .checked_sub(MAX_NAMED)
-        .filter(|&more| more > 0)
-        .map(|more| format!("and {more} more"));
-    items
-        .into_iter()
-        .take(MAX_NAMED)
-        .chain(more)
-        .collect::<Vec<_>>()
-        .join(separator)
-}
-
-pub(super) fn chain(analysis: &Analysis, units: &[usize]) -> String {
-    units
-        .iter()
-        .map(|&unit| analysis.units[unit].to_string())
-        .collect::<Vec<_>>()
-        .join(" -> ")
-}
-
-fn dangling_dependency<'m>(analysis: &Analysis<'m>, reference: &Reference) -> Finding<'m> {
-    let (unit, target) = (&analysis.units[reference.from], &reference.target);
-    let namesakes = analysis
-        .units
-        .iter()
-        .filter(|other| other.id.name == target.name);
-    let namesake = namesakes.min_by_key(|other| other.id.kind != target.kind);
-    let hint = namesake
-        .map(|other| format!(" (there is {other})"))
-        .unwrap_or_default();
-    let verb = if reference.is_health_check {
-        "has a health check of"
-    } else {
-        "depends on"
-    };
-    let subject = format!("{unit} {verb} {}", target.title());
-    let (severity, message) = match analysis.has_unseen_units() {
-        true => (
-            Severity::Warning,
-            format!("{subject}, which is not in what could be analysed{hint}"),
-        ),
-        false => (
-            unless_suspended([unit]),
-            format!("{subject}, which does not exist{hint}, so it waits forever"),
-        ),
-    };
-    Finding::new(
-        RuleId::DanglingDependency,
-        severity,
-        unit.declaration,
-        reference.path.clone(),
-        message,
-    )
-    .because(format!("{} {}", unit.id, target))
-}
-
-fn unknown_dependency<'m>(analysis: &Analysis<'m>, reference: &Reference) -> Finding<'m> {
-    let unit = &analysis.units[reference.from];
-    let message = format!(
-        "the order of {unit} is not analysed: what it waits for has a variable that is not in Git"
-    );
-    Finding::new(
-        RuleId::NotAnalysed,
-        Severity::Warning,
-        unit.declaration,
-        reference.path.clone(),
-        message,
-    )
-    .remedy("Pass the variable with --var.")
-}
-
-/// What is suspended is not meant to come up.
-fn unless_suspended<'u, 'm: 'u>(units: impl IntoIterator<Item = &'u Unit<'m>>) -> Severity {
-    if units.into_iter().all(Unit::is_suspended) {
-        Severity::Warning
-    } else {
-        Severity::Error
+        // The walk of a repository knows each cause, and reports these itself.
+        if self.scope == Scope::Files {
+            let unrendered = self
+                .units
+                .iter()
+                .filter(|unit| unit.render.is_none() && unit.id.is_release());
+            findings.extend(unrendered.map(not_analysed));
+        }
+        sift(findings, &self.ignored)
     }
-}
 
-fn dependency_cycle<'m>(analysis: &Analysis<'m>, events: &[usize]) -> Finding<'m> {
-    let mut units: Vec<_> = events.iter().copied().map(unit_of).collect();
-    units.dedup();
-    // A unit that waits for itself is both ends of its cycle.
-    units.resize(units.len().max(2), units[0]);
-    let are_releases = units
-        .iter()
-        .all(|&unit| analysis.units[unit].id.is_release());
-    let subject = if are_releases {
-        "these releases"
-    } else {
-        "these"
-    };
-    let message = format!(
-        "{subject} wait for each other forever: {}",
-        chain(analysis, &units)
-    );
-    let is_step = |it: &&Reference| {
-        units
-            .windows(2)
-            .any(|step| step[0] == it.from && Some(step[1]) == it.to)
-    };
-    let (unit, path) = match analysis.references.iter().find(is_step) {
-        Some(written) => (written.from, written.path[..2].to_vec()),
-        None => (units[0], path!["spec"]),
-    };
-    let severity = unless_suspended(units.iter().map(|&unit| &analysis.units[unit]));
-    Finding::new(
-        RuleId::DependencyCycle,
-        severity,
-        analysis.units[unit].declaration,
-        path,
-        message,
-    )
-}
+    fn dangling_dependency(&self, reference: &Reference) -> Finding<'m> {
+        let (unit, target) = (&self.units[reference.from()], &reference.target);
+        let verb = if reference.is_health_check() {
+            "has a health check of"
+        } else {
+            "depends on"
+        };
+        let subject = format!("{unit} {verb} {}", target.title());
 
-fn backend_in_same_release<'m>(analysis: &Analysis<'m>) -> Vec<Finding<'m>> {
-    let mut findings = Vec::new();
-    // A Kustomization has no timeout that a crash loop could outlast.
-    for database in analysis
-        .databases
-        .all
-        .iter()
-        .filter(|it| analysis.units[it.unit].id.is_release())
-    {
-        let release = &analysis.units[database.unit];
+        let namesakes = self
+            .units
+            .iter()
+            .filter(|other| other.id.name == target.name);
+        let likeliest = namesakes.min_by_key(|other| other.id.kind != target.kind);
+        let hint = likeliest
+            .map(|other| format!(" (there is {other})"))
+            .unwrap_or_default();
+
+        let (severity, message) = if self.has_unseen_units() {
+            (
+                Severity::Warning,
+                format!("{subject}, which is not in what could be analysed{hint}"),
+            )
+        } else {
+            (
+                self.severity_of_deadlock(&[reference.from()]),
+                format!("{subject}, which does not exist{hint}, so it waits forever"),
+            )
+        };
+        Finding::new(
+            RuleId::DanglingDependency,
+            severity,
+            unit.declaration,
+            reference.path.clone(),
+            message,
+        )
+        .because(format!("{} {target}", unit.id))
+    }
+
+    fn unknown_dependency(&self, reference: &Reference) -> Finding<'m> {
+        let unit = &self.units[reference.from()];
+        let message = format!(
+            "the order of {unit} is not analysed: what it waits for has a variable that is not in Git"
+        );
+        Finding::new(
+            RuleId::NotAnalysed,
+            Severity::Warning,
+            unit.declaration,
+            reference.path.clone(),
+            message,
+        )
+        .remedy("Pass the variable with --var.")
+    }
+
+    /// What is suspended is not meant to come up.
+    fn severity_of_deadlock(&self, units: &[usize]) -> Severity {
+        if units.iter().all(|&unit| self.units[unit].is_suspended()) {
+            Severity::Warning
+        } else {
+            Severity::Error
+        }
+    }
+
+    fn dependency_cycle(&self, events: &[Event]) -> Finding<'m> {
+        // A unit that waits for itself is both ends of its cycle.
+        let mut way = units_on(events);
+        if let [only] = way[..] {
+            way.push(only);
+        }
+
+        let are_releases = way.iter().all(|&unit| self.units[unit].id.is_release());
+        let subject = if are_releases {
+            "these releases"
+        } else {
+            "these"
+        };
+        let message = format!(
+            "{subject} wait for each other forever: {}",
+            chain(&self.units, &way)
+        );
+
+        // The finding stands at the list that holds one of the cycle's steps.
+        let is_step = |reference: &&Reference| {
+            way.windows(2)
+                .any(|step| step[0] == reference.from() && Some(step[1]) == reference.to)
+        };
+        let (unit, list) = match self.references.iter().find(is_step) {
+            Some(written) => (written.from(), written.path[..2].to_vec()),
+            None => (way[0], path!["spec"]),
+        };
+        Finding::new(
+            RuleId::DependencyCycle,
+            self.severity_of_deadlock(&way),
+            self.units[unit].declaration,
+            list,
+            message,
+        )
+    }
+
+    fn backend_in_same_release(&self, database: &Database<'m>) -> Option<Finding<'m>> {
+        // A Kustomization has no timeout that a crash loop could outlast.
+        let release = &self.units[database.unit];
+        if !release.id.is_release() {
+            return None;
+        }
+
         let uses_it = |workload| {
-            analysis
-                .databases
+            self.databases
                 .used_by(workload, release)
                 .iter()
-                .any(|used| std::ptr::eq(*used, database))
+                .any(|used| used.id == database.id)
         };
         let users: Vec<_> = release
             .objects()
             .filter(|workload| workload.hook().is_none() && uses_it(workload))
             .collect();
-        let Some(first) = users.first() else { continue };
-        let named = some_of(users.iter().map(ToString::to_string).collect(), ", ");
+        let first_user = *users.first()?;
+
+        let (object, users) = (database.object, some_of(users, ", "));
         let message = format!(
-            "{release} holds both {} and its users, which fail until the database is up: {named}",
-            database.object
+            "{release} holds both {object} and its users, which fail until the database is up: {users}"
         );
-        let plural = analysis
-            .catalog
-            .creation(&database.object.value, None)
-            .resource
-            .plural;
+        let plural = self.catalog.creation(&object.value, None).resource.plural;
         let finding = about(
             release,
             RuleId::BackendInSameRelease,
             Severity::Warning,
             message,
         )
-        .remedy(split_steps(database, release, &plural));
-        findings.push(
-            finding
-                .see(database.object, Vec::new(), "the database")
-                .see(first, Vec::new(), "uses it"),
-        );
+        .remedy(split_steps(database, release, &plural))
+        .see(object, Vec::new(), "the database")
+        .see(first_user, Vec::new(), "uses it");
+        Some(finding)
     }
-    findings
 }
 
 fn not_analysed<'m>(release: &Unit<'m>) -> Finding<'m> {

@@ -5,208 +5,377 @@ use std::collections::HashSet;
 
 use indexmap::IndexMap;
 
-use super::findings::{about, chain, some_of};
-use super::mend::{Gap, Mend};
-use super::needs::{Harm, Reason};
-use super::{Analysis, Pair};
-use crate::flux::model::fleet::{PREINSTALLED_ANNOTATION, Scope};
-use crate::flux::model::kustomization::retry_interval;
-use crate::flux::model::waits::applied;
+use super::analysis::Analysis;
+use super::needs::Reason;
+use super::plan::{Gap, Harm, Pair, Remedy, checker};
+use super::words::{about, advice, chain, some_of};
+use crate::flux::model::fleet::{Retry, Scope};
+use crate::flux::model::graph::Event::Applied;
 use crate::report::finding::Finding;
 use crate::settings::rule::{RuleId, Severity};
 
-pub(super) fn findings<'m>(analysis: &Analysis<'m>) -> Vec<Finding<'m>> {
-    let mut findings = Vec::new();
-    // An injector sees every pod of a repository, which is worth one note.
-    let mut slight: IndexMap<usize, Vec<Pair>> = IndexMap::new();
-    for (&pair, gap) in &analysis.mends.gaps {
-        match gap {
-            Gap::Slight if analysis.scope != Scope::Files => {
-                slight.entry(pair.1).or_default().push(pair)
-            }
-            _ => findings.extend(finding(analysis, pair, gap)),
-        }
-    }
-    for pairs in slight.values() {
-        let others: Vec<_> = pairs[1..]
-            .iter()
-            .map(|pair| analysis.units[pair.0].to_string())
-            .collect();
-        findings.extend(finding(analysis, pairs[0], &Gap::Slight).map(|first| {
-            match others.is_empty() {
-                true => first,
-                false => Finding {
-                    message: format!("{}. Nor do {}", first.message, some_of(others, ", ")),
-                    ..first
-                },
-            }
-        }));
-    }
-    findings
+/// A provider with this many consumers that do not wait for it has one cause, such as a script that installs it.
+const MANY_CONSUMERS: usize = 3;
+
+/// What losing a race costs.
+#[derive(Debug, PartialEq)]
+struct Cost {
+    severity: Severity,
+    /// A sentence for the end of the finding's message.
+    outcome: Option<String>,
 }
 
-fn finding<'m>(analysis: &Analysis<'m>, pair: Pair, gap: &Gap) -> Option<Finding<'m>> {
-    let (consumer, provider) = (&analysis.units[pair.0], &analysis.units[pair.1]);
-    let mut reasons: Vec<_> = analysis.unmet(&analysis.actual, pair).collect();
-    reasons.sort_by_key(|reason| Reverse(cost(analysis, pair.0, reason).0));
-    let is_deadlock = matches!(gap, Gap::WouldCycle(_))
-        && reasons.iter().any(|reason| reason.harm == Harm::NoKind);
-    reasons.retain(|reason| !is_deadlock || reason.harm == Harm::NoKind);
-    let mut seen = HashSet::new();
-    reasons.retain(|reason| seen.insert(std::ptr::from_ref(reason.object)));
-    let first = reasons.first()?;
-    let why = some_of(
-        reasons
-            .iter()
-            .map(|reason| format!("{} {}", reason.object, reason.text))
-            .collect(),
-        "; ",
-    );
-    let (mut severity, mut outcome) = cost(analysis, pair.0, first);
-    let is_minor = matches!(gap, Gap::Stuck(_)) || consumer.is_suspended();
-    match gap {
-        Gap::WouldCycle(way) => {
-            let cycle = format!("{consumer} -> {}", chain(analysis, way));
-            outcome = format!(". That edge would close the cycle {cycle}, so it is not proposed");
-            outcome += if is_deadlock {
-                ", and neither is ever installed on a new cluster"
-            } else {
-                ""
-            };
-            severity = if is_deadlock {
-                Severity::Error
-            } else {
-                severity.min(Severity::Warning)
-            };
-        }
-        Gap::Stuck(unit) => {
-            let unit = &analysis.units[*unit];
-            let state = if unit.is_suspended() {
-                "suspended"
-            } else {
-                "blocked"
-            };
-            outcome = format!(
-                ". An edge would wait for ever on a new cluster, because {unit} is {state}"
-            );
-        }
-        _ => {}
-    }
-    let severity = if is_minor {
-        severity.min(Severity::Warning)
-    } else {
-        severity
-    };
-    let checker = analysis
-        .checker(&analysis.actual, applied(pair.0), pair.1)
-        .filter(|_| first.is_sure());
-    let finding = match checker.map(|checker| &analysis.units[checker]) {
-        Some(checker) => {
-            let message = format!(
-                "{consumer} waits for {checker}, which is Ready before {provider} is: {why}{outcome}"
-            );
-            about(checker, RuleId::MissingHealthCheck, severity, message)
-        }
-        None => {
-            let message = format!("{consumer} does not wait for {provider}: {why}{outcome}");
-            about(consumer, RuleId::MissingDependency, severity, message)
-        }
-    };
-    let mut remedy = remedy(analysis, pair, gap);
-    if analysis.scope != Scope::Files && first.is_sure() {
-        remedy += &format!(
-            "\nIf {provider} is installed before Flux, annotate it with `{PREINSTALLED_ANNOTATION}: release`, \
-             or with `crds` if only those are."
-        );
-    }
-    Some(
-        finding
-            .see(first.object, Vec::new(), first.object.to_string())
-            .remedy(remedy)
-            .concerning(provider),
-    )
-}
-
-/// What losing the race costs, with words that end the finding's message.
-fn cost(analysis: &Analysis, consumer: usize, reason: &Reason) -> (Severity, String) {
-    let unit = &analysis.units[consumer];
-    let Scope::Repository(cluster) = analysis.scope else {
-        // The waves of loose files also serve tools that never try again.
-        let slight = if reason.harm == Harm::Brief {
-            Severity::Warning
-        } else {
-            Severity::Note
-        };
-        return (
-            if reason.is_sure() {
-                Severity::Error
-            } else {
-                slight
-            },
-            String::new(),
-        );
-    };
-    let (severity, outcome) = match reason.harm {
-        Harm::Doubtful | Harm::Brief => (Severity::Note, "Nothing fails for long".to_owned()),
-        Harm::NoDatabase if !unit.id.is_release() => (
+fn cost(harm: Harm, on_failure: Retry) -> Cost {
+    let (severity, outcome) = match (harm, on_failure) {
+        (Harm::Doubtful | Harm::Brief, _) => (Severity::Note, "Nothing fails for long".to_owned()),
+        (Harm::NoDatabase, Retry::After(_)) => (
             Severity::Warning,
             "Its pods fail until that is up".to_owned(),
         ),
-        _ if !unit.id.is_release() => {
-            let pause = retry_interval(unit.spec()).unwrap_or("its interval");
-            (
-                Severity::Warning,
-                format!("If it comes first, it fails and Flux tries again after {pause}"),
-            )
-        }
-        Harm::NoKind => (
+        (_, Retry::After(pause)) => (
+            Severity::Warning,
+            format!("If it comes first, it fails and Flux tries again after {pause}"),
+        ),
+        // Helm stores no failed release for a missing kind.
+        (Harm::NoKind, _) => (
             Severity::Warning,
             "If it comes first, Flux tries again after up to 15m".to_owned(),
         ),
-        _ if unit.release().keeps_retrying(cluster.retries_by_default) => (
+        (_, Retry::Endlessly) => (
             Severity::Warning,
             "If it comes first, the install fails and Flux tries again".to_owned(),
         ),
-        _ => (
+        (_, Retry::Never) => (
             Severity::Error,
             "If it comes first, the install fails and stays failed".to_owned(),
         ),
     };
-    (severity, format!(". {outcome}"))
+    Cost {
+        severity,
+        outcome: Some(outcome),
+    }
 }
 
-fn remedy(analysis: &Analysis, (consumer, provider): Pair, gap: &Gap) -> String {
-    let units = &analysis.units;
-    let entry = |unit: usize| {
-        format!(
-            "`{{name: {}, namespace: {}}}`",
-            units[unit].id.name, units[unit].id.namespace
-        )
+/// The waves of loose files also serve tools that never try again.
+fn cost_without_retries(harm: Harm) -> Cost {
+    let severity = match harm {
+        Harm::Doubtful => Severity::Note,
+        Harm::Brief => Severity::Warning,
+        Harm::Refused | Harm::NoDatabase | Harm::NoKind => Severity::Error,
     };
-    match gap {
-        Gap::Proposed(Mend { edge, check }) => {
-            let edge = edge.map(|(from, to)| match from == consumer {
-                true => format!("{} to spec.dependsOn", entry(to)),
-                false => format!("{} to spec.dependsOn of {}", entry(to), units[from]),
-            });
-            let check = check.map(|(from, to)| format!("a health check of {} to {}", units[to], units[from]));
-            format!("Add {}, or run with --fix.", Vec::from_iter(edge.into_iter().chain(check)).join(", and "))
+    Cost {
+        severity,
+        outcome: None,
+    }
+}
+
+/// The finding about one pair.
+struct Reported<'a, 'm> {
+    consumer: usize,
+    gap: &'a Gap,
+    finding: Finding<'m>,
+}
+
+impl<'m> Analysis<'m> {
+    pub(super) fn gap_findings(&self) -> Vec<Finding<'m>> {
+        let mut findings = Vec::new();
+        let mut by_provider: IndexMap<usize, Vec<Reported>> = IndexMap::new();
+        for (&pair, gap) in &self.plan.gaps {
+            let Some(finding) = self
+                .gap_finding(pair, gap)
+                .filter(|finding| !finding.is_silenced(&self.ignored))
+            else {
+                continue;
+            };
+
+            if self.scope == Scope::Files {
+                findings.push(finding);
+            } else {
+                by_provider
+                    .entry(pair.provider)
+                    .or_default()
+                    .push(Reported {
+                        consumer: pair.consumer,
+                        gap,
+                        finding,
+                    });
+            }
         }
-        Gap::Covered => "The edges that --fix adds for other findings cover this one.".to_owned(),
-        Gap::Slight => format!("If that matters, wait for {}. --fix leaves this to you.", units[provider]),
-        Gap::WouldCycle(_) if units[consumer].id.is_release() => {
-            "Move the object to a third release that depends on both, or exempt it from the webhook.".to_owned()
+
+        findings.extend(
+            by_provider
+                .into_values()
+                .flat_map(|reported| self.one_for_each_cause(reported)),
+        );
+        findings
+    }
+
+    /// The providers that many units need and do not wait for. A script may install those before Flux starts.
+    pub(crate) fn likely_preinstalled(&self) -> Vec<String> {
+        let mut consumers: IndexMap<usize, usize> = IndexMap::new();
+        for (pair, gap) in &self.plan.gaps {
+            if *gap != Gap::Slight && self.units[pair.provider].id.is_release() {
+                *consumers.entry(pair.provider).or_default() += 1;
+            }
         }
-        Gap::WouldCycle(_) => {
-            "Move the object to a Kustomization of its own that waits for the provider. First give it \
-            the annotation `kustomize.toolkit.fluxcd.io/prune: disabled`, or the move may delete it."
-                .to_owned()
+
+        let all: usize = consumers.values().sum();
+        consumers.retain(|_, count| *count >= MANY_CONSUMERS);
+        if 2 * consumers.values().sum::<usize>() <= all {
+            return Vec::new();
         }
-        Gap::Stuck(unit) => format!("Resume or mend {} first, then run with --fix.", units[*unit]),
-        Gap::NoPlace => {
-            "No edge can be added safely: Flux orders only two objects of one kind, and a readyExpr has to \
-            test Ready. Put the two in Kustomizations that can be ordered, or change that readyExpr."
-                .to_owned()
+        consumers
+            .keys()
+            .map(|&provider| self.units[provider].id.to_string())
+            .collect()
+    }
+
+    /// Merges the findings about one provider.
+    fn one_for_each_cause(&self, mut reported: Vec<Reported<'_, 'm>>) -> Vec<Finding<'m>> {
+        // Where one consumer blocks the provider, the others have nothing of their own to mend.
+        let blockers: Vec<_> = reported
+            .iter()
+            .filter(|own| matches!(own.gap, Gap::WouldCycle(_)))
+            .map(|own| own.consumer)
+            .collect();
+        let is_blocked =
+            |own: &mut Reported| matches!(own.gap, Gap::Stuck(unit) if blockers.contains(unit));
+        let blocked: Vec<_> = reported
+            .extract_if(.., is_blocked)
+            .map(|own| &self.units[own.consumer])
+            .collect();
+        if !blocked.is_empty()
+            && let Some(cause) = reported
+                .iter_mut()
+                .find(|own| blockers.contains(&own.consumer))
+        {
+            cause.finding.message += &format!(". That also holds back {}", some_of(blocked, ", "));
         }
+
+        let mut findings = Vec::new();
+        let mut alike: IndexMap<_, Vec<Reported>> = IndexMap::new();
+        for own in reported {
+            if matches!(own.gap, Gap::WouldCycle(_) | Gap::NoPlace) {
+                findings.push(own.finding);
+            } else {
+                let is_stuck = matches!(own.gap, Gap::Stuck(_));
+                alike
+                    .entry((own.finding.rule, own.finding.severity, is_stuck))
+                    .or_default()
+                    .push(own);
+            }
+        }
+
+        for mut group in alike.into_values() {
+            let is_one_cause = group.len() >= MANY_CONSUMERS
+                || matches!(group[0].gap, Gap::Slight | Gap::Stuck(_));
+            if is_one_cause {
+                // The finding that is kept should be one with a remedy of its own.
+                group.sort_by_key(|own| *own.gap == Gap::Covered);
+                findings.push(self.merged(group));
+            } else {
+                findings.extend(group.into_iter().map(|own| own.finding));
+            }
+        }
+        findings
+    }
+
+    fn merged(&self, mut group: Vec<Reported<'_, 'm>>) -> Finding<'m> {
+        let mut first = group.remove(0).finding;
+        if !group.is_empty() {
+            let others = some_of(group.iter().map(|own| &self.units[own.consumer]), ", ");
+            first.message += &format!(". Nor do {others}");
+        }
+
+        // A baseline tells a new consumer by its place.
+        if first.severity > Severity::Note {
+            first
+                .repeats
+                .extend(group.into_iter().map(|own| own.finding.place));
+        }
+        first
+    }
+
+    fn cost_of(&self, consumer: usize, reason: &Reason) -> Cost {
+        match self.scope {
+            Scope::Files => cost_without_retries(reason.need.harm),
+            Scope::Repository(cluster) => {
+                cost(reason.need.harm, self.units[consumer].on_failure(cluster))
+            }
+        }
+    }
+
+    /// One reason for each object, the gravest first.
+    fn shown_reasons(&self, pair: Pair, gap: &Gap) -> Vec<&Reason<'m>> {
+        let mut reasons: Vec<_> = self.unmet(pair).collect();
+        reasons.sort_by_key(|reason| Reverse(self.cost_of(pair.consumer, reason).severity));
+
+        let lacks_kind = |reason: &&Reason| reason.need.harm == Harm::NoKind;
+        if matches!(gap, Gap::WouldCycle(_)) && reasons.iter().any(lacks_kind) {
+            reasons.retain(lacks_kind);
+        }
+
+        let mut seen = HashSet::new();
+        reasons.retain(|reason| seen.insert(self.units[pair.consumer].key_of(reason.object)));
+        reasons
+    }
+
+    fn gap_finding(&self, pair: Pair, gap: &Gap) -> Option<Finding<'m>> {
+        let (consumer, provider) = (&self.units[pair.consumer], &self.units[pair.provider]);
+        let reasons = self.shown_reasons(pair, gap);
+        let first = *reasons.first()?;
+
+        let Cost { severity, outcome } = self.cost_of_gap(pair, gap, first);
+        let mut why = some_of(
+            reasons
+                .iter()
+                .map(|reason| format!("{} {}", reason.object, reason.text)),
+            "; ",
+        );
+        if let Some(outcome) = outcome {
+            why += &format!(". {outcome}");
+        }
+
+        let finding = match checker(
+            &self.members,
+            &self.actual,
+            Applied(pair.consumer),
+            pair.provider,
+        ) {
+            Some(checker) if first.need.is_sure() => {
+                let checker = &self.units[checker];
+                let message = format!(
+                    "{consumer} waits for {checker}, which is Ready before {provider} is: {why}"
+                );
+                about(checker, RuleId::MissingHealthCheck, severity, message)
+            }
+            _ => {
+                let message = format!("{consumer} does not wait for {provider}: {why}");
+                about(consumer, RuleId::MissingDependency, severity, message)
+            }
+        };
+
+        let mut remedy = self.remedy_words(pair, gap);
+        if self.scope != Scope::Files && first.need.is_sure() {
+            remedy += &format!(
+                "\nIf {provider} is installed before Flux, add `{0}` to the list `preinstalled` in .webhook-gate.yaml, \
+                 or `{0}=crds` if only those are.",
+                provider.id
+            );
+        }
+        Some(
+            finding
+                .see(first.object, Vec::new(), first.object.to_string())
+                .remedy(remedy)
+                .concerning(provider),
+        )
+    }
+
+    /// Where no edge can be added, that is the news, and not what the race costs.
+    fn cost_of_gap(&self, pair: Pair, gap: &Gap, gravest: &Reason) -> Cost {
+        let consumer = &self.units[pair.consumer];
+        let mut cost = self.cost_of(pair.consumer, gravest);
+        match gap {
+            Gap::WouldCycle(way) => {
+                let mut outcome = format!(
+                    "That edge would close the cycle {consumer} -> {}, so it is not proposed",
+                    chain(&self.units, way)
+                );
+                if gravest.need.harm == Harm::NoKind {
+                    outcome += ", and neither is ever installed on a new cluster";
+                    cost.severity = Severity::Error;
+                } else {
+                    cost.severity = cost.severity.min(Severity::Warning);
+                }
+                cost.outcome = Some(outcome);
+            }
+            Gap::Stuck(obstacle) => {
+                let obstacle = &self.units[*obstacle];
+                let state = if obstacle.is_suspended() {
+                    "suspended"
+                } else {
+                    "blocked"
+                };
+                cost.outcome = Some(format!(
+                    "An edge would wait for ever on a new cluster, because {obstacle} is {state}"
+                ));
+                cost.severity = cost.severity.min(Severity::Warning);
+            }
+            _ => {}
+        }
+
+        if consumer.is_suspended() {
+            cost.severity = cost.severity.min(Severity::Warning);
+        }
+        cost
+    }
+
+    fn remedy_words(&self, pair: Pair, gap: &Gap) -> String {
+        let units = &self.units;
+        match gap {
+            Gap::Proposed(remedy) => self.proposal(pair.consumer, *remedy),
+            Gap::Covered => "The edges that --fix adds for other findings cover this one.".to_owned(),
+            Gap::Slight => format!("If that matters, wait for {}. --fix leaves this to you.", units[pair.provider]),
+            Gap::WouldCycle(_) if units[pair.consumer].id.is_release() => {
+                "Move the object to a third release that depends on both, or exempt it from the webhook.".to_owned()
+            }
+            Gap::WouldCycle(_) => "Move the object to a Kustomization of its own that waits for the provider. First give it \
+                the annotation `kustomize.toolkit.fluxcd.io/prune: disabled`, or the move may delete it."
+                .to_owned(),
+            Gap::Stuck(unit) => format!("Resume or mend {} first.", units[*unit]),
+            Gap::NoPlace => "No edge can be added safely: Flux orders only two objects of one kind, and a readyExpr has to \
+                test Ready. Put the two in Kustomizations that can be ordered, or change that readyExpr."
+                .to_owned(),
+        }
+    }
+
+    fn proposal(&self, consumer: usize, remedy: Remedy) -> String {
+        let (mut additions, mut changed) = (Vec::new(), Vec::new());
+        if let Some(edge) = remedy.edge {
+            let (waiting, awaited) = (&self.units[edge.consumer], &self.units[edge.provider].id);
+            let owner = if edge.consumer == consumer {
+                String::new()
+            } else {
+                format!(" of {waiting}")
+            };
+            additions.push(format!(
+                "`{{name: {}, namespace: {}}}` to spec.dependsOn{owner}",
+                awaited.name, awaited.namespace
+            ));
+            changed.push(waiting);
+        }
+        if let Some(check) = remedy.check {
+            let checker = &self.units[check.consumer];
+            additions.push(format!(
+                "a health check of {} to {checker}",
+                self.units[check.provider]
+            ));
+            changed.push(checker);
+        }
+        advice(&format!("Add {}", additions.join(", and ")), &changed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_release_that_stays_failed_is_an_error() {
+        let severities = |harm| {
+            [Retry::Never, Retry::Endlessly, Retry::After("1h")]
+                .map(|retry| cost(harm, retry).severity)
+        };
+
+        assert_eq!(
+            severities(Harm::Refused),
+            [Severity::Error, Severity::Warning, Severity::Warning]
+        );
+        assert_eq!(
+            severities(Harm::NoDatabase),
+            [Severity::Error, Severity::Warning, Severity::Warning]
+        );
+        assert_eq!(severities(Harm::NoKind), [Severity::Warning; 3]);
+        assert_eq!(severities(Harm::Brief), [Severity::Note; 3]);
     }
 }

@@ -88,6 +88,16 @@ impl<'a> Artifacts<'a> {
 }
 
 impl CopyStep {
+    /// Copies all that is in the folder `from`.
+    pub(super) fn of_folder(source: Recipe, from: &str, to: &str) -> Self {
+        Self {
+            source,
+            from: format!("{from}/**"),
+            to: to.to_owned(),
+            exclude: Vec::new(),
+        }
+    }
+
     fn copy(&self, source: &Tree, target: &mut Tree) -> Result<()> {
         let inside = |place: &str| {
             path::join("", place).with_context(|| format!("{place} leads out of the artifact"))

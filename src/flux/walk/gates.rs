@@ -10,10 +10,10 @@ use super::output::Applied;
 use super::walker::Walk;
 use crate::contract::marks::{REVISION_ANNOTATION, TARGETS_ANNOTATION};
 use crate::contract::patch::{gate_patches, objects_in};
-use crate::flux::model::fleet::Unit;
+use crate::flux::model::fleet::{Home, Unit};
 use crate::flux::model::rights::Rbac;
 use crate::flux::model::substitute::has_unknown;
-use crate::flux::order::Analysis;
+use crate::flux::order::{Analysis, about, advice};
 use crate::flux::patch::{self, comparable};
 use crate::gates::forms::FormError;
 use crate::k8s::manifest::{Manifest, View};
@@ -21,7 +21,6 @@ use crate::report::finding::{Finding, ignores};
 use crate::settings::hosts::Controller;
 use crate::settings::rule::{RuleId, Severity};
 use crate::settings::{GateOptions, Settings};
-use crate::syntax::yaml::path;
 
 /// Starts the line of a patch that records the options with which it was made.
 const OPTIONS_LINE: &str = "# options: ";
@@ -65,6 +64,13 @@ pub(crate) struct Judgement {
     pub is_needed: bool,
     /// The patch that fits the render. It is `None` where there is nothing to gate.
     pub fitting: Result<Option<Value>, NoGate>,
+    /// The fields of the release that weaken its gate.
+    weaknesses: Vec<String>,
+}
+
+struct Fitting {
+    patch: Option<Value>,
+    weaknesses: Vec<String>,
 }
 
 struct Judge<'a, 'm> {
@@ -121,6 +127,11 @@ pub(super) fn judge_all(
             stored,
         };
         let (status, fitting) = judge.judge(&release);
+        let weaknesses = fitting
+            .as_ref()
+            .map(|fitting| fitting.weaknesses.clone())
+            .unwrap_or_default();
+        let fitting = fitting.map(|fitting| fitting.patch);
         tracing::debug!("the gate of {unit}: {status:?}");
         let is_needed = awaited.contains(&place) || matches!(status, GateStatus::Faulty(_));
         Some(Judgement {
@@ -128,6 +139,7 @@ pub(super) fn judge_all(
             status,
             is_needed,
             fitting,
+            weaknesses,
         })
     };
     units.par_iter().enumerate().filter_map(judge_one).collect()
@@ -144,17 +156,17 @@ struct Release<'a, 'm> {
 }
 
 impl Judge<'_, '_> {
-    fn judge(&self, release: &Release) -> (GateStatus, Result<Option<Value>, NoGate>) {
+    fn judge(&self, release: &Release) -> (GateStatus, Result<Fitting, NoGate>) {
         let recorded = &release.recorded;
         let options = self.settings.fleet.gate_options.over(recorded);
         let fitting = self.fitting(release, &options);
 
         let mut status = match (&release.stored[..], &fitting) {
-            ([], Ok(Some(_))) if self.settings.lint.require_gate => {
+            ([], Ok(Fitting { patch: Some(_), .. })) if self.settings.lint.require_gate => {
                 GateStatus::Faulty("is missing".to_owned())
             }
             ([], _) => GateStatus::Absent,
-            ([stored], Ok(fitting)) => compare(release, stored, fitting.as_ref()),
+            ([stored], Ok(fitting)) => compare(release, stored, fitting.patch.as_ref()),
             ([_], Err(NoGate::UnknownName)) => GateStatus::Undecided,
             ([_], Err(cause @ NoGate::TooFewRights { .. })) => {
                 GateStatus::Faulty(format!("cannot be installed: {cause}"))
@@ -171,8 +183,8 @@ impl Judge<'_, '_> {
         if status == GateStatus::Fits
             && options != *recorded
             && let (Ok(new), Ok(old)) = (&fitting, self.fitting(release, recorded))
-            && comparable(new.as_ref()) != comparable(old.as_ref())
-            && comparable(new.as_ref()) != comparable(release.stored.first().copied())
+            && comparable(new.patch.as_ref()) != comparable(old.patch.as_ref())
+            && comparable(new.patch.as_ref()) != comparable(release.stored.first().copied())
         {
             status = GateStatus::Outdated;
         }
@@ -185,7 +197,7 @@ impl Judge<'_, '_> {
         (status, fitting)
     }
 
-    fn fitting(&self, release: &Release, options: &GateOptions) -> Result<Option<Value>, NoGate> {
+    fn fitting(&self, release: &Release, options: &GateOptions) -> Result<Fitting, NoGate> {
         let render = release.render;
         let mut settings = options
             .settings()
@@ -206,20 +218,30 @@ impl Judge<'_, '_> {
             .helm_controller
             .or(self.controller.version)
             .unwrap_or(Controller::Unknown);
-        let patch = match patch::fitting(render, release.unit.release(), &settings, version) {
-            Ok(fitting) => fitting.patch,
-            Err(FormError::Input(error)) => return Err(NoGate::Refused(error.cause)),
-            Err(error) => return Err(NoGate::Refused(error.to_string())),
-        };
+        let (patch, mut weaknesses) =
+            match patch::fitting(render, release.unit.release(), &settings, version) {
+                Ok(fitting) => (fitting.patch, fitting.notes),
+                Err(FormError::Input(error)) => return Err(NoGate::Refused(error.cause)),
+                Err(error) => return Err(NoGate::Refused(error.to_string())),
+            };
+
+        // The other notes are about the chart, on which `check` reports.
+        weaknesses.retain(|note| note.starts_with("spec."));
         let Some(patch) = patch else {
-            return Ok(None);
+            return Ok(Fitting {
+                patch: None,
+                weaknesses,
+            });
         };
 
         if has_unknown(&patch) {
             return Err(NoGate::UnknownName);
         }
         self.check_rights(release.unit, &patch)?;
-        Ok(Some(with_options(patch, options)))
+        Ok(Fitting {
+            patch: Some(with_options(patch, options)),
+            weaknesses,
+        })
     }
 
     /// Flux installs the gate as the release's service account. If that may not, the release's next upgrade fails.
@@ -338,23 +360,37 @@ pub(super) fn merge_into<'m>(
         finding.rule == RuleId::ProviderNotGated && finding.group == Some(unit.to_string())
     };
     let about = |rule, severity, fault: &str| {
-        let message = format!("the gate of {unit} {fault}");
-        Finding::new(
-            rule,
-            severity,
-            unit.declaration,
-            path!["metadata", "name"],
-            message,
-        )
-        .concerning(unit)
+        about(unit, rule, severity, format!("the gate of {unit} {fault}")).concerning(unit)
     };
     let remedy = match &judgement.fitting {
+        Ok(Some(_)) if unit.home == Home::Elsewhere => {
+            advice("Gate it with `webhook-gate flux --write`", &[unit])
+        }
         Ok(Some(_)) => "Run with --fix, and remove any `disableWait` or `disableHooks`.".to_owned(),
-        Ok(None) => "The chart has nothing to gate. Run with --fix, or delete any gate in spec.postRenderers.".to_owned(),
-        Err(NoGate::UnknownName) => "Pass the variable with --var, or put that value into Git.".to_owned(),
-        Err(NoGate::TooFewRights { .. }) => "Grant the account those rights, or gate it with `webhook-gate flux --standalone`.".to_owned(),
+        Ok(None) => advice(
+            "The chart has nothing to gate. Delete any gate in spec.postRenderers",
+            &[unit],
+        ),
+        Err(NoGate::UnknownName) => {
+            "Pass the variable with --var, or put that value into Git.".to_owned()
+        }
+        Err(NoGate::TooFewRights { .. }) => {
+            "Grant the account those rights, or gate it with `webhook-gate flux --standalone`."
+                .to_owned()
+        }
         Err(NoGate::Refused(_)) => "Mend that first.".to_owned(),
     };
+
+    if matches!(judgement.status, GateStatus::Fits | GateStatus::Outdated) {
+        for weakness in &judgement.weaknesses {
+            let finding = about(
+                RuleId::GateMissing,
+                Severity::Warning,
+                &format!("may not be awaited: {weakness}"),
+            );
+            findings.push(finding.remedy("Change that field of the HelmRelease."));
+        }
+    }
 
     match &judgement.status {
         GateStatus::Faulty(fault) => {

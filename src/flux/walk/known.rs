@@ -1,7 +1,7 @@
 //! The objects that a walk has found so far, and the files or the chart that each source among them stands for.
 
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use serde_json::Value;
@@ -134,18 +134,37 @@ impl<'a> Known<'a> {
         Ok(source)
     }
 
-    /// The folder that the user has named for this source.
-    fn replacement(&self, key: Key) -> Option<&PathBuf> {
-        self.settings
-            .sources
-            .get(&format!("{}/{}", key.namespace, key.name))
+    /// Whether the user has named a folder for this source.
+    fn is_replaced(&self, key: Key) -> bool {
+        self.settings.sources.contains_key(&option_name(key))
+            || self
+                .settings
+                .sources_in_checkout
+                .contains_key(&option_name(key))
+    }
+
+    /// The files of that folder.
+    fn replacement(&self, key: Key, ignore: String) -> Option<Recipe> {
+        match self.settings.sources.get(&option_name(key)) {
+            Some(folder) if folder.canonicalize().ok() == self.checkout.canonicalize().ok() => {
+                Some(Recipe::Checkout { ignore })
+            }
+            Some(folder) => Some(Recipe::Folder {
+                path: folder.clone(),
+                ignore,
+            }),
+            None => {
+                let folder = self.settings.sources_in_checkout.get(&option_name(key))?;
+                Some(Recipe::Copies(vec![CopyStep::of_folder(
+                    Recipe::Checkout { ignore },
+                    folder,
+                    "",
+                )]))
+            }
+        }
     }
 
     fn is_checkout(&self, key: Key) -> bool {
-        if let Some(folder) = self.replacement(key) {
-            return folder.canonicalize().ok() == self.checkout.canonicalize().ok();
-        }
-
         let (spec, root_spec) = (self.spec_of(key), self.spec_of(self.root_source));
         let has_same_address = !spec["url"].is_null()
             && spec["url"] == root_spec["url"]
@@ -167,17 +186,11 @@ impl<'a> Known<'a> {
             return Ok(own);
         }
 
-        let step = |source, from: &str, to: &str| CopyStep {
-            source,
-            from: format!("{from}/**"),
-            to: to.to_owned(),
-            exclude: Vec::new(),
-        };
-        let mut steps = vec![step(own, "", "")];
+        let mut steps = vec![CopyStep::of_folder(own, "", "")];
         for include in includes {
             let name = include["repository"]["name"].text();
             let source = self.files_within(Key { name, ..key }, depth)?;
-            steps.push(step(
+            steps.push(CopyStep::of_folder(
                 source,
                 include["fromPath"].text(),
                 include["toPath"].nonempty().unwrap_or(name),
@@ -189,20 +202,14 @@ impl<'a> Known<'a> {
     fn own_files(&self, key: Key, depth: usize) -> Result<Recipe> {
         let spec = self.spec_of(key);
         let ignore = spec["ignore"].text().to_owned();
+        if let Some(recipe) = self.replacement(key, ignore.clone()) {
+            return Ok(recipe);
+        }
         if self.is_checkout(key) {
             return Ok(Recipe::Checkout { ignore });
         }
-        if let Some(folder) = self.replacement(key) {
-            return Ok(Recipe::Folder {
-                path: folder.clone(),
-                ignore,
-            });
-        }
 
-        let hint = format!(
-            "name its folder with --source {}/{}=FOLDER",
-            key.namespace, key.name
-        );
+        let hint = format!("name its folder with --source {}=FOLDER", option_name(key));
         match key.kind {
             "ExternalArtifact" => self.generated(key, depth).context(hint),
             _ if spec.is_null() => bail!("{key} is not in Git: {hint}"),
@@ -276,7 +283,7 @@ impl<'a> Known<'a> {
                 let chart = self.fetchable(key)?;
                 return self.chart_from(&chart["spec"], chart);
             }
-            "OCIRepository" if self.replacement(key).is_none() => {
+            "OCIRepository" if !self.is_replaced(key) => {
                 ChartPlace::Remote(oci_chart(&self.fetchable(key)?["spec"]))
             }
             _ => ChartPlace::Local {
@@ -296,7 +303,7 @@ impl<'a> Known<'a> {
         let name = spec["chart"].nonempty().context("it names no chart")?;
         let key = Key::named_by(&spec["sourceRef"], owner);
 
-        let place = if key.kind == "HelmRepository" && self.replacement(key).is_none() {
+        let place = if key.kind == "HelmRepository" && !self.is_replaced(key) {
             let repository = &self.fetchable(key)?["spec"];
             ChartPlace::Remote(RemoteChart {
                 is_plain_http: repository["insecure"].is_true(),
@@ -323,6 +330,11 @@ impl<'a> Known<'a> {
             may_lack_values_files: spec["ignoreMissingValuesFiles"].is_true(),
         })
     }
+}
+
+/// How `--source` names a source.
+fn option_name(key: Key) -> String {
+    format!("{}/{}", key.namespace, key.name)
 }
 
 /// Reads a GitRepository's `spec.ref`, whose fields win over each other in this order.

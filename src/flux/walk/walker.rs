@@ -18,8 +18,9 @@ use super::entry::{Repository, first_kustomization, is_kustomization};
 use super::known::Known;
 use super::output::{Applied, Failure};
 use super::render::{Render, Surroundings};
-use crate::flux::model::fleet::UnitId;
+use super::resource_set::Expansion;
 use crate::flux::model::key::Key;
+use crate::flux::model::unit_id::{Kind, UnitId};
 use crate::k8s::manifest::View;
 use crate::repo::memo::Memo;
 use crate::repo::tools::Tools;
@@ -44,6 +45,7 @@ pub(crate) enum Depth {
 enum Job {
     Build(Box<Build>),
     Render(Box<Render>),
+    Expand(Box<Expansion>),
 }
 
 /// A unit, as the unit above it has declared it.
@@ -97,6 +99,8 @@ pub(crate) struct Walk {
     pub homes: BTreeMap<String, Source>,
     /// While `--fix` runs, these are the declarations as they were before it. An old gate's options outlive it there.
     pub earlier: BTreeMap<UnitId, Arc<Value>>,
+    /// The units that `--fix` has tried to change, in vain.
+    pub left_by_fix: BTreeSet<UnitId>,
 }
 
 impl Walk {
@@ -312,16 +316,19 @@ impl Rounds<'_> {
         if declaration["spec"]["kubeConfig"].is_object() {
             return Err(anyhow!("it is applied to another cluster").into());
         }
-        if id.is_release() {
-            return Ok(Job::Render(Box::new(Render::of(declaration, known)?)));
-        }
 
-        // The root is built at the entry, whatever path it names.
-        let mut build = Build::of(declaration, known)?;
-        if declared.parent.is_none() {
-            self.entry.clone_into(&mut build.folder);
-        }
-        Ok(Job::Build(Box::new(build)))
+        Ok(match id.kind {
+            Kind::HelmRelease => Job::Render(Box::new(Render::of(declaration, known)?)),
+            Kind::ResourceSet => Job::Expand(Box::new(Expansion::of(declaration, known)?)),
+            Kind::Kustomization => {
+                // The root is built at the entry, whatever path it names.
+                let mut build = Build::of(declaration, known)?;
+                if declared.parent.is_none() {
+                    self.entry.clone_into(&mut build.folder);
+                }
+                Job::Build(Box::new(build))
+            }
+        })
     }
 
     /// The API versions that other units serve, and that this unit's chart may ask for.
@@ -343,6 +350,7 @@ impl Rounds<'_> {
         let mut node = Node::not_run(&self.declared[id], job.clone());
         node.output = job.and_then(|job| match job {
             Job::Build(build) => build.run(&title, &self.artifacts),
+            Job::Expand(set) => Ok(set.run(&title, self.walker.tools)?),
             Job::Render(render) => {
                 let chart = self
                     .charts
@@ -397,6 +405,7 @@ impl Rounds<'_> {
             },
             homes,
             earlier: BTreeMap::new(),
+            left_by_fix: BTreeSet::new(),
         }
     }
 }

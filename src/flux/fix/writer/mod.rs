@@ -7,47 +7,62 @@ mod wiring;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use anyhow::{Context, Result, bail};
+use serde_json::Value;
 
+use super::attempt::{Attempt, Deed, Lessons, Setback, UnitIn};
 use super::sharing::Sharing;
-use super::{Attempt, UnitIn};
-use crate::flux::model::fleet::{Unit, lineage};
-use crate::flux::model::substitute::UNKNOWN;
+use crate::flux::model::fleet::{Home, Unit, lineage};
+use crate::flux::model::substitute::has_unknown;
+use crate::flux::order::UnitChange;
 use crate::flux::patch::storing;
 use crate::flux::walk::gates::{GateStatus, Judgement};
-use crate::flux::walk::survey::Survey;
-use crate::flux::walk::walker::Walker;
+use crate::flux::walk::{Survey, Walker};
 use crate::k8s::manifest::{Change, Object, View, edited, refuse_sealed};
 use crate::syntax::yaml::pointer;
 
-/// This is recorded for a release whose generated gate was removed in order to be made again.
-const WAS_GATED: &str = "was gated";
-
-/// A change has not taken effect. `lineage` starts with its unit.
 #[derive(Debug, thiserror::Error)]
-#[error("{cause}")]
-pub(super) struct Setback {
-    pub lineage: Vec<UnitIn>,
-    pub cause: String,
+pub(super) enum WriteError {
+    /// A change has no place in the checkout. The others are still made.
+    #[error("{0}")]
+    NoPlace(String),
+    /// The attempt has to start again.
+    #[error(transparent)]
+    Setback(#[from] Setback),
+    #[error(transparent)]
+    Fatal(#[from] anyhow::Error),
 }
 
-/// A change has no place in the checkout. The others are still made.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-struct NoPlace(String);
+type Written<T = ()> = Result<T, WriteError>;
 
+/// What a generated file is about. A unit has at most one for each.
+#[derive(Clone, Copy)]
+enum Topic {
+    Gate,
+    Order,
+}
+
+/// A change to an object in the user's own file.
+struct OwnEdit<'m> {
+    unit: usize,
+    written: &'m Object<'m>,
+    change: Change,
+}
+
+/// One round of writing, for one cluster.
 pub(super) struct Writer<'a, 'm> {
     survey: &'a Survey<'m>,
     attempt: &'a mut Attempt,
     sharing: &'a Sharing,
-    careful: &'a HashSet<UnitIn>,
+    lessons: &'a Lessons,
     walker: &'a Walker<'a>,
     /// How many units each object in a file becomes, by the object's address.
     uses: HashMap<*const Object<'m>, usize>,
     /// The edits of this round, by file.
-    edits: BTreeMap<&'m str, Vec<(usize, &'m Object<'m>, Change)>>,
+    edits: BTreeMap<&'m str, Vec<OwnEdit<'m>>>,
     /// The Kustomizations whose component has been wired in this round.
     wired: HashSet<usize>,
+    /// The lists that this round has given to units in charts.
+    new_lists: HashSet<(usize, String)>,
 }
 
 impl<'a, 'm> Writer<'a, 'm> {
@@ -55,219 +70,258 @@ impl<'a, 'm> Writer<'a, 'm> {
         survey: &'a Survey<'m>,
         attempt: &'a mut Attempt,
         sharing: &'a Sharing,
-        careful: &'a HashSet<UnitIn>,
+        lessons: &'a Lessons,
         walker: &'a Walker<'a>,
     ) -> Self {
         let mut uses = HashMap::new();
         for written in survey
             .units()
             .iter()
-            .filter_map(|unit| survey.written(unit.declaration))
+            .filter_map(|unit| survey.parsed.written(unit.declaration))
         {
             *uses.entry(std::ptr::from_ref(written)).or_default() += 1;
         }
+
         Self {
             survey,
             attempt,
             sharing,
-            careful,
+            lessons,
             walker,
             uses,
             edits: BTreeMap::new(),
             wired: HashSet::new(),
+            new_lists: HashSet::new(),
         }
     }
 
     /// Writes all that the survey asks for into the attempt's tree.
-    pub(super) fn mend(mut self) -> Result<Option<Setback>> {
-        match self.write_all() {
-            Ok(()) => Ok(None),
-            Err(error) => error.downcast().map(Some).context("nothing was written"),
+    pub(super) fn write_all(mut self) -> Written {
+        // After upkeep the survey is out of date, so the rest waits for the next round.
+        let abandoned = self.adopt_components()?;
+        if abandoned.is_empty() && !self.remove_dangling_waits() {
+            for UnitChange { unit, change } in self.survey.analysis.changes() {
+                self.or_leave(unit, |writer| writer.change(unit, &change))?;
+            }
+            for judgement in &self.survey.gates {
+                if !matches!(judgement.status, GateStatus::Fits | GateStatus::Undecided) {
+                    self.or_leave(judgement.unit, |writer| writer.gate(judgement))?;
+                }
+            }
+            self.remove_orphans();
         }
+
+        self.make_own_edits()?;
+        for folder in abandoned {
+            self.remove_if_unused(&folder);
+        }
+        Ok(())
     }
 
-    fn write_all(&mut self) -> Result<()> {
-        let survey = self.survey;
-        let mut abandoned = Vec::new();
-        for unit in 0..survey.units().len() {
-            self.or_note(unit, |writer| {
-                writer
-                    .adopt_components(unit)
-                    .map(|folders| abandoned.extend(folders))
-            })?;
-        }
-        // The next round sees the cluster as those changes leave it.
-        if abandoned.is_empty() && !self.remove_dangling_waits() {
-            for (unit, change) in survey.analysis.changes_by_unit() {
-                self.or_note(unit, |writer| writer.change(unit, &change))?;
-            }
-            for state in &survey.gates {
-                self.or_note(state.unit, |writer| writer.gate(state))?;
-            }
-            (0..survey.units().len()).try_for_each(|unit| self.remove_orphans(unit))?;
-        }
+    fn make_own_edits(&mut self) -> Written {
         for (file, edits) in std::mem::take(&mut self.edits) {
             let changes: Vec<_> = edits
                 .iter()
-                .map(|(_, object, change)| (*object, change.clone()))
+                .map(|edit| (edit.written, edit.change.clone()))
                 .collect();
-            let text = edited(edits[0].1.document.source, &changes);
-            self.put(
-                file,
-                &text.map_err(|error| self.setback(edits[0].0, error.to_string()))?,
-            );
+            let text = edited(edits[0].written.document.source, &changes);
+            let text = text.map_err(|error| self.setback(edits[0].unit, error.to_string()))?;
+            self.attempt.put(file, &text);
         }
-        abandoned
-            .iter()
-            .for_each(|folder| self.remove_if_unused(folder));
         Ok(())
     }
 
-    fn or_note(&mut self, unit: usize, write: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
-        let before = (self.attempt.tree.clone(), self.attempt.written.clone());
-        let Err(error) = write(self) else {
+    /// Runs `write`. If that finds no place, the unit is left as it is, with a note.
+    fn or_leave(&mut self, unit: usize, write: impl FnOnce(&mut Self) -> Written) -> Written {
+        let is_given_up = |unit| self.lessons.given_up.contains_key(&self.key(unit));
+        if is_given_up(unit) {
             return Ok(());
-        };
-        let NoPlace(cause) = error.downcast()?;
-        let setback = self.setback(unit, cause);
-        // The simple way was tried and failed, so this is a change that could not be proved.
-        if setback.lineage.iter().any(|it| self.careful.contains(it)) {
-            bail!(setback);
         }
-        (self.attempt.tree, self.attempt.written) = before;
-        self.attempt
-            .notes
-            .insert(format!("{} is left as it is: {setback}", self.unit(unit)));
-        Ok(())
+        if is_given_up(self.carrier(unit)) {
+            let cause = format!(
+                "{}, which renders it, cannot be changed",
+                self.unit(self.carrier(unit))
+            );
+            self.attempt.left.insert(self.key(unit), cause);
+            return Ok(());
+        }
+
+        let before = self.attempt.clone();
+        match write(self) {
+            Err(WriteError::NoPlace(cause)) => {
+                *self.attempt = before;
+                self.attempt.left.insert(self.key(unit), cause);
+                Ok(())
+            }
+            result => result,
+        }
     }
 
     fn unit(&self, unit: usize) -> &'a Unit<'m> {
         &self.survey.units()[unit]
     }
 
+    /// The unit in the user's files that takes a change to this one: itself, or the release that renders it.
+    fn carrier(&self, unit: usize) -> usize {
+        match self.unit(unit).parent {
+            Some(parent) if self.unit(unit).home == Home::Chart => parent,
+            _ => unit,
+        }
+    }
+
+    /// The Kustomization that applies that carrier. The root applies itself.
+    fn holder(&self, unit: usize) -> usize {
+        let carrier = self.carrier(unit);
+        self.unit(carrier).parent.unwrap_or(carrier)
+    }
+
     fn key(&self, unit: usize) -> UnitIn {
-        (self.survey.entry().to_owned(), self.unit(unit).id.clone())
+        UnitIn {
+            entry: self.survey.entry().to_owned(),
+            unit: self.unit(unit).id.clone(),
+        }
+    }
+
+    /// Allows the proof to find this unit changed.
+    fn record(&mut self, unit: usize, deed: Deed) -> bool {
+        self.attempt
+            .deeds
+            .entry(self.key(self.carrier(unit)))
+            .or_default();
+        self.attempt.record(self.key(unit), deed)
     }
 
     fn setback(&self, unit: usize, cause: String) -> Setback {
+        let lineage = lineage(self.survey.units(), unit)
+            .into_iter()
+            .map(|above| self.key(above));
         Setback {
-            lineage: lineage(self.survey.units(), unit)
-                .into_iter()
-                .map(|it| self.key(it))
-                .collect(),
+            lineage: lineage.collect(),
             cause,
         }
     }
 
     /// Records a change, and fails if it was made before.
-    fn once(
-        &mut self,
-        unit: usize,
-        what: &str,
-        change: &impl std::fmt::Debug,
-    ) -> Result<(), Setback> {
+    fn once(&mut self, unit: usize, what: &str, value: Value) -> Written {
+        if self.record(
+            unit,
+            Deed::Wrote {
+                place: what.to_owned(),
+                value,
+            },
+        ) {
+            return Ok(());
+        }
+
         let cause = format!(
             "{what} of {} does not take effect: a patch of a Kustomization above may undo it",
             self.unit(unit)
         );
-        let is_new = self
-            .attempt
-            .written
-            .insert((self.key(unit), format!("{change:?}")));
-        if is_new {
-            Ok(())
-        } else {
-            Err(self.setback(unit, cause))
-        }
+        Err(self.setback(unit, cause).into())
     }
 
-    fn change(&mut self, unit: usize, change: &Change) -> Result<()> {
-        let (Change::Set(path, _) | Change::Append(path, _)) = change;
-        if format!("{change:?}").contains(UNKNOWN) {
-            bail!(NoPlace(
-                "what it should wait for has a variable in its name that is not in Git: pass it with --var".to_owned()
-            ));
+    fn change(&mut self, unit: usize, change: &Change) -> Written {
+        let (place, value) = match change {
+            Change::Set(place, value) => (place, value.clone()),
+            Change::Append(place, items) => (place, items.clone().into()),
+        };
+        if has_unknown(&value) {
+            let cause = "what it should wait for has a variable in its name that is not in Git: pass it with --var";
+            return Err(WriteError::NoPlace(cause.to_owned()));
         }
-        self.once(
-            unit,
-            &format!("the change to {}", pointer(path)[1..].replace('/', ".")),
-            change,
-        )?;
+
+        let field = pointer(place).trim_start_matches('/').replace('/', ".");
+        self.once(unit, &format!("the change to {field}"), value)?;
         if self.edit(unit, change) {
-            Ok(())
-        } else {
-            self.generate(unit, "order", change)
+            return Ok(());
+        }
+
+        // If only care for another change has ruled the plain edit out, then it is that change which has failed.
+        match (
+            self.generate(unit, Topic::Order, change),
+            self.lessons.careful.get(&self.key(unit)),
+        ) {
+            (Err(WriteError::NoPlace(cause)), Some(undone)) => Err(Setback {
+                lineage: undone.clone(),
+                cause,
+            }
+            .into()),
+            (result, _) => result,
         }
     }
 
     /// Makes the change in the unit's own file, if that reaches this unit alone and no overlay hides it.
     fn edit(&mut self, unit: usize, change: &Change) -> bool {
-        let built = self.unit(unit).declaration;
-        let (Some(file), Some(written)) = (self.survey.home(built), self.survey.written(built))
-        else {
+        let (built, parsed) = (self.unit(unit).declaration, self.survey.parsed);
+        let (Some(file), Some(written)) = (parsed.home(built), parsed.written(built)) else {
             return false;
         };
-        let (Change::Set(path, _) | Change::Append(path, _)) = change;
-        let [own, last] =
-            [written, built].map(|object| object.value.pointer(&pointer(path)).unwrap_or_default());
-        let is_fit = !self.careful.contains(&self.key(unit))
-            && !self.sharing.is_shared_file(file)
-            && self.uses[&std::ptr::from_ref(written)] == 1
-            && (own == last || !own.items().is_empty() && own.items().len() == last.items().len())
-            && refuse_sealed(written.document.source).is_ok();
-        if is_fit {
-            self.edits
-                .entry(file)
-                .or_default()
-                .push((unit, written, change.clone()));
+
+        // Variables can change the entries of a list, but not their number.
+        let (Change::Set(place, _) | Change::Append(place, _)) = change;
+        let [own, last] = [written, built]
+            .map(|object| object.value.pointer(&pointer(place)).unwrap_or_default());
+        let is_unpatched =
+            own == last || !own.items().is_empty() && own.items().len() == last.items().len();
+        let reaches_one_unit =
+            !self.sharing.is_shared_file(file) && self.uses[&std::ptr::from_ref(written)] == 1;
+        let is_sealed = refuse_sealed(written.document.source).is_err();
+        if !is_unpatched
+            || !reaches_one_unit
+            || is_sealed
+            || self.lessons.careful.contains_key(&self.key(unit))
+        {
+            return false;
         }
-        is_fit
+
+        self.edits.entry(file).or_default().push(OwnEdit {
+            unit,
+            written,
+            change: change.clone(),
+        });
+        true
     }
 
-    fn gate(&mut self, state: &Judgement) -> Result<()> {
-        let (unit, release) = (state.unit, self.unit(state.unit).release());
-        if state.status == GateStatus::Undecided {
-            return Ok(());
-        }
-        let fitting = match &state.fitting {
+    fn gate(&mut self, judgement: &Judgement) -> Written {
+        let (unit, release) = (judgement.unit, self.unit(judgement.unit).release());
+        let fitting = match &judgement.fitting {
             Ok(fitting) => fitting,
-            Err(cause) if state.is_needed => {
-                bail!(NoPlace(format!("no gate can be made: {cause}")))
+            Err(cause) if judgement.is_needed => {
+                return Err(WriteError::NoPlace(format!("no gate can be made: {cause}")));
             }
             Err(_) => return Ok(()),
         };
-        let stored: Vec<_> = release.gate_patches().map(|(_, patch)| patch).collect();
-        if state.status == GateStatus::Fits {
+
+        // A generated gate goes first. The next round then sees what else the release holds.
+        let stored = release.gate_patches().count();
+        if stored > 0 && self.remove_gate(unit, judgement.is_needed) {
+            self.record(unit, Deed::RemovedGate);
             return Ok(());
         }
-        // The old file goes first. The next round then sees what else the release holds.
-        if !stored.is_empty() && self.remove(unit, "gate", state.is_needed)? {
-            self.attempt
-                .written
-                .insert((self.key(unit), WAS_GATED.to_owned()));
-            return Ok(());
-        }
+
         let was_gated = self
             .attempt
-            .written
-            .contains(&(self.key(unit), WAS_GATED.to_owned()));
-        let Some(patch) = fitting
-            .as_ref()
-            .filter(|_| state.is_needed || was_gated && stored.is_empty())
-        else {
+            .deeds
+            .get(&self.key(unit))
+            .is_some_and(|deeds| deeds.contains(&Deed::RemovedGate));
+        let is_wanted = judgement.is_needed || was_gated && stored == 0;
+        let (Some(patch), true) = (fitting, is_wanted) else {
             return Ok(());
         };
-        if stored.len() > 1 {
-            bail!(NoPlace(
-                "delete all but one of the gates in its spec.postRenderers".to_owned()
+        if stored > 1 {
+            return Err(WriteError::NoPlace(
+                "delete all but one of the gates in its spec.postRenderers".to_owned(),
             ));
         }
-        self.once(unit, "the gate", &patch)?;
+
+        // A gate that the user keeps in the release's own file is replaced there.
+        self.once(unit, "the gate", patch.clone())?;
         let change = storing(release, patch);
-        if stored.is_empty() || !self.edit(unit, &change) {
-            self.remove(unit, "gate", false)?;
-            self.generate(unit, "gate", &change)?;
+        if stored == 1 && self.edit(unit, &change) {
+            return Ok(());
         }
-        Ok(())
+
+        self.remove_gate(unit, false);
+        self.generate(unit, Topic::Gate, &change)
     }
 }

@@ -1,97 +1,108 @@
 //! Keeps earlier generated files in step with a repository in which things are renamed, copied and removed.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
-use anyhow::{Result, bail};
+use serde_json::Value;
 
-use super::{NoPlace, Writer};
+use super::wiring::Folders;
+use super::{Topic, WriteError, Writer, Written};
+use crate::flux::fix::attempt::Deed;
 use crate::flux::fix::generated::{self, FOLDER, INDEX, is_generated};
-use crate::flux::model::fleet::Unit;
-use crate::flux::model::substitute::UNKNOWN;
 use crate::k8s::manifest::{Change, View};
 use crate::syntax::path;
+use crate::syntax::stream::Source;
 use crate::syntax::yaml::{path, pointer};
 
-fn has_unknown_name(unit: &Unit) -> bool {
-    unit.id.to_string().contains(UNKNOWN)
+/// A generated component that a Kustomization lists under another name than its own.
+struct Foreign {
+    /// Its place in `spec.components`, and what stands there.
+    place: usize,
+    way: String,
+    folder: String,
 }
 
 impl Writer<'_, '_> {
-    /// Gives a Kustomization its own copy of a component that was generated under another name, as after a rename or
-    /// in a copy of a cluster. Returns the folders that it no longer takes.
-    pub(super) fn adopt_components(&mut self, holder: usize) -> Result<Vec<String>> {
+    /// Gives each Kustomization its own copy of a component that was generated under another name, as after a rename or
+    /// in a copy of a cluster. Returns the folders that they no longer take.
+    pub(super) fn adopt_components(&mut self) -> Written<Vec<String>> {
+        let mut abandoned = Vec::new();
+        for holder in 0..self.survey.units().len() {
+            if let Some(folders) = self.folders(holder)
+                && let Some(foreign) = self.foreign_component(holder, &folders)
+            {
+                self.or_leave(holder, |writer| {
+                    abandoned.extend(writer.adopt(holder, &folders, foreign)?);
+                    Ok(())
+                })?;
+            }
+        }
+        Ok(abandoned)
+    }
+
+    fn foreign_component(&self, holder: usize, folders: &Folders) -> Option<Foreign> {
         let listed = self.unit(holder).spec()["components"]
             .items()
             .iter()
-            .map(View::text)
-            .enumerate();
-        let listed: Vec<_> = listed.filter(|(_, way)| way.contains(FOLDER)).collect();
-        let Some(folders) = listed.first().and_then(|_| self.folders(holder)) else {
-            return Ok(Vec::new());
-        };
-        let is_foreign = |folder: &String| {
-            let index = self.attempt.tree.files.get(&path::below(folder, INDEX));
-            index.is_some_and(|it| is_generated(&it.bytes))
-                && !folders.components().any(|own| own == *folder)
-        };
-        let mut foreign = listed.iter().filter_map(|&(place, way)| {
-            Some((
+            .map(View::text);
+        listed.enumerate().find_map(|(place, way)| {
+            let folder = path::join(&folders.built, way)?;
+            self.attempt.generated(&path::below(&folder, INDEX))?;
+
+            let is_foreign = folders.components().all(|own| own != folder);
+            is_foreign.then(|| Foreign {
                 place,
-                way,
-                path::join(&folders.built, way).filter(is_foreign)?,
-            ))
-        });
-        let (Some((place, old_way, old)), Some((new, new_way))) = (foreign.next(), &folders.early)
-        else {
-            return Ok(Vec::new());
-        };
-        let is_own_listed = listed
-            .iter()
-            .any(|(_, way)| path::join(&folders.built, way).as_ref() == Some(new));
-        if is_own_listed
-            || !self.edit(
-                holder,
-                &Change::Set(path!["spec", "components", place], new_way.clone().into()),
-            )
-        {
-            bail!(NoPlace(format!(
-                "{old_way} was generated for another Kustomization: take it out of spec.components"
-            )));
-        }
-        let files = self
-            .attempt
-            .tree
-            .below(&old)
-            .filter(|(name, _)| !name.contains('/'));
-        let files: Vec<_> = files
-            .map(|(name, file)| {
-                (
-                    path::below(new, name),
-                    String::from_utf8_lossy(&file.bytes).into_owned(),
-                )
+                way: way.to_owned(),
+                folder,
             })
-            .collect();
-        files.iter().for_each(|(name, text)| self.put(name, text));
-        self.attempt.dropped.push(old_way.into());
-        let units = self.survey.units();
-        for unit in
-            (0..units.len()).filter(|&unit| unit == holder || units[unit].parent == Some(holder))
-        {
-            self.attempt
-                .written
-                .insert((self.key(unit), format!("adopted {old}")));
+        })
+    }
+
+    fn adopt(&mut self, holder: usize, folders: &Folders, old: Foreign) -> Written<Option<String>> {
+        let Some(new) = self.component(holder, folders) else {
+            return Ok(None);
+        };
+
+        let is_new =
+            |way: &Value| path::join(&folders.built, way.text()).as_ref() == Some(&new.folder);
+        let lists_both = self.unit(holder).spec()["components"]
+            .items()
+            .iter()
+            .any(is_new);
+        let renaming = Change::Set(
+            path!["spec", "components", old.place],
+            new.way.clone().into(),
+        );
+        if lists_both || !self.edit(holder, &renaming) {
+            let cause = format!(
+                "{} was generated for another Kustomization: take it out of spec.components",
+                old.way
+            );
+            return Err(WriteError::NoPlace(cause));
         }
-        Ok(vec![old])
+
+        for (name, file) in self.attempt.tree.subtree(&old.folder).files {
+            if !name.contains('/') {
+                self.attempt.put(
+                    &path::below(&new.folder, &name),
+                    &String::from_utf8_lossy(&file.bytes),
+                );
+            }
+        }
+
+        self.attempt.dropped.push(old.way.into());
+        for (place, unit) in self.survey.units().iter().enumerate() {
+            if place == holder || unit.parent == Some(holder) {
+                self.record(place, Deed::Tidied);
+            }
+        }
+        Ok(Some(old.folder))
     }
 
     /// A cluster that was not walked may still take the folder, so any mention of its name keeps it.
     pub(super) fn remove_if_unused(&mut self, folder: &str) {
-        let name = format!("{FOLDER}/{}", path::file_name(folder));
+        let mention = format!("{FOLDER}/{}", path::file_name(folder));
         let files = &mut self.attempt.tree.files;
-        if !files
-            .values()
-            .any(|file| memchr::memmem::find(&file.bytes, name.as_bytes()).is_some())
-        {
+        if !files.values().any(|file| file.contains(&mention)) {
             files.retain(|name, file| {
                 path::within(name, folder).is_none() || !is_generated(&file.bytes)
             });
@@ -105,99 +116,129 @@ impl Writer<'_, '_> {
             .survey
             .units()
             .iter()
-            .any(|unit| unit.render.is_none() || has_unknown_name(unit))
+            .any(|unit| unit.render.is_none() || unit.id.is_unknown())
         {
             return false;
         }
-        let before = self.attempt.dropped.len();
+
+        let mut has_removed = false;
         for reference in self.survey.analysis.surely_dangling() {
-            let unit = self.unit(reference.from);
-            let entry = unit
+            let unit = reference.from();
+            let entry = self
+                .unit(unit)
                 .declaration
                 .value
                 .pointer(&pointer(&reference.path))
                 .unwrap_or_default();
-            let Some(folders) = self.folders(unit.parent.unwrap_or(reference.from)) else {
-                continue;
-            };
-            let late = (!folders.is_shared).then(|| folders.late.clone());
-            for folder in folders.components().chain(late) {
-                let name = path::below(&folder, &self.file_name(reference.from, "order"));
-                let file = self
-                    .attempt
-                    .tree
-                    .files
-                    .get(&name)
-                    .filter(|it| is_generated(&it.bytes));
-                let Some(rest) =
-                    file.and_then(|it| generated::without_adding(&it.source(&name).ok()?, entry))
-                else {
-                    continue;
-                };
-                if rest.contains("---") {
-                    self.put(&name, &rest);
-                } else {
-                    self.delete(&name);
+            for file in self.own_order_files(unit) {
+                if self.remove_wait(unit, &file, entry) {
+                    self.attempt.dropped.push(entry.clone());
+                    self.record(unit, Deed::Tidied);
+                    has_removed = true;
                 }
-                self.attempt.dropped.push(entry.clone());
-                self.attempt
-                    .written
-                    .insert((self.key(reference.from), format!("dropped {entry}")));
             }
         }
-        self.attempt.dropped.len() > before
+        has_removed
     }
 
-    /// Removes the generated files for units that a Kustomization no longer applies.
-    pub(super) fn remove_orphans(&mut self, holder: usize) -> Result<()> {
-        let units = self.survey.units();
-        let built = self
-            .sharing
-            .folder_of(self.survey.entry(), &units[holder].id)
-            .filter(|_| units[holder].render.is_some());
-        let has_any = |built| {
-            path::ancestors(built).any(|it| {
-                self.attempt
-                    .tree
-                    .below(&path::below(it, FOLDER))
-                    .next()
-                    .is_some()
-            })
+    fn own_order_files(&self, unit: usize) -> Vec<String> {
+        let Some(folders) = self.folders(self.holder(unit)) else {
+            return Vec::new();
         };
-        let Some(folders) = built
-            .filter(|built| has_any(built))
-            .and_then(|_| self.folders(holder))
-        else {
-            return Ok(());
-        };
-        let children =
-            (0..units.len()).filter(|&unit| units[unit].parent.unwrap_or(unit) == holder);
-        if children.clone().any(|unit| has_unknown_name(&units[unit])) {
-            return Ok(());
+
+        let mut own: Vec<_> = folders.components().collect();
+        if !folders.is_shared {
+            own.push(folders.late);
         }
-        let wanted: HashSet<_> = children
-            .flat_map(|unit| ["gate", "order"].map(|it| self.file_name(unit, it)))
+        own.iter()
+            .map(|folder| path::below(folder, &self.file_name(unit, Topic::Order)))
+            .collect()
+    }
+
+    fn remove_wait(&mut self, unit: usize, file: &str, entry: &Value) -> bool {
+        let Some(text) = self.attempt.generated(file) else {
+            return false;
+        };
+
+        // The patches for a unit in a chart build on each other, so the next round makes them all anew.
+        if self.carrier(unit) != unit {
+            return text.contains(&format!("name: {}\n", entry["name"].text()))
+                && self.delete(file);
+        }
+
+        match generated::without_adding(
+            &Source {
+                name: file.to_owned(),
+                text,
+            },
+            entry,
+        ) {
+            Some(rest) if rest.contains("---") => {
+                self.attempt.put(file, &rest);
+                true
+            }
+            Some(_) => self.delete(file),
+            None => false,
+        }
+    }
+
+    /// Removes the generated files for units that their Kustomization no longer applies.
+    pub(super) fn remove_orphans(&mut self) {
+        let mut held: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
+        for unit in 0..self.survey.units().len() {
+            held.entry(unit).or_default();
+            held.entry(self.holder(unit)).or_default().push(unit);
+        }
+
+        for (holder, units) in held {
+            // A unit with an unknown name may be the one that a file was made for.
+            let is_known = self.unit(holder).render.is_some()
+                && !units.iter().any(|&unit| self.unit(unit).id.is_unknown());
+            if is_known && let Some(folders) = self.folders(holder) {
+                self.remove_orphans_in(&folders, &units);
+            }
+        }
+    }
+
+    fn remove_orphans_in(&mut self, folders: &Folders, units: &[usize]) {
+        let wanted: HashSet<_> = units
+            .iter()
+            .flat_map(|&unit| [Topic::Gate, Topic::Order].map(|topic| self.file_name(unit, topic)))
             .collect();
+        let is_wanted = |name: &str| {
+            // A release that was not rendered may still hold the unit that the file is for.
+            let may_hold_it = |&unit: &usize| {
+                self.unit(unit).render.is_none() && name.starts_with(&self.file_stem(unit))
+            };
+            wanted.contains(name) || units.iter().any(may_hold_it)
+        };
+
         let marked = format!("{}.", folders.owner);
         let mut orphans = Vec::new();
         for folder in folders.components().chain([folders.late.clone()]) {
-            let is_own = |name: &str| {
-                folder != folders.late || !folders.is_shared || name.starts_with(&marked)
-            };
-            let names = self
+            let has_others_files = folder == folders.late && folders.is_shared;
+            for (name, _) in self
                 .attempt
                 .tree
                 .below(&folder)
-                .map(|it| it.0)
-                .filter(|it| !it.contains('/') && *it != INDEX);
-            let unwanted = names.filter(|name| {
-                is_own(name) && !wanted.contains(name.strip_prefix(&marked).unwrap_or(name))
-            });
-            orphans.extend(unwanted.map(|name| path::below(&folder, name)));
+                .filter(|(name, _)| generated::is_listed(name))
+            {
+                let is_own = !has_others_files || name.starts_with(&marked);
+                if is_own && !is_wanted(name.strip_prefix(&marked).unwrap_or(name)) {
+                    orphans.push((path::below(&folder, name), name.to_owned()));
+                }
+            }
         }
-        for file in orphans {
-            self.delete(&file);
+
+        for (file, name) in orphans {
+            // The file of a unit that has left a chart has changed the release of that chart.
+            if self.delete(&file)
+                && let Some(&carrier) = units
+                    .iter()
+                    .find(|&&unit| name.contains(&self.file_stem(unit)))
+            {
+                self.record(carrier, Deed::Tidied);
+            }
         }
-        Ok(())
     }
 }

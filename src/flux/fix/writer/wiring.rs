@@ -7,28 +7,33 @@
 use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 
-use super::{NoPlace, Writer};
+use super::{Topic, WriteError, Writer, Written};
 use crate::flux::fix::generated::{
-    self, FOLDER, HEADER, INDEX, Transformers, file_word, is_generated,
+    self, ATTRIBUTES, FOLDER, HEADER, INDEX, Transformers, file_word, is_generated,
 };
-use crate::flux::model::fleet::Unit;
+use crate::flux::fix::nested;
+use crate::flux::model::fleet::{Home, Unit};
 use crate::flux::patch::literal_pattern;
 use crate::flux::walk::artifact::Artifacts;
 use crate::k8s::manifest::{Change, View, refuse_sealed};
-use crate::repo::tree::File;
+use crate::repo::tree::{File, Tree};
 use crate::syntax::path;
-use crate::syntax::yaml::{self, edit, path};
+use crate::syntax::yaml::{self, edit, path, pointer};
 
 /// The generated folders of one Kustomization, as paths in the checkout.
 pub(super) struct Folders {
     pub built: String,
     pub late: String,
-    /// The component's folder, and the path by which `spec.components` names it.
-    pub early: Option<(String, String)>,
-    /// This starts the name of a marked file, since other builds have theirs in the same folder.
+    /// This names the component. It also starts the name of a marked file, since other builds have theirs beside it.
     pub owner: String,
     has_index: bool,
     pub is_shared: bool,
+}
+
+pub(super) struct Component {
+    pub folder: String,
+    /// The path by which `spec.components` names it.
+    pub way: String,
 }
 
 impl Folders {
@@ -37,52 +42,79 @@ impl Folders {
         path::ancestors(&self.built)
             .map(|above| path::below(above, &format!("{FOLDER}/{}", self.owner)))
     }
+
+    fn is_late_enough(&self) -> bool {
+        self.has_index && !self.is_shared
+    }
+}
+
+/// Whether a transformer runs before or after the kustomize file at the path has renamed the objects.
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Early,
+    Late,
 }
 
 impl Writer<'_, '_> {
     pub(super) fn folders(&self, kustomization: usize) -> Option<Folders> {
         let (id, tree) = (&self.unit(kustomization).id, &self.attempt.tree);
-        let built = self.sharing.folder_of(self.survey.entry(), id)?;
-        let cluster = self
-            .survey
-            .entry()
+        let entry = self.survey.entry();
+        let built = self.sharing.folder_of(entry, id)?;
+
+        let cluster = entry
             .strip_prefix("clusters/")
-            .unwrap_or(self.survey.entry());
-        let owner = [&cluster.replace('/', "-"), &id.namespace, &id.name]
-            .map(|it| file_word(it))
-            .join(".");
-        let (has_index, is_shared) = (
-            tree.index_in(built).is_some(),
-            self.sharing.is_shared_folder(built, tree),
-        );
-        let places =
-            path::ancestors(built).map(|above| path::below(above, &format!("{FOLDER}/{owner}")));
-        let mut free = places.filter(|it| {
-            !self.sharing.would_be_taken(path::parent(it), tree) && (is_shared || !has_index)
-        });
-        let early =
-            free.find_map(|folder| Some((folder.clone(), self.way_to(kustomization, &folder)?)));
+            .unwrap_or(entry)
+            .replace('/', "-");
         Some(Folders {
             built: built.to_owned(),
             late: path::below(built, FOLDER),
-            early,
-            owner,
-            has_index,
-            is_shared,
+            owner: [&cluster, &id.namespace, &id.name]
+                .map(|word| file_word(word))
+                .join("."),
+            has_index: tree.index_in(built).is_some(),
+            is_shared: self.sharing.is_shared_folder(built, tree),
+        })
+    }
+
+    /// The nearest place for a Kustomization's component that no scan takes and that its source holds.
+    pub(super) fn component(&self, kustomization: usize, folders: &Folders) -> Option<Component> {
+        if folders.is_late_enough() {
+            return None;
+        }
+
+        let mut free = folders.components().filter(|folder| {
+            !self
+                .sharing
+                .would_be_taken(path::parent(folder), &self.attempt.tree)
+        });
+        free.find_map(|folder| {
+            Some(Component {
+                way: self.way_to(kustomization, &folder)?,
+                folder,
+            })
         })
     }
 
     /// The path from a Kustomization's own to a new folder of the checkout, if its source would hold that.
     fn way_to(&self, kustomization: usize, folder: &str) -> Option<String> {
-        let build = self.survey.nodes[kustomization].build()?;
-        let mut probe = self.attempt.tree.clone();
+        let build = self.survey.parsed.nodes[kustomization].build()?;
+
+        // One file is sent through the source, to see where it ends up.
+        let name = path::below(folder, INDEX);
+        let ignore_files = self
+            .attempt
+            .tree
+            .files
+            .iter()
+            .filter(|(name, _)| path::file_name(name) == ".sourceignore");
+        let mut probe = Tree::default();
         probe
             .files
-            .retain(|name, _| path::file_name(name) == ".sourceignore");
-        let name = path::below(folder, INDEX);
+            .extend(ignore_files.map(|(name, file)| (name.clone(), file.clone())));
         probe
             .files
             .insert(name.clone(), File::new(b"", Some(&name)));
+
         let artifact = Artifacts::new(self.walker.tools, &probe)
             .get(&build.source)
             .ok()?;
@@ -93,90 +125,145 @@ impl Writer<'_, '_> {
         Some(path::relative(&build.folder, path::parent(inside)))
     }
 
-    pub(super) fn file_name(&self, unit: usize, topic: &str) -> String {
+    /// What the names of a unit's files start with. For a unit in a chart, that starts with its parent's.
+    pub(super) fn file_stem(&self, unit: usize) -> String {
         let id = &self.unit(unit).id;
-        [
-            &id.kind.to_lowercase(),
-            &id.namespace,
-            &id.name,
-            topic,
-            "yaml",
-        ]
-        .map(file_word)
-        .join(".")
+        let own = [&id.kind.name().to_lowercase(), &id.namespace, &id.name]
+            .map(|word| file_word(word))
+            .join(".");
+
+        let carrier = self.carrier(unit);
+        if carrier == unit {
+            format!("{own}.")
+        } else {
+            format!("{}{own}.", self.file_stem(carrier))
+        }
     }
 
-    pub(super) fn generate(&mut self, unit: usize, topic: &str, change: &Change) -> Result<()> {
-        let own = self.unit(unit);
-        let holder = own.parent.unwrap_or(unit);
-        let Some(folders) = self.folders(holder).filter(|_| !own.is_generated) else {
-            bail!(NoPlace(format!(
+    pub(super) fn file_name(&self, unit: usize, topic: Topic) -> String {
+        match topic {
+            Topic::Gate => self.file_stem(unit) + "gate.yaml",
+            Topic::Order => self.file_stem(unit) + "order.yaml",
+        }
+    }
+
+    pub(super) fn generate(&mut self, unit: usize, topic: Topic, change: &Change) -> Written {
+        let (carrier, holder) = (self.carrier(unit), self.holder(unit));
+        let (Home::File, Some(folders)) = (self.unit(carrier).home, self.folders(holder)) else {
+            return Err(WriteError::NoPlace(format!(
                 "it is not in this repository, but comes with {}",
                 self.unit(holder)
             )));
         };
+
         let name = self.file_name(unit, topic);
-        if folders.has_index && !folders.is_shared {
-            let steps = Transformers::new(&self.selector(unit, true))
-                .changing(change, &own.declaration.value);
-            return self.add_late(&folders, &name, &steps);
+        let change = if carrier == unit {
+            change.clone()
+        } else {
+            self.through_parent(unit, change)
+        };
+        let built = &self.unit(carrier).declaration.value;
+        if folders.is_late_enough() {
+            let steps = Transformers::making(&change, self.selector(carrier, Stage::Late), built);
+            return Ok(self.add_late(&folders, &name, &steps)?);
         }
-        let (Some((folder, way)), false) = (&folders.early, holder == unit) else {
-            bail!(NoPlace(format!(
+
+        // The root cannot name a component that changes its own declaration.
+        let Some(component) = self
+            .component(holder, &folders)
+            .filter(|_| holder != carrier)
+        else {
+            return Err(WriteError::NoPlace(format!(
                 "no generated file can reach it alone: give ./{} a {INDEX}",
                 folders.built
             )));
         };
-        let mut steps =
-            Transformers::new(&self.selector(unit, false)).changing(change, &own.declaration.value);
-        if folders.has_index && self.careful.contains(&self.key(unit)) {
-            let marked;
-            (steps, marked) = steps.behind_mark(&folders.owner);
-            self.add_late(&folders, &format!("{}.{name}", folders.owner), &marked)?;
+
+        let mut steps = Transformers::making(&change, self.selector(carrier, Stage::Early), built);
+        if folders.has_index && self.lessons.careful.contains_key(&self.key(unit)) {
+            let marking = steps.put_behind_mark(&folders.owner);
+            self.add_late(&folders, &format!("{}.{name}", folders.owner), &steps)?;
+            steps = marking;
         }
-        self.add(folder, &name, &steps)?;
-        let is_listed =
-            |it: &Value| it.text().trim_start_matches("./").trim_end_matches('/') == way;
+        self.add(&component.folder, &name, &steps)?;
+        self.wire(holder, component.way)
+    }
+
+    fn through_parent(&mut self, unit: usize, change: &Change) -> Change {
+        let declaration = self.unit(unit).declaration;
+        let (Change::Set(place, _) | Change::Append(place, _)) = change;
+
+        let is_rendered = declaration
+            .value
+            .pointer(&pointer(place))
+            .is_some_and(Value::is_array);
+        let is_added_already = !self.new_lists.insert((unit, pointer(place)));
+        nested::through_parent(declaration, change, is_rendered || is_added_already)
+    }
+
+    /// Lists a component in a Kustomization's `spec.components`, unless it is there.
+    fn wire(&mut self, holder: usize, way: String) -> Written {
+        let is_it =
+            |entry: &Value| entry.text().trim_start_matches("./").trim_end_matches('/') == way;
         if self.unit(holder).spec()["components"]
             .items()
             .iter()
-            .any(is_listed)
+            .any(is_it)
             || self.wired.contains(&holder)
         {
             return Ok(());
         }
+
+        if self.lessons.given_up.contains_key(&self.key(holder)) {
+            return Err(WriteError::NoPlace(format!(
+                "{} cannot take a component",
+                self.unit(holder)
+            )));
+        }
+        if self.unit(holder).parent.is_none() && self.unit(holder).home != Home::File {
+            let entry = self.survey.entry();
+            return Err(WriteError::NoPlace(format!(
+                "no file holds the entry's Kustomization: give ./{entry} a {INDEX}"
+            )));
+        }
+
         self.change(
             holder,
-            &Change::Append(path!["spec", "components"], vec![way.clone().into()]),
+            &Change::Append(path!["spec", "components"], vec![way.into()]),
         )?;
         self.wired.insert(holder);
         Ok(())
     }
 
     /// kustomize matches an object by its first name or by its present one, and knows no variables.
-    fn selector(&self, unit: usize, is_late: bool) -> Value {
+    fn selector(&self, unit: usize, stage: Stage) -> Value {
         let Unit {
             id,
             declaration,
             parent,
             ..
         } = self.unit(unit);
-        let written = self
-            .survey
-            .written(declaration)
-            .filter(|it| !is_late || it.name().contains("${"));
-        let name = literal_pattern(written.unwrap_or(declaration).name());
-        let mut selector = json!({"group": declaration.group(), "kind": id.kind, "name": name});
-        let is_namesake =
-            |it: &&Unit| it.parent == *parent && it.id.kind == id.kind && it.id.name == id.name;
+        let name = match self.survey.parsed.written(declaration) {
+            Some(written) if stage == Stage::Early || written.name().contains("${") => {
+                written.name()
+            }
+            _ => declaration.name(),
+        };
+        let mut selector = json!({"group": id.kind.group(), "kind": id.kind.name(), "name": literal_pattern(name)});
+
+        let is_namesake = |other: &&Unit| {
+            other.parent == *parent && other.id.kind == id.kind && other.id.name == id.name
+        };
         if self.survey.units().iter().filter(is_namesake).count() > 1 {
             selector["namespace"] = literal_pattern(&id.namespace).into();
         }
         selector
     }
 
+    /// Adds `steps` to a file in the late folder, and that folder to the `transformers` of the user's kustomize file.
     fn add_late(&mut self, folders: &Folders, name: &str, steps: &Transformers) -> Result<()> {
         self.add(&folders.late, name, steps)?;
+
         let index = self
             .attempt
             .tree
@@ -186,113 +273,108 @@ impl Writer<'_, '_> {
             self.attempt.tree.files[&index].source(&self.walker.repository.shown(&index))?;
         refuse_sealed(&source)?;
         let documents = source.documents();
-        let document = documents
-            .iter()
-            .find(|it| !it.is_empty())
-            .with_context(|| format!("{} is empty", source.name))?;
-        let is_listed = |it: &Value| path::join("", it.text()).as_deref() == Some(FOLDER);
-        if !yaml::parse(document.body())?["transformers"]
+        let document = documents.iter().find(|document| !document.is_empty());
+        let document = document.with_context(|| format!("{} is empty", source.name))?;
+
+        let is_ours = |entry: &Value| path::join("", entry.text()).as_deref() == Some(FOLDER);
+        if yaml::parse(document.body())?["transformers"]
             .items()
             .iter()
-            .any(is_listed)
+            .any(is_ours)
         {
-            let body = edit::append(document.body(), &path!["transformers"], vec![FOLDER.into()]);
-            let (start, end) = (document.span.end - document.body().len(), document.span.end);
-            let body = body.with_context(|| format!("cannot edit {}", source.name))?;
-            self.put(
-                &index,
-                &[&source.text[..start], &body, &source.text[end..]].concat(),
-            );
+            return Ok(());
         }
+
+        let body = edit::append(document.body(), &path!["transformers"], vec![FOLDER.into()]);
+        let body = body.with_context(|| format!("cannot edit {}", source.name))?;
+        let (start, end) = (document.span.end - document.body().len(), document.span.end);
+        self.attempt.put(
+            &index,
+            &[&source.text[..start], &body, &source.text[end..]].concat(),
+        );
         Ok(())
     }
 
     /// Adds `steps` to a generated file.
     fn add(&mut self, folder: &str, name: &str, steps: &Transformers) -> Result<()> {
-        let (file, tree) = (path::below(folder, name), &self.attempt.tree);
-        let is_foreign = |it: &str| {
-            tree.files
-                .get(it)
-                .is_some_and(|it| !is_generated(&it.bytes))
-        };
-        let is_in_the_way = |it: &&str| is_foreign(it) || tree.left_out.contains_key(*it);
+        let (file, index) = (path::below(folder, name), path::below(folder, INDEX));
         if let Some(other) = path::ancestors(&file)
-            .chain([&*path::below(folder, INDEX)])
-            .find(is_in_the_way)
+            .chain([&*index])
+            .find(|place| self.is_the_users(place))
         {
             bail!(
                 "{} is in the way of a generated file: rename it",
                 self.walker.repository.shown(other)
             );
         }
-        let old = tree
-            .files
-            .get(&file)
-            .map(|it| String::from_utf8_lossy(&it.bytes).replace("\r\n", "\n"));
-        let (old, new) = (old.unwrap_or(HEADER.to_owned()), steps.text(name));
+
+        let old = self.attempt.generated(&file).unwrap_or(HEADER.to_owned());
+        let new = steps.text(name);
         if !old.contains(&new) {
-            self.put(&file, &(old + &new));
+            self.attempt.put(&file, &(old + &new));
         }
-        self.list(folder);
+
+        let attributes = path::below(folder, ATTRIBUTES);
+        if !self.attempt.tree.files.contains_key(&attributes) && !self.is_the_users(&attributes) {
+            self.attempt.put(&attributes, &generated::attributes());
+        }
+        self.update_index(folder);
         Ok(())
     }
 
-    /// Removes a unit's generated files on a topic, and says whether there were any.
-    pub(super) fn remove(
-        &mut self,
-        unit: usize,
-        topic: &str,
-        even_if_shared: bool,
-    ) -> Result<bool> {
-        let Some(folders) = self
-            .unit(unit)
-            .parent
-            .and_then(|holder| self.folders(holder))
-        else {
-            return Ok(false);
+    fn is_the_users(&self, place: &str) -> bool {
+        let tree = &self.attempt.tree;
+        tree.left_out.contains_key(place)
+            || tree
+                .files
+                .get(place)
+                .is_some_and(|file| !is_generated(&file.bytes))
+    }
+
+    /// Removes a unit's generated gate, and says whether there was one. A late file in a shared folder also serves
+    /// other builds, so it goes only if the gate `is_faulty`.
+    pub(super) fn remove_gate(&mut self, unit: usize, is_faulty: bool) -> bool {
+        let Some(folders) = self.folders(self.holder(unit)) else {
+            return false;
         };
-        let name = self.file_name(unit, topic);
-        let late =
-            (even_if_shared || !folders.is_shared).then(|| path::below(&folders.late, &name));
-        let marked = path::below(&folders.late, &format!("{}.{name}", folders.owner));
-        let early = folders.components().map(|it| path::below(&it, &name));
-        let files: Vec<_> = late.into_iter().chain([marked]).chain(early).collect();
-        Ok(files.iter().filter(|file| self.delete(file)).count() > 0)
-    }
 
-    pub(super) fn delete(&mut self, file: &str) -> bool {
-        let is_ours = self
-            .attempt
-            .tree
-            .files
-            .get(file)
-            .is_some_and(|it| is_generated(&it.bytes));
-        if is_ours {
-            self.attempt.tree.files.remove(file);
-            self.list(path::parent(file));
-        }
-        is_ours
-    }
-
-    /// Brings a generated folder's index up to date.
-    pub(super) fn list(&mut self, folder: &str) {
-        let files = self
-            .attempt
-            .tree
-            .below(folder)
-            .filter(|(name, file)| !name.contains('/') && is_generated(&file.bytes));
-        let names: Vec<_> = files
-            .map(|(name, _)| name)
-            .filter(|name| *name != INDEX)
+        let name = self.file_name(unit, Topic::Gate);
+        let mut files: Vec<_> = folders
+            .components()
+            .map(|folder| path::below(&folder, &name))
             .collect();
-        let text = generated::index(&names, path::file_name(folder) != FOLDER);
-        self.put(&path::below(folder, INDEX), &text);
+        files.push(path::below(
+            &folders.late,
+            &format!("{}.{name}", folders.owner),
+        ));
+        if is_faulty || !folders.is_shared {
+            files.push(path::below(&folders.late, &name));
+        }
+        files.iter().filter(|file| self.delete(file)).count() > 0
     }
 
-    pub(super) fn put(&mut self, file: &str, text: &str) {
-        self.attempt
-            .tree
-            .files
-            .insert(file.to_owned(), File::new(text.as_bytes(), Some(file)));
+    /// Deletes a file if it is a generated one, and says whether it was.
+    pub(super) fn delete(&mut self, file: &str) -> bool {
+        if self.attempt.generated(file).is_none() {
+            return false;
+        }
+
+        self.attempt.tree.files.remove(file);
+        self.update_index(path::parent(file));
+        true
+    }
+
+    fn update_index(&mut self, folder: &str) {
+        let files = self.attempt.tree.below(folder);
+        let ours =
+            files.filter(|(name, file)| generated::is_listed(name) && is_generated(&file.bytes));
+        let names: Vec<_> = ours.map(|(name, _)| name).collect();
+
+        let text = if path::file_name(folder) == FOLDER {
+            generated::transformers_index(&names)
+        } else {
+            generated::component_index(&names)
+        };
+        self.attempt.put(&path::below(folder, INDEX), &text);
     }
 }
