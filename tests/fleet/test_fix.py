@@ -310,7 +310,7 @@ def test_a_plain_database_and_a_plain_webhook_get_health_checks(repo):
         "web/all.yaml": release("retail/web"),
     })  # fmt: skip
     own.write({"a/all.yaml": sh("helm", "template", "op", own.root / "charts/widget-operator", "-n", "ops")})
-    assert own.fix() == ["warning provider-not-gated"]
+    assert own.fix() == []
     cluster = own.cluster()
     assert cluster.orders(HR + "retail/web", KS + "db") and cluster.orders(KS + "b", KS + "a")
     assert [cluster.units[KS + name]["spec"]["healthChecks"][0]["name"] for name in ["a", "db"]] == ["op", "pg"]
@@ -338,3 +338,24 @@ def test_files_as_windows_saves_them_give_the_same_result(repo):
         (own.root / name).write_bytes(content.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n"))
     before = own.files()
     assert (own.fix(), own.files()) == ([], before)
+
+
+@pytest.mark.parametrize("change", [{"namePrefix": "x-"}, {"commonLabels": {"app": "widget-operator"}}])
+def test_plain_manifests_get_no_sentinel_that_their_kustomize_file_would_spoil(repo, change):
+    own = repo(INDEXED | {ALL: [layer("a"), layer("b")], "a/kustomization.yaml": {"resources": ["operator.yaml"]} | change})
+    own.write({"a/operator.yaml": sh("helm", "template", "op", own.root / "charts/widget-operator", "-n", "ops")})
+    assert own.findings("--fix") == ["warning provider-not-gated"]
+    assert own.cluster().orders(KS + "b", KS + "a") and not [name for name in own.files() if "sentinel" in name]
+
+
+def test_a_sentinel_keeps_its_options_and_is_never_removed_under_its_health_check(repo):
+    own = repo(LAYERED | {ALL: [layer("a"), layer("b")]})
+    own.write({"a/operator.yaml": sh("helm", "template", "op", own.root / "charts/widget-operator", "-n", "ops")})
+    own.report("--fix", "--curl-image=mirror.example/curl:8")
+    own.edit("a/operator.yaml", "widget-operator:1", "widget-operator:2")
+    assert (own.findings(), own.findings("--fix")) == (["error gate-missing"], [])
+    assert "mirror.example/curl:8" in json.dumps(own.cluster().objects)
+
+    own.edit("a/operator.yaml", "op-webhook", "renamed")
+    before = own.files()
+    assert (own.findings("--fix"), own.files()) == (["error gate-missing"], before)

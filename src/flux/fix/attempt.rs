@@ -23,6 +23,8 @@ pub(super) enum Deed {
     Wrote { place: String, value: Value },
     /// Its generated gate was removed, in order to be made again.
     RemovedGate,
+    /// A sentinel was added to the objects that it applies, or replaced there.
+    AddedSentinel,
     /// Its generated files were moved, or lost an entry that had no use any more.
     Tidied,
 }
@@ -61,6 +63,12 @@ impl Attempt {
         self.deeds.entry(unit).or_default().insert(deed)
     }
 
+    pub(super) fn has_done(&self, unit: &UnitIn, deed: &Deed) -> bool {
+        self.deeds
+            .get(unit)
+            .is_some_and(|deeds| deeds.contains(deed))
+    }
+
     pub(super) fn put(&mut self, file: &str, text: &str) {
         self.tree
             .files
@@ -90,6 +98,8 @@ pub(super) struct Lessons {
     pub careful: HashMap<UnitIn, Vec<UnitIn>>,
     /// No way of changing these has worked. Each has the first cause.
     pub given_up: BTreeMap<UnitIn, String>,
+    /// These get their other changes, but no sentinel. Each has the cause.
+    pub without_sentinel: BTreeMap<UnitIn, String>,
     first_causes: HashMap<UnitIn, String>,
 }
 

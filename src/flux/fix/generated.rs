@@ -15,6 +15,10 @@ pub(super) const FOLDER: &str = "webhook-gate";
 pub(super) const INDEX: &str = FILE_NAMES[0];
 pub(super) const ATTRIBUTES: &str = ".gitattributes";
 
+/// A sentinel's component is named like that of its Kustomization, with this at the end.
+pub(super) const SENTINEL_SUFFIX: &str = ".sentinel";
+pub(super) const SENTINEL_FILE: &str = "sentinel.gate.yaml";
+
 pub(super) fn is_generated(bytes: &[u8]) -> bool {
     bytes.starts_with(HEADER.trim_end().as_bytes())
 }
@@ -38,6 +42,12 @@ pub(super) fn component_index(files: &[&str]) -> String {
 /// The same for a folder that `transformers` names.
 pub(super) fn transformers_index(files: &[&str]) -> String {
     let index = json!({"apiVersion": "kustomize.config.k8s.io/v1beta1", "kind": "Kustomization", "resources": files});
+    format!("{HEADER}{}", yaml::to_string(&index))
+}
+
+/// The same for a sentinel's component, which adds objects.
+pub(super) fn sentinel_index() -> String {
+    let index = json!({"apiVersion": "kustomize.config.k8s.io/v1alpha1", "kind": "Component", "resources": [SENTINEL_FILE]});
     format!("{HEADER}{}", yaml::to_string(&index))
 }
 

@@ -56,6 +56,9 @@ impl Fix {
             match fixer.attempt(&lessons) {
                 Ok(fix) => return Ok(fix),
                 Err(WriteError::Setback(setback)) => lessons.learn_from(setback)?,
+                Err(WriteError::UnfitSentinel { unit, cause }) => {
+                    lessons.without_sentinel.insert(unit, cause);
+                }
                 Err(error) => bail!("nothing was written: {error:#}"),
             }
         }
@@ -121,6 +124,7 @@ impl Fixer<'_> {
             self.prove(&attempt, &walks)?;
         }
 
+        attempt.left.extend(lessons.without_sentinel.clone());
         attempt.left.extend(lessons.given_up.clone());
         Ok(Fix {
             tree: attempt.tree,

@@ -5,15 +5,16 @@ use std::collections::BTreeSet;
 use anyhow::{Result, bail};
 use serde_json::Value;
 
-use super::attempt::{Attempt, UnitIn};
+use super::attempt::{Attempt, Deed, UnitIn};
 use super::nested::is_nested_patch;
+use crate::contract::marks::GATE_LABEL;
 use crate::contract::patch::is_gate_patch;
 use crate::flux::model::key::Key;
 use crate::flux::model::unit_id::UnitId;
 use crate::flux::walk::{Parsed, Survey, Walk};
 use crate::k8s::manifest::{View, parse_document};
 use crate::settings::Settings;
-use crate::syntax::stream::{InputError, Source};
+use crate::syntax::stream::{Document, InputError, Source};
 
 /// The lists that `--fix` may lengthen, and the values that it may set.
 const LISTS: [&str; 4] = [
@@ -83,8 +84,17 @@ fn same_objects(
     holder: UnitIn,
     attempt: &Attempt,
 ) -> Result<(), Disproof> {
+    let (mut old, mut new) = (old.documents(), new.documents());
+    if attempt.has_done(&holder, &Deed::AddedSentinel) {
+        let is_of_gate = |document: &Document| {
+            parse_document(document)
+                .is_ok_and(|object| object["metadata"]["labels"][GATE_LABEL].is_string())
+        };
+        old.retain(|document| !is_of_gate(document));
+        new.retain(|document| !is_of_gate(document));
+    }
+
     let UnitIn { entry, unit } = holder;
-    let (old, new) = (old.documents(), new.documents());
     if old.len() != new.len() {
         return Err(Disproof::OtherObjects { entry, unit });
     }

@@ -2,12 +2,14 @@
 
 mod entry;
 mod fit;
+mod plain;
 mod standalone;
 
 use serde_json::{Value, json};
 
 pub(crate) use entry::{fitting, literal_pattern, patch, storing};
 pub(crate) use fit::{comparable, misfit, misnamed};
+pub(crate) use plain::{as_resources, sentinel};
 pub(crate) use standalone::standalone;
 pub(crate) use standalone::{Placement, STANDALONE_HEADER};
 

@@ -19,6 +19,7 @@ mod parsed;
 mod post_render;
 mod render;
 mod resource_set;
+pub(super) mod sentinels;
 mod summary;
 mod survey;
 mod values;

@@ -6,6 +6,7 @@ use rayon::prelude::*;
 use super::controller::Installed;
 use super::gates::{self, Judgement};
 use super::parsed::Parsed;
+use super::sentinels::{self, Sentinel};
 use super::summary::Summary;
 use super::{blind_spots, in_render};
 use crate::flux::model::fleet::{Cluster, Fleet, Home, Scope, Unit};
@@ -21,6 +22,7 @@ pub(crate) struct Survey<'m> {
     cluster: Cluster,
     pub analysis: Analysis<'m>,
     pub gates: Vec<Judgement>,
+    pub sentinels: Vec<Sentinel>,
 }
 
 impl<'m> Survey<'m> {
@@ -49,12 +51,14 @@ impl<'m> Survey<'m> {
         };
         let analysis = Analysis::of(fleet, settings);
         let gates = gates::judge_all(&analysis, parsed.walk, settings, &installed);
+        let sentinels = sentinels::judge_all(&analysis, settings);
         Ok(Self {
             parsed,
             settings,
             cluster,
             analysis,
             gates,
+            sentinels,
         })
     }
 
@@ -76,6 +80,9 @@ impl<'m> Survey<'m> {
         let mut findings = self.analysis.findings();
         for judgement in &self.gates {
             gates::merge_into(&mut findings, judgement, &units[judgement.unit]);
+        }
+        for sentinel in &self.sentinels {
+            sentinels::merge_into(&mut findings, sentinel, &units[sentinel.unit]);
         }
 
         findings.extend(blind_spots::find(units, &self.parsed.nodes));

@@ -2,6 +2,7 @@
 //!
 //! An edge goes into the object's own file, if no other build takes that. All else is [generated](wiring).
 
+mod sentinel;
 mod upkeep;
 mod wiring;
 
@@ -25,6 +26,9 @@ pub(super) enum WriteError {
     /// A change has no place in the checkout. The others are still made.
     #[error("{0}")]
     NoPlace(String),
+    /// The attempt has to start again, with no sentinel for this unit.
+    #[error("{cause}")]
+    UnfitSentinel { unit: UnitIn, cause: String },
     /// The attempt has to start again.
     #[error(transparent)]
     Setback(#[from] Setback),
@@ -59,8 +63,8 @@ pub(super) struct Writer<'a, 'm> {
     uses: HashMap<*const Object<'m>, usize>,
     /// The edits of this round, by file.
     edits: BTreeMap<&'m str, Vec<OwnEdit<'m>>>,
-    /// The Kustomizations whose component has been wired in this round.
-    wired: HashSet<usize>,
+    /// The components that have been wired in this round, each after its Kustomization.
+    wired: HashSet<(usize, String)>,
     /// The lists that this round has given to units in charts.
     new_lists: HashSet<(usize, String)>,
 }
@@ -106,6 +110,15 @@ impl<'a, 'm> Writer<'a, 'm> {
             for judgement in &self.survey.gates {
                 if !matches!(judgement.status, GateStatus::Fits | GateStatus::Undecided) {
                     self.or_leave(judgement.unit, |writer| writer.gate(judgement))?;
+                }
+            }
+            for sentinel in &self.survey.sentinels {
+                if !self
+                    .lessons
+                    .without_sentinel
+                    .contains_key(&self.key(sentinel.unit))
+                {
+                    self.or_leave(sentinel.unit, |writer| writer.sentinel(sentinel))?;
                 }
             }
             self.remove_orphans();
@@ -299,11 +312,7 @@ impl<'a, 'm> Writer<'a, 'm> {
             return Ok(());
         }
 
-        let was_gated = self
-            .attempt
-            .deeds
-            .get(&self.key(unit))
-            .is_some_and(|deeds| deeds.contains(&Deed::RemovedGate));
+        let was_gated = self.attempt.has_done(&self.key(unit), &Deed::RemovedGate);
         let is_wanted = judgement.is_needed || was_gated && stored == 0;
         let (Some(patch), true) = (fitting, is_wanted) else {
             return Ok(());

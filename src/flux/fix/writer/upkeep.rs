@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::wiring::Folders;
 use super::{Topic, WriteError, Writer, Written};
 use crate::flux::fix::attempt::Deed;
-use crate::flux::fix::generated::{self, FOLDER, INDEX, is_generated};
+use crate::flux::fix::generated::{self, FOLDER, INDEX, SENTINEL_SUFFIX, is_generated};
 use crate::k8s::manifest::{Change, View};
 use crate::syntax::path;
 use crate::syntax::stream::Source;
@@ -48,7 +48,8 @@ impl Writer<'_, '_> {
             let folder = path::join(&folders.built, way)?;
             self.attempt.generated(&path::below(&folder, INDEX))?;
 
-            let is_foreign = folders.components().all(|own| own != folder);
+            let is_foreign =
+                !folder.ends_with(SENTINEL_SUFFIX) && folders.components().all(|own| own != folder);
             is_foreign.then(|| Foreign {
                 place,
                 way: way.to_owned(),

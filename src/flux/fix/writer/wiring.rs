@@ -76,13 +76,22 @@ impl Writer<'_, '_> {
         })
     }
 
-    /// The nearest place for a Kustomization's component that no scan takes and that its source holds.
+    /// The place for a Kustomization's transformers, where its own kustomize file cannot take them.
     pub(super) fn component(&self, kustomization: usize, folders: &Folders) -> Option<Component> {
         if folders.is_late_enough() {
             return None;
         }
 
-        let mut free = folders.components().filter(|folder| {
+        self.first_usable(kustomization, folders.components())
+    }
+
+    /// The first of these places for a component that no scan takes and that the Kustomization's source holds.
+    pub(super) fn first_usable(
+        &self,
+        kustomization: usize,
+        places: impl Iterator<Item = String>,
+    ) -> Option<Component> {
+        let mut free = places.filter(|folder| {
             !self
                 .sharing
                 .would_be_taken(path::parent(folder), &self.attempt.tree)
@@ -202,14 +211,14 @@ impl Writer<'_, '_> {
     }
 
     /// Lists a component in a Kustomization's `spec.components`, unless it is there.
-    fn wire(&mut self, holder: usize, way: String) -> Written {
+    pub(super) fn wire(&mut self, holder: usize, way: String) -> Written {
         let is_it =
             |entry: &Value| entry.text().trim_start_matches("./").trim_end_matches('/') == way;
         if self.unit(holder).spec()["components"]
             .items()
             .iter()
             .any(is_it)
-            || self.wired.contains(&holder)
+            || self.wired.contains(&(holder, way.clone()))
         {
             return Ok(());
         }
@@ -229,9 +238,9 @@ impl Writer<'_, '_> {
 
         self.change(
             holder,
-            &Change::Append(path!["spec", "components"], vec![way.into()]),
+            &Change::Append(path!["spec", "components"], vec![way.clone().into()]),
         )?;
-        self.wired.insert(holder);
+        self.wired.insert((holder, way));
         Ok(())
     }
 
@@ -322,7 +331,7 @@ impl Writer<'_, '_> {
         Ok(())
     }
 
-    fn is_the_users(&self, place: &str) -> bool {
+    pub(super) fn is_the_users(&self, place: &str) -> bool {
         let tree = &self.attempt.tree;
         tree.left_out.contains_key(place)
             || tree
