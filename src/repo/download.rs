@@ -49,7 +49,7 @@ impl RemoteChart {
         let Some(filter) = &self.filter else {
             return true;
         };
-        regex_lite::Regex::new(filter).is_ok_and(|pattern| pattern.is_match(tag))
+        regex::Regex::new(filter).is_ok_and(|pattern| pattern.is_match(tag))
     }
 
     pub(crate) fn reference(&self) -> Reference {

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use regex_lite::Regex;
+use regex::Regex;
 use serde_json::json;
 
 use super::guards::{feeds, guards, missing_secrets};
@@ -195,7 +195,7 @@ fn in_own_list(object: &Object<'_>) -> String {
 
 /// The text is edited, and not written anew, so that each scalar keeps the meaning that Helm gives it.
 fn without_file_name(document: &Document<'_>) -> String {
-    let key = regex_lite::escape(HELM4_FILENAME);
+    let key = regex::escape(HELM4_FILENAME);
     let entry = format!(r#"['"]?{key}['"]?: *('[^'\n]*'|"[^"\n]*"|[^\s,}}]+)"#);
 
     // The entry is a line of its own, or a later or the first item of a flow mapping.
