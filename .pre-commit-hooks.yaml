@@ -7,3 +7,11 @@
   language: system
   pass_filenames: false
   always_run: true
+
+- id: webhook-gate-fleet
+  name: webhook-gate fleet --check
+  description: Fails if `webhook-gate fleet --fix` would change a file of this Flux repository.
+  entry: webhook-gate fleet --check
+  language: system
+  pass_filenames: false
+  always_run: true

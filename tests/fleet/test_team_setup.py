@@ -11,6 +11,7 @@ import jsonschema
 import pytest
 import yaml
 from harness import GATE, ROOT, failed, run, succeeded
+from repos import operator, release
 
 FUNCTION = """
 apiVersion: webhook-gate/v1
@@ -108,3 +109,12 @@ def test_pre_commit_stops_a_commit_that_breaks_a_webhook(tmp_path, folder, optio
     template = project / folder / "templates/operator.yaml"
     template.write_text(template.read_text().replace("port: 443", "port: 8443"))
     assert "error[port-missing]" in failed(commit(project))
+
+
+def test_pre_commit_stops_a_commit_until_the_fleet_is_fixed(tmp_path, repo):
+    own = repo({"clusters/prod/all.yaml": [operator(), release("retail/shop")]})
+    install_hook(tmp_path, own.root, {"id": "webhook-gate-fleet"})
+    assert "missing-dependency" in failed(commit(own.root))
+
+    succeeded(own.run("--fix"))
+    assert "Passed" in succeeded(commit(own.root))
