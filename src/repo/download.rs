@@ -8,9 +8,10 @@ use serde_json::{Value, json};
 
 use super::cache::Reference;
 use super::git::Revision;
+use super::registry::Registry;
 use super::tools::Tools;
 use super::tree::Tree;
-use super::{registry, versions};
+use super::versions;
 use crate::syntax::json::View;
 use crate::syntax::yaml;
 
@@ -139,7 +140,8 @@ impl Tools {
         }
 
         let list = || {
-            Ok(registry::tags(&wanted.url, wanted.is_plain_http)?
+            Ok(Registry::new(&wanted.url, wanted.is_plain_http)?
+                .tags()?
                 .join("\n")
                 .into_bytes())
         };
@@ -161,7 +163,7 @@ impl Tools {
             bail!("a chart's URL has to start with http://, https:// or oci://");
         }
 
-        let helm = self.helm()?;
+        let (helm, wanted) = (self.helm()?, as_helm_takes_it(wanted)?);
         let unpacked = scratch.join("files");
         let indexes = format!("--repository-cache={}", scratch.join("indexes").display());
         let mut arguments = vec![
@@ -215,4 +217,34 @@ impl Tools {
         };
         repositories.items().iter().find(has_url)?["name"].scalar()
     }
+}
+
+/// Helm pulls from a registry only by a version or a digest, while a tag can be any word.
+fn as_helm_takes_it(wanted: &RemoteChart) -> Result<RemoteChart> {
+    let mut chart = wanted.clone();
+    let Some((repository, tag)) = wanted.url.rsplit_once(':') else {
+        return Ok(chart);
+    };
+    if wanted.version.is_some() || repository.contains('@') {
+        return Ok(chart);
+    }
+
+    // A registry writes `+` as `_`.
+    if versions::is_exact(tag) {
+        repository.clone_into(&mut chart.url);
+        chart.version = Some(tag.replace('_', "+"));
+        return Ok(chart);
+    }
+
+    // Without a guest's access, Helm may still take a tag such as `1.2` for a range, and use its own login.
+    match Registry::new(repository, wanted.is_plain_http)?.digest_of(tag) {
+        Ok(digest) => chart.url = format!("{repository}@{digest}"),
+        Err(_) if tag.trim_start_matches('v').starts_with(char::is_numeric) => {}
+        Err(error) => {
+            return Err(error.context(format!(
+                "the tag {tag} is no version, and a guest cannot resolve it"
+            )));
+        }
+    }
+    Ok(chart)
 }

@@ -1,4 +1,4 @@
-//! Lists the tags of a public OCI repository, which Helm has no command for.
+//! Lists and resolves the tags of a public OCI repository, which Helm has no command for.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,42 +10,82 @@ use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body};
 
 use crate::syntax::json::View;
+use crate::syntax::url::url_segment;
 
 const MAX_PAGES: usize = 200;
 
-pub(crate) fn tags(reference: &str, is_plain_http: bool) -> Result<Vec<String>> {
-    let (host, name) = reference
-        .trim_start_matches("oci://")
-        .split_once('/')
-        .context("it names no repository")?;
-    let origin = origin_of(host, is_plain_http);
-    let agent = agent();
-    tracing::debug!("listing the tags of {name}");
+const MANIFEST_TYPES: &str = "application/vnd.oci.image.manifest.v1+json, application/json";
 
-    let mut tags = Vec::new();
-    let mut page = format!("/v2/{name}/tags/list?n=1000");
-    let mut token = None;
-    for _ in 0..MAX_PAGES {
-        let mut request = agent.get(format!("{origin}{page}"));
-        if let Some(token) = &token {
-            request = request.header("Authorization", format!("Bearer {token}"));
-        }
-        let reply = request.call()?;
-        if reply.status() == 401 && token.is_none() {
-            token = Some(guest_token(&agent, header(&reply, "WWW-Authenticate"))?);
-            continue;
-        }
+/// One repository of a registry, as a guest sees it.
+pub(super) struct Registry {
+    agent: Agent,
+    origin: String,
+    name: String,
+    token: Option<String>,
+}
 
-        let link = header(&reply, "Link").split(['<', '>']).nth(1);
-        let next_page = link.map(|url| url.trim_start_matches(&origin).to_owned());
-        tags.extend(body(reply)?["tags"].items().iter().filter_map(View::scalar));
-        match next_page {
-            Some(path) if path.starts_with('/') => page = path,
-            Some(_) => bail!("the list of tags goes on at another host"),
-            None => return Ok(tags),
+impl Registry {
+    /// `url` is `oci://HOST/NAME`.
+    pub(super) fn new(url: &str, is_plain_http: bool) -> Result<Self> {
+        let (host, name) = url
+            .trim_start_matches("oci://")
+            .split_once('/')
+            .context("it names no repository")?;
+        Ok(Self {
+            agent: agent(),
+            origin: origin_of(host, is_plain_http),
+            name: name.to_owned(),
+            token: None,
+        })
+    }
+
+    pub(super) fn tags(&mut self) -> Result<Vec<String>> {
+        let mut tags = Vec::new();
+        let mut page = format!("/v2/{}/tags/list?n=1000", self.name);
+        for _ in 0..MAX_PAGES {
+            let reply = self.get(&page)?;
+            let link = header(&reply, "Link").split(['<', '>']).nth(1);
+            let next_page = link.map(|url| url.trim_start_matches(&self.origin).to_owned());
+            tags.extend(body(reply)?["tags"].items().iter().filter_map(View::scalar));
+
+            match next_page {
+                Some(path) if path.starts_with('/') => page = path,
+                Some(_) => bail!("the list of tags goes on at another host"),
+                None => return Ok(tags),
+            }
+        }
+        bail!("the list of tags does not end")
+    }
+
+    /// The digest that a tag stands for today.
+    pub(super) fn digest_of(&mut self, tag: &str) -> Result<String> {
+        let reply = self.get(&format!("/v2/{}/manifests/{}", self.name, url_segment(tag)))?;
+        match header(&reply, "Docker-Content-Digest") {
+            "" => bail!("the registry answers {}, with no digest", reply.status()),
+            digest => Ok(digest.to_owned()),
         }
     }
-    bail!("the list of tags does not end")
+
+    fn get(&mut self, path: &str) -> Result<Response<Body>> {
+        tracing::debug!("asking a registry about {}", self.name);
+        let mut request = self
+            .agent
+            .get(format!("{}{path}", self.origin))
+            .header("Accept", MANIFEST_TYPES);
+        if let Some(token) = &self.token {
+            request = request.header("Authorization", format!("Bearer {token}"));
+        }
+
+        let reply = request.call()?;
+        if reply.status() == 401 && self.token.is_none() {
+            self.token = Some(guest_token(
+                &self.agent,
+                header(&reply, "WWW-Authenticate"),
+            )?);
+            return self.get(path);
+        }
+        Ok(reply)
+    }
 }
 
 fn origin_of(host: &str, is_plain_http: bool) -> String {

@@ -359,3 +359,24 @@ def test_a_sentinel_keeps_its_options_and_is_never_removed_under_its_health_chec
     own.edit("a/operator.yaml", "op-webhook", "renamed")
     before = own.files()
     assert (own.findings("--fix"), own.files()) == (["error gate-missing"], before)
+
+
+def test_what_was_generated_for_a_release_in_a_chart_follows_that_release(repo):
+    def platform(*children):
+        return chart("platform", *children)
+
+    shop = release("retail/shop")
+    own = repo(platform(operator(), shop) | {ALL: layer("a"), "a/platform.yaml": release("ops/platform")})
+    own.report("--fix")
+    assert own.saved()[HR + "ops/platform"]["spec"]["timeout"] == "15m"
+
+    own.write(platform(release("ops/successor", "widget-operator", values={"suffix": "new"}), shop))
+    assert own.findings("--fix") == []
+    cluster = own.cluster()
+    assert cluster.gated() == {"ops/successor": ["successor-new"]}
+    assert cluster.edges() == 1 and cluster.orders(SHOP, HR + "ops/successor")
+
+    written = own.files()
+    own.write(platform('{{ fail "broken" }}'))
+    own.report("--fix")
+    assert own.files().keys() == written.keys()

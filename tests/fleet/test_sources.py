@@ -9,6 +9,7 @@ import socket
 import subprocess
 import threading
 import time
+from urllib.request import Request, urlopen
 
 import pytest
 from repos import COMMON, layer, release, sh, source
@@ -206,3 +207,25 @@ def test_text_from_the_repository_starts_no_program(repo, tmp_path):
         ]
     })  # fmt: skip
     assert (own.findings(), mark.exists()) == (["error not-analysed"] + ["warning not-analysed"] * 2, False)
+
+
+def test_an_oci_tag_need_not_be_a_version(repo, registry, tmp_path, monkeypatch):
+    url = registry[0]
+    manifests = url.replace("oci://", "http://").replace("/charts", "/v2/charts/shop/manifests")
+    kind = "application/vnd.oci.image.manifest.v1+json"
+    tags = {"latest": "1.0.0", "main": "2.0.0", "1.2.0_b1": "1.2.0-rc.1"}
+    objects = []
+    for number, (tag, version) in enumerate(tags.items()):
+        manifest = urlopen(Request(f"{manifests}/{version}", headers={"Accept": kind})).read()
+        urlopen(Request(f"{manifests}/{tag}", manifest, {"Content-Type": kind}, method="PUT"))
+        reference = {} if tag == "latest" else {"ref": {"tag": tag}}
+        objects.append(source("OCIRepository", f"retail/shop{number}", url=f"{url}/shop", insecure=True, **reference))
+        objects.append(release(f"retail/shop{number}", chartRef={"kind": "OCIRepository", "name": f"shop{number}"}))
+    own = repo({"clusters/prod/all.yaml": objects})
+
+    for helm in ["helm3", "helm4"]:
+        (tmp_path / helm).mkdir()
+        (tmp_path / helm / "helm").symlink_to(shutil.which(helm))
+        monkeypatch.setenv("PATH", f"{tmp_path / helm}:{os.environ['PATH']}")
+        report = own.report("--cache-dir", tmp_path / helm)
+        assert list(versions(report).values()) == list(tags.values()), report["findings"]
