@@ -1,19 +1,20 @@
 """Figures that need a cluster. They print, and judge no time.
 
-WEBHOOK_GATE=STATIC_BINARY WORKERS=0 tests/cluster/run -s bench_prober.py
+WEBHOOK_GATE=STATIC_BINARY EARLIER=ANOTHER_BINARY WORKERS=0 tests/cluster/run -s bench_prober.py
 """
 
 import json
+import os
 import random
-import re
 import statistics
 import subprocess
 import time
 from pathlib import Path
 
 import faults
+import late
 from faults import sh
-from kit import GATE, PROBES, ROOT, eventually, kubectl_json, succeeded
+from kit import GATE, PROBES, ROOT, eventually, kubectl_json
 
 RUNS = 15
 CURL, URL = "curl -s --cacert $account/ca.crt", "https://$server:$KUBERNETES_SERVICE_PORT/version"
@@ -59,6 +60,51 @@ def test_what_a_gate_adds_to_a_healthy_install(operator, monkeypatch, tmp_path):
         print(f"\n{name}: {added[name]:+.1f} s, {ratio:.2f} of the baseline, from {[round(it, 1) for it in samples]}", end="")
 
 
+def print_ratio(title, seconds):
+    """`seconds` has the samples of two variants. The second is the one to compare with."""
+    (name, own), (other_name, other) = seconds.items()
+    mean, other_mean = statistics.mean(own), statistics.mean(other)
+    print(f"\n{title}: {name} {mean:.2f} s, {other_name} {other_mean:.2f} s, ratio {mean / other_mean:.2f}", end="")
+
+
+def test_a_healthy_install_against_an_earlier_version(operator, monkeypatch):
+    chance = random.Random(7)
+    for helm in "43":
+        seconds = {"this": [], "earlier": []}
+        for _ in range(RUNS):
+            for name, program in (("this", GATE), ("earlier", os.environ["EARLIER"])):
+                op = operator(env=faults.READYZ)
+                monkeypatch.setenv("HELM_PLUGINS", str(op.work))
+                flags, chart = faults.post_renderer_flags(helm, [program], op.work), op.chart()
+                started = time.monotonic()
+                sh(f"helm{helm}", "install", "op", chart, "-n", op.ns, "--wait", *flags)
+                seconds[name].append(time.monotonic() - started)
+                op.remove()
+                time.sleep(0.5 + chance.random())
+        print_ratio(f"a healthy install under Helm {helm}", seconds)
+
+
+def test_a_redeploy_of_a_wrong_guess(tmp_path, monkeypatch):
+    for helm in "43":
+        s = late.Scenario(f"guess-{helm}", webhook="none", rights=late.CREATE)
+        work = tmp_path / helm
+        work.mkdir()
+        monkeypatch.setenv("HELM_PLUGINS", str(work))
+        flags, chart = faults.post_renderer_flags(helm, [GATE, "--timeout=10s"], work), late.write_late_chart(s, tmp_path)
+        deploy = [f"helm{helm}", "upgrade", "--install", "op", chart, "-n", s.ns, "--create-namespace", "--wait", *flags]
+        sh(*deploy)
+
+        seconds = {"inferred": [], "--no-infer": []}
+        for _ in range(5):
+            for name, more in (("inferred", []), ("--no-infer", ["--post-renderer-args=--no-infer"])):
+                # The first of the two only brings the release to this variant.
+                sh(*deploy, *more)
+                started = time.monotonic()
+                sh(*deploy, *more)
+                seconds[name].append(time.monotonic() - started)
+        print_ratio(f"a redeploy under Helm {helm}", seconds)
+
+
 def prober_of(op):
     """The process of this operator's native prober."""
     return sh("pgrep", "-f", f"^/webhook-gate probe .*{op.ns}", check=False).stdout.strip()
@@ -82,15 +128,6 @@ def test_how_soon_the_prober_exits_after_a_fault_ends(operator):
         delays.append(time.monotonic() - started)
         op.kubectl("wait", "job", "--all", "--for=condition=Complete")
     print(f"\nexit after the fault's end: median {statistics.median(delays):.2f} s, of {[round(it, 2) for it in delays]}")
-
-
-def test_the_idle_sentinels_memory(operator):
-    op = operator()
-    succeeded(op.deploy(3, *PROBES["native"]))
-    time.sleep(3)
-    status = Path("/proc", sh("pgrep", "-nf", "^/webhook-gate probe --passed").stdout.strip(), "status").read_text()
-    sizes = {name: round(int(size) / 1024, 1) for name, size in re.findall(r"(VmRSS|RssAnon):\s+(\d+)", status)}
-    print(f"\nidle sentinel, MiB: {sizes}; binary: {Path(GATE).stat().st_size / 1e6:.1f} MB")
 
 
 def test_apply_wait_apply(operator):

@@ -136,7 +136,8 @@ def helm_release(s: Scenario, name: str, chart: str, **spec: object) -> str:
             "kind": "HelmRelease",
             "metadata": {"name": name, "namespace": s.ns},
             "spec": {
-                "interval": "10m",
+                "interval": "5s",
+                "driftDetection": {"mode": "enabled"},
                 "timeout": "90s",
                 **spec,
                 "chart": {"spec": {"chart": chart, "interval": "2s", "sourceRef": source}},
@@ -147,7 +148,7 @@ def helm_release(s: Scenario, name: str, chart: str, **spec: object) -> str:
 
 def dependant(flux: Flux, s: Scenario) -> None:
     """A release that depends on the operator installs at its first try."""
-    flux.install(s, "--timeout", "60s", driftDetection={"mode": "enabled"})
+    flux.install(s, "--timeout", "60s")
     chart = flux.work / s.ns / "app"
     (chart / "templates").mkdir(parents=True)
     guarded = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "first", "labels": {"for": s.ns}}}
@@ -155,6 +156,11 @@ def dependant(flux: Flux, s: Scenario) -> None:
     flux.publish(chart, f"app-{s.ns}", "0.1.0")
     apply(helm_release(s, "app", f"app-{s.ns}", dependsOn=[{"name": "op"}]))
     expect("the dependant", flux.outcome(s, "app"), "InstallSucceeded")
+
+    # What the gate has removed or scaled down must not be put back as drift.
+    time.sleep(12)
+    expect("the gate's pods", sh("kubectl", "-n", s.ns, "get", "pods", "-l", "webhook-gate/gate", "-o", "name").stdout, "")
+    expect("a word of drift", "detected changes in cluster state" in (flux.work / "log").read_text(), False)
 
 
 def broken(flux: Flux, s: Scenario) -> None:
@@ -176,6 +182,8 @@ def remediation(flux: Flux, s: Scenario) -> None:
     expect("the install", flux.outcome(s), "InstallSucceeded")
     flux.upgrade(s, "0.2.0", {**READYZ, "LISTEN_AFTER": "86400"}, "--timeout", "30s")
     expect("the upgrade", flux.outcome(s, version="0.2.0", past="UpgradeFailed"), "RollbackSucceeded")
+    events = sh("kubectl", "-n", s.ns, "get", "events", "--field-selector=source=webhook-gate").stdout
+    expect("the cause outlives the rollback", "connection refused" in events, True)
     expect("admission works", admission_works(s), True)
 
 

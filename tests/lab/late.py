@@ -137,6 +137,20 @@ SCENARIOS = [
 ]
 
 
+def account(s: faults.Scenario, rules: list[dict]) -> dict[str, dict]:
+    """The ServiceAccount `op` with these rights, by kind. With no rule, it is cluster-admin."""
+    role = {"apiVersion": f"{RBAC}/v1", "kind": "ClusterRole", "metadata": {"name": f"{s.ns}-op"}, "rules": rules}
+    binding = {
+        "apiVersion": f"{RBAC}/v1",
+        "kind": "ClusterRoleBinding",
+        "metadata": {"name": f"{s.ns}-op"},
+        "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": f"{s.ns}-op" if rules else "cluster-admin"},
+        "subjects": [{"kind": "ServiceAccount", "name": "op", "namespace": s.ns}],
+    }
+    objects = {"ServiceAccount": {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "op"}}}
+    return {**objects, "ClusterRoleBinding": binding, **({"ClusterRole": role} if rules else {})}
+
+
 def write_late_chart(s: Scenario, work: Path) -> Path:
     """The chart of faults.py, with its configuration moved into the pod or into crds/."""
     taken: dict = {}
@@ -156,21 +170,7 @@ def write_late_chart(s: Scenario, work: Path) -> Path:
             command=[PYTHON, "-uc", PRELUDE + REGISTER + SERVE],
             env=[{"name": name, "value": value} for name, value in env.items()],
         )
-        objects["ServiceAccount"] = {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "op"}}
-        objects["ClusterRoleBinding"] = {
-            "apiVersion": f"{RBAC}/v1",
-            "kind": "ClusterRoleBinding",
-            "metadata": {"name": f"{s.ns}-op"},
-            "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": f"{s.ns}-op" if s.rights else "cluster-admin"},
-            "subjects": [{"kind": "ServiceAccount", "name": "op", "namespace": s.ns}],
-        }
-        if s.rights:
-            objects["ClusterRole"] = {
-                "apiVersion": f"{RBAC}/v1",
-                "kind": "ClusterRole",
-                "metadata": {"name": f"{s.ns}-op"},
-                "rules": s.rights + [configs("get", "update", resourceNames=[s.ns])] * s.named,
-            }
+        objects |= account(s, s.rights + [configs("get", "update", resourceNames=[s.ns])] * s.named)
 
     chart = write_chart(operator_objects(faults.Scenario(s.name, ca=s.ca, edit=edit), certificates(s, work), {}).values(), work)
     if s.webhook == "conversion":

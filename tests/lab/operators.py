@@ -1,22 +1,25 @@
 #!/usr/bin/env python3
-"""Run the gate with --strict on real operators: CloudNativePG and cert-manager, under Flux and both Helms.
+"""Run the gate on real operators, under Flux and both Helms.
 
     cluster run operators.py --programs FOLDER [--only STORY] STATIC_BINARY
 
-FOLDER holds what flux.py needs, the charts in charts/cloudnative-pg and charts/cert-manager, and the
-static programs cnpg, cm-controller, cm-webhook, cm-cainjector and skaffold.
+FOLDER holds what flux.py needs, the charts in charts/cloudnative-pg, charts/cert-manager and charts/opa (that of
+kube-mgmt), the static programs cnpg, cm-controller, cm-webhook, cm-cainjector, opa and skaffold, and the Python
+package Kopf with all that it needs in kopf/.
 """
 
 import argparse
 import json
 import os
 import shutil
+import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import late
 from faults import (
     HERE,
     LAG,
@@ -166,35 +169,168 @@ def umbrellas(programs: Path, gate: Path, work: Path) -> Iterator[str]:
             yield f"an umbrella of {name} under {helm}, which plain Helm cannot install"
 
 
+def installs(
+    name: str, gate: Path, work: Path, chart: Callable[[Scenario], list[object]]
+) -> Iterator[tuple[str, str, subprocess.CompletedProcess[str]]]:
+    """Installs under each Helm with each probe, and uninstalls once the caller has looked.
+
+    `chart` gives Helm's arguments for a scenario. This yields the namespace, words for the combination, and Helm's outcome.
+    """
+    for helm in "34":
+        for probe, options in PROBES.items():
+            s = Scenario(f"{name} {helm} {probe}")
+            (work / s.ns).mkdir()
+            flags = post_renderer_flags(helm, [str(gate), *options], work / s.ns)
+            place = ["-n", s.ns, "--wait"]
+            done = sh(f"helm{helm}", "install", "op", *chart(s), *place, "--create-namespace", *flags, check=False)
+            yield s.ns, f"{name} under Helm {helm}, {probe}", done
+            sh(f"helm{helm}", "uninstall", "op", *place)
+
+
+def gate_events(namespace: str) -> str:
+    """What the gate has said of a failure or an unproved stage."""
+    line = 'jsonpath={range .items[*]}{.message}{"\\n"}{end}'
+    return sh("kubectl", "-n", namespace, "get", "events", "--field-selector=source=webhook-gate", "-o", line).stdout
+
+
+def expect_proved(namespace: str, done: subprocess.CompletedProcess[str]) -> None:
+    expect(f"the install ({done.stderr[-500:]})", done.returncode, 0)
+    accounts = sh("kubectl", "-n", namespace, "get", "serviceaccounts", "-l", "webhook-gate/gate", "-o", "name").stdout
+    expect("the release has a gate", bool(accounts), True)
+    expect("the unproved stages", gate_events(namespace), "")
+
+
+def dry_run(namespace: str, item: dict) -> subprocess.CompletedProcess[str]:
+    return sh("kubectl", "-n", namespace, "create", "--dry-run=server", "-f", "-", stdin=json.dumps(item), check=False)
+
+
 def cert_manager(programs: Path, gate: Path, work: Path) -> Iterator[str]:
     (work / "values.json").write_text(json.dumps(cert_manager_values(programs)))
     issuer = {"apiVersion": "cert-manager.io/v1", "kind": "Issuer", "metadata": {"name": "own"}, "spec": {"selfSigned": {}}}
-    for helm in "34":
-        for probe, options in PROBES.items():
-            namespace = f"cm-{helm}-{probe}"
-            (work / namespace).mkdir()
-            flags = post_renderer_flags(helm, [str(gate), "--strict", *options], work / namespace)
-            # An uninstalled leader would hold a shared Lease for another minute.
-            chosen = ["-f", work / "values.json", f"--set=global.leaderElection.namespace={namespace}"]
-            place = ["-n", namespace, "--wait"]
-            done = sh(
-                f"helm{helm}",
-                "install",
-                "cm",
-                programs / "charts/cert-manager",
-                *place,
-                "--create-namespace",
-                *chosen,
-                *flags,
-                check=False,
-            )
-            expect(f"the install ({done.stderr[-500:]})", done.returncode, 0)
-            created = sh("kubectl", "-n", namespace, "create", "-f", "-", stdin=json.dumps(issuer), check=False)
-            expect(f"an Issuer right after it ({created.stderr})", created.returncode, 0)
-            accounts = sh("kubectl", "-n", namespace, "get", "serviceaccounts", "-l", "webhook-gate/gate", "-o", "name").stdout
-            expect("the release has a gate", bool(accounts), True)
-            sh(f"helm{helm}", "uninstall", "cm", *place)
-            yield f"cert-manager under Helm {helm}, {probe}"
+
+    def chart(s: Scenario) -> list[object]:
+        # An uninstalled leader would hold a shared Lease for another minute.
+        lease = f"--set=global.leaderElection.namespace={s.ns}"
+        return [programs / "charts/cert-manager", "-f", work / "values.json", lease]
+
+    for namespace, words, done in installs("cert-manager", gate, work, chart):
+        expect_proved(namespace, done)
+        expect("an Issuer right after it", dry_run(namespace, issuer).stderr, "")
+        yield words
+
+
+def cloudnative_pg_by_helm(programs: Path, gate: Path, work: Path) -> Iterator[str]:
+    load_image("lab.test/cnpg:1", "/manager", [], {"/manager": programs / "cnpg", "/operator/manager_amd64": programs / "cnpg"})
+    chart: list[object] = [programs / "charts/cloudnative-pg", "--set-string=image.repository=lab.test/cnpg,image.tag=1"]
+    spec = {"instances": 1, "storage": {"size": "1Gi"}}
+    cluster = {"apiVersion": "postgresql.cnpg.io/v1", "kind": "Cluster", "metadata": {"name": "pg"}, "spec": spec}
+
+    for namespace, words, done in installs("cloudnative-pg", gate, work, lambda _: chart):
+        expect_proved(namespace, done)
+        expect("a Cluster right after it", dry_run(namespace, cluster).stderr, "")
+        # The chart keeps its CRDs, and the next release could not adopt them.
+        sh("kubectl", "delete", "crd", "-l", "app.kubernetes.io/managed-by=Helm")
+        yield words
+
+
+POLICY = """package system
+main := {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
+response := {"uid": input.request.uid, "allowed": allowed, "status": {"message": "this one is no good"}}
+default allowed := true
+allowed := false if input.request.object.metadata.name == "bad"
+"""
+
+
+def opa(programs: Path, gate: Path, work: Path) -> Iterator[str]:
+    """Its webhook fails open, so only a denial shows that it works."""
+    (work / "policy.rego").write_text(POLICY)
+    load_image("lab.test/opa:1", "/opa", [], {"/opa": programs / "opa", "/policy.rego": work / "policy.rego"})
+    values = {
+        "image": {"repository": "lab.test/opa", "tag": "1"},
+        "admissionController": {"enabled": True},
+        "extraArgs": ["/policy.rego"],
+        "authz": {"enabled": False},
+        "mgmt": {"enabled": False},
+    }
+    (work / "values.json").write_text(json.dumps(values))
+    chart: list[object] = [programs / "charts/opa", "-f", work / "values.json", "--skip-schema-validation"]
+
+    for namespace, words, done in installs("opa", gate, work, lambda _: chart):
+        expect_proved(namespace, done)
+        denial = dry_run("default", {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "bad"}}).stderr
+        expect("a bad object right after it is denied", "no good" in denial, True)
+        yield words
+
+
+KOPF_OPERATOR = """
+import os, kopf
+ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount/"
+NAMESPACE = open(ACCOUNT + "namespace").read()
+
+@kopf.on.login()
+def login(**_):
+    server = "https://" + os.environ["KUBERNETES_SERVICE_HOST"]
+    return kopf.ConnectionInfo(server=server, ca_path=ACCOUNT + "ca.crt", token=open(ACCOUNT + "token").read())
+
+async def behind_the_service(handler):
+    server = kopf.WebhookServer(addr="0.0.0.0", port=9443, certfile="/tls/tls.crt", pkeyfile="/tls/tls.key")
+    async for _ in server(handler):
+        service = {"namespace": NAMESPACE, "name": "op-webhook", "port": 443}
+        yield {"service": service, "caBundle": os.environ["BUNDLE"]}
+
+@kopf.on.startup()
+def configure(settings, **_):
+    settings.admission.server = behind_the_service
+    settings.admission.managed = NAMESPACE + ".lab.test"
+
+@kopf.on.validate("v1", "configmaps", labels={"for": NAMESPACE})
+def judge(name, **_):
+    if name == "bad":
+        raise kopf.AdmissionError("this one is no good")
+
+kopf.run(clusterwide=True, standalone=True)
+"""
+
+
+def kopf_chart(s: Scenario, target_port: int, work: Path) -> Path:
+    pki = certificates(s, work / s.ns)
+    rights = [
+        late.configs("create", "patch"),
+        late.rule("", ["namespaces"], "list", "watch"),
+        late.rule("apiextensions.k8s.io", ["customresourcedefinitions"], "list", "watch"),
+    ]
+    objects = operator_objects(s, pki, {"BUNDLE": pki["bundle"], "PYTHONPATH": "/kopf", "USER": "op"})
+    del objects["ValidatingWebhookConfiguration"]
+    objects["Service"]["spec"]["ports"][0]["targetPort"] = target_port
+    pod = objects["Deployment"]["spec"]["template"]["spec"]
+    pod["serviceAccountName"] = "op"
+    pod["containers"][0].update(image="lab.test/kopf:1", command=[late.PYTHON, "-uc", KOPF_OPERATOR])
+    return write_chart([*objects.values(), *late.account(s, rights).values()], work / s.ns)
+
+
+def kopf(programs: Path, gate: Path, work: Path) -> Iterator[str]:
+    """It registers its webhook at run time, so no manifest shows it."""
+    python = Path(late.PYTHON)
+    stdlib = Path("/usr/lib", python.name)
+    files = {str(python): python, str(stdlib): stdlib, "/kopf": programs / "kopf"}
+    load_image("lab.test/kopf:1", str(python), [python, *stdlib.glob("lib-dynload/*.so")], files)
+
+    for name, port in (("kopf", 9443), ("kopf with a wrong targetPort", 9444)):
+
+        def chart(s: Scenario, port: int = port) -> list[object]:
+            # Helm 3 cannot be told of a failure, and waits until its timeout.
+            return [kopf_chart(s, port, work), "--timeout=150s"]
+
+        for namespace, words, done in installs(name, gate, work, chart):
+            if port == 9443:
+                expect_proved(namespace, done)
+                bad = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "bad", "labels": {"for": namespace}}}
+                expect("a bad object right after it is denied", "no good" in dry_run(namespace, bad).stderr, True)
+            else:
+                expect("the install fails", done.returncode != 0, True)
+                expect(f"the cause in {gate_events(namespace)!r}", f":{port}: connect" in gate_events(namespace), True)
+            sh("kubectl", "delete", "validatingwebhookconfigurations,mutatingwebhookconfigurations", f"{namespace}.lab.test")
+            yield words
 
 
 def skaffold(programs: Path, gate: Path, work: Path) -> Iterator[str]:
@@ -226,6 +362,9 @@ def skaffold(programs: Path, gate: Path, work: Path) -> Iterator[str]:
 def main() -> int:
     stories = {
         "cert-manager": cert_manager,
+        "cloudnative-pg-by-helm": cloudnative_pg_by_helm,
+        "opa": opa,
+        "kopf": kopf,
         "wrapper": wrapper,
         "umbrellas": umbrellas,
         "skaffold": skaffold,
@@ -233,13 +372,13 @@ def main() -> int:
     }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--programs", type=Path, required=True)
-    parser.add_argument("--only", choices=stories)
+    parser.add_argument("--only", choices=stories, action="append")
     parser.add_argument("gate", type=Path)
     options = parser.parse_args()
     load_images()
     load_image(IMAGE, "/webhook-gate", [options.gate], {"/webhook-gate": options.gate})
     wrong = 0
-    for name in [options.only] if options.only else stories:
+    for name in options.only or stories:
         with tempfile.TemporaryDirectory() as work:
             try:
                 for passed in stories[name](options.programs.resolve(), options.gate.resolve(), Path(work)):
