@@ -30,6 +30,7 @@ LAB_HOME = Path(os.environ.get("LAB_HOME", Path.home() / ".cache/kube-lab"))
 CURL_IMAGE = "docker.io/curlimages/curl:8.20.0"
 LAG = int(os.environ.get("LAB_LAG", "25"))  # seconds that a passing fault lasts
 RELAY = os.environ.get("LAB_RELAY", "").split()  # words before Helm's name, such as "webhook-gate helm --helm"
+SALT = os.environ.get("LAB_SALT", "")  # runs that share a cluster each need their own
 HELM_TIMEOUT = os.environ.get("LAB_HELM_TIMEOUT", "75s")  # give the gate a shorter one: 50s suits
 
 
@@ -50,7 +51,7 @@ class Scenario:
     @property
     def ns(self) -> str:
         """Opaque, so that a namespace in an error message cannot pass for the cause."""
-        return f"lab-{zlib.crc32(self.name.encode()):x}"
+        return f"lab-{zlib.crc32((self.name + SALT).encode()):x}"
 
 
 def unname_port(objects: dict[str, dict]) -> None:
@@ -369,12 +370,15 @@ def main(scenarios: Sequence[Scenario], play: Callable[..., tuple[str, float]] =
     parser.add_argument("--wait-for-jobs", dest="jobs", action="append_const", const="--wait-for-jobs", default=[])
     parser.add_argument("--at-once", type=int, default=4, help="how many scenarios run side by side")
     parser.add_argument("--only", type=lambda names: names.split(","))
+    parser.add_argument("--part", choices=["together", "alone"], help="only the scenarios that can share a cluster, or the rest")
     parser.add_argument("--image", metavar="NAME=BINARY", help="load BINARY as the entrypoint of image NAME")
     parser.add_argument("post_renderer", nargs="*")
     options = parser.parse_args()
     if unknown := set(options.only or []) - {s.name for s in scenarios}:
         parser.error(f"no such scenario: {', '.join(sorted(unknown))}")
     chosen = [s for s in scenarios if not options.only or s.name in options.only]
+    if options.part:
+        chosen = [s for s in chosen if s.freeze == (options.part == "alone")]
     load_images()
     if options.image:
         name, binary = options.image.split("=", 1)
