@@ -406,8 +406,22 @@ trust_entry() {
     [ "$level" = $proved ] && [ "$pods" -gt 1 ] || return
     by_twin=1
   fi
-  echo "$bundle" | base64 -d >$scratch/ca.pem 2>/dev/null
-  if grep -q 'BEGIN CERTIFICATE' $scratch/ca.pem; then visit_replicas; else saw empty-bundle "$subject is empty" $absence; fi
+  write_cas; has_negative=$?
+  if [ -s $scratch/ca.pem ]; then visit_replicas
+  elif [ $has_negative != 0 ]; then saw wrong-ca "$subject does not verify the served certificate: its CA has a negative serial number" $mismatch
+  else saw empty-bundle "$subject is empty" $absence; fi
+}
+
+# Writes ca.pem, and fails if it has left a CA out. Go passes over one whose serial number is negative, and
+# OpenSSL does not. That number follows two headers and the version.
+write_cas() {
+  echo "$bundle" | base64 -d 2>/dev/null | awk '/^-----BEGIN CERTIFICATE/ { begin = $0; getline; n = 0
+      for (i = 1; i <= 24; i += 4) { v = 0
+        for (j = 0; j < 4; j++) v = v * 64 + index("BCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/", substr($0 "=", i + j, 1))
+        b[n++] = int(v / 65536); b[n++] = int(v / 256) % 256; b[n++] = v % 256 }
+      p = 0; for (j = 0; j < 2; j++) p += b[p + 1] > 128 ? b[p + 1] - 126 : 2
+      keep = b[p + (b[p] == 160 ? 7 : 2)] < 128; if (keep) print begin; else negative = 1 }
+    keep { print } /^-----END/ { keep = 0 } END { exit negative }' >$scratch/ca.pem
 }
 
 # A twin counts only while its caBundle is the real entry's.

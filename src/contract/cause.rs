@@ -77,8 +77,7 @@ pub(crate) enum Cause {
 }
 
 const CHECK_PODS: &str = "See whether the webhook's pods run and listen on the Service's targetPort: kubectl describe and logs.";
-const CHECK_ACCESS: &str =
-    "Check the prober's RBAC, and that it can reach the apiserver.";
+const CHECK_ACCESS: &str = "Check the prober's RBAC, and that it can reach the apiserver.";
 const CHECK_PATH: &str = "Check the path in the configuration against the paths that this version of the webhook serves.";
 
 impl Cause {

@@ -55,9 +55,10 @@ def test_wait_names_an_image_that_cannot_be_pulled(operator):
 
 
 def test_two_sentinels_share_the_hosts_network(operator, probe):
+    """Under this host a sentinel's pod stays."""
     for op in (operator(), operator(env=SLOW)):
         allow_any_pod(op)
-        succeeded(op.deploy(3, "--host-network", "--strict", *probe))
+        succeeded(op.deploy(3, "--host=pulumi", "--host-network", "--strict", *probe))
         assert op.admission_works()
         [pod] = kubectl_json("get", "pods", "-n", op.ns, "-l", "webhook-gate/gate")["items"]
         assert pod["spec"]["hostNetwork"]
@@ -155,7 +156,7 @@ def test_a_webhook_that_does_not_listen_gets_one_remedy(operator):
     assert len(remedies) == 4 and len(set(remedies)) == 1, remedies
 
 
-def test_a_policy_that_denies_the_proxy_does_not_fail_the_release(operator, probe):
+def test_a_policy_that_denies_the_proxy_leaves_nothing_unproved(operator, probe):
     op = operator()
     rules = [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CONNECT"], "resources": ["services/proxy"]}]
     match = {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": op.ns}}, "resourceRules": rules}
@@ -166,8 +167,10 @@ def test_a_policy_that_denies_the_proxy_does_not_fail_the_release(operator, prob
     for kind, spec in specs.items():
         policy = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": f"ValidatingAdmissionPolicy{kind}"}
         op.kubectl("create", "-f", "-", stdin=json.dumps({**policy, "metadata": {"name": op.ns}, "spec": spec}))
-    log = succeeded(op.deploy(4, "--timeout=8s", "--warn-only", *probe))
-    assert "denied request" in log and "--warn-only" not in log
+    succeeded(op.deploy(4, "--strict", *probe))
+    proxy = f"/api/v1/namespaces/{op.ns}/services/https:op-webhook:webhook-server/proxy/validate"
+    assert "denied request" in failed(sh("kubectl", "get", "--raw", proxy, check=False))
+    assert op.wait("--strict").returncode == 0
 
 
 @pytest.mark.alone  # no namespace exempts a cluster-scoped object, so this webhook guards every test's roles

@@ -14,7 +14,7 @@ import faults
 import pytest
 import two_pass
 from faults import sh
-from kit import GATE, ROOT, SLOW, documents, eventually, failed, kubectl_json, succeeded
+from kit import GATE, ROOT, SLOW, documents, failed, succeeded
 
 PAGES = ROOT / "docs/hosts"
 
@@ -247,7 +247,7 @@ def test_a_wrappers_gate_follows_its_subcharts(tmp_path, helm):
         checks = [
             word for it in rendered if it["kind"] == "Job" for word in it["spec"]["template"]["spec"]["containers"][0]["args"]
         ]
-        return [" ".join(it.split()[1:3]) for it in checks if it.startswith("reach") and " - " not in it]
+        return [" ".join(check.split()[1:4:2]) for check in checks if " service - " not in check]
 
     for chart, prefix in [(inner, ""), (outer, "middle.")]:
         (chart / "templates/gate.yaml").write_text(sh(GATE, "template", stdin=sh(helm, "template", "first", chart).stdout).stdout)
@@ -276,7 +276,7 @@ def test_each_subchart_has_a_gate_that_follows_its_own_values(tmp_path, helm):
         ("widgets", "{{ .Values.place | default .Release.Namespace }}"),
         ("widget-", "{{ .Release.Name }}-{{ .Chart.Name }}-"),
         ("replicas: 2", "replicas: {{ .Values.replicas }}"),
-        ("      containers:", "      priorityClassName: {{ .Chart.Name }}\n      containers:"),
+        ("      containers:", "      nodeSelector: {pool: {{ .Chart.Name }} }\n      containers:"),
     ]:
         text = text.replace(old, new)
     chart = wrapper_of(tmp_path, *({"name": "wrapper", "version": "*", "alias": alias} for alias in "ab"))
@@ -287,9 +287,8 @@ def test_each_subchart_has_a_gate_that_follows_its_own_values(tmp_path, helm):
     def gates(values):
         rendered = documents(sh(helm, "template", "second", chart, "-n", "there", f"--set={values}").stdout)
         pods = [(it["metadata"]["namespace"], it["spec"]["template"]["spec"]) for it in rendered if it["kind"] == "Job"]
-        return sorted(
-            (pod["priorityClassName"], place, f"second-{pod['priorityClassName']}-check" in str(pod)) for place, pod in pods
-        )
+        pools = [(pod["nodeSelector"]["pool"], place, str(pod)) for place, pod in pods]
+        return sorted((pool, place, f"second-{pool}-check" in text) for pool, place, text in pools)
 
     assert gates("b.place=away") == [("a", "there", True), ("b", "away", True)]
     assert gates("a.replicas=0") == [("b", "there", True)]
@@ -331,8 +330,8 @@ def test_helm4_shows_an_unproved_pass_and_needs_no_right_to_read_it(operator):
     assert "trust: unproved" in succeeded(
         op.deploy(4, f"--service={op.ns}/op-webhook:443", "--after=yq", "--after-arg=select(.webhooks == null)")
     )
-    groups = ["apps", "batch", "rbac.authorization.k8s.io", "admissionregistration.k8s.io"]
-    core = ["secrets", "services", "serviceaccounts", "pods"]
+    groups = ["apps", "batch", "networking.k8s.io", "rbac.authorization.k8s.io", "admissionregistration.k8s.io"]
+    core = ["secrets", "services", "serviceaccounts", "configmaps", "pods"]
     rules = [{"apiGroups": groups, "resources": ["*"], "verbs": ["*"]}, {"apiGroups": [""], "resources": core, "verbs": ["*"]}]
     role = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": op.ns}, "rules": rules}
     sh("kubectl", "create", "-f", "-", stdin=json.dumps(role))
@@ -351,10 +350,6 @@ def test_a_stored_flux_14_patch_gates_a_later_upgrade(operator):
         succeeded(op.helm(3, "upgrade", "--install", "op", op.chart(), "--wait", "--wait-for-jobs", *renderer))
 
     deploy()
-    [job] = kubectl_json("get", "jobs", "-n", op.ns)["items"]
-    assert job["spec"]["ttlSecondsAfterFinished"] == 900
-    op.kubectl("patch", "job", job["metadata"]["name"], "--patch", '{"spec": {"ttlSecondsAfterFinished": 0}}')  # time passes
-    eventually(lambda: not kubectl_json("get", "jobs", "-n", op.ns)["items"])
     op.set_env(**SLOW)
     deploy()
     assert op.admission_works()

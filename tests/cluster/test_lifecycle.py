@@ -8,7 +8,7 @@ import time
 import faults
 import pytest
 from faults import sh
-from kit import GATE, PROBES, SLOW, documents, eventually, failed, kubectl_json, succeeded
+from kit import GATE, PROBES, SLOW, eventually, failed, kubectl_json, succeeded
 
 UPGRADES = [
     (3, "Deployment", "script"),
@@ -134,26 +134,32 @@ def test_a_webhook_that_intercepts_the_gate(operator, helm, more):
     assert op.admission_works()
 
 
-def test_the_canary_matches_only_the_gate(operator):
+def test_a_passed_sentinel_leaves_no_pod_and_a_canary_that_matches_only_its_label(operator):
     op = operator()
     succeeded(op.deploy(3))
-    [canary] = [
-        item for item in documents(succeeded(op.helm(3, "get", "manifest", "op"))) if "canary" in json.dumps(item.get("webhooks"))
-    ]
-    name = canary["metadata"]["name"]
-    proxy = f"/api/v1/namespaces/{op.ns}/services/https:op-webhook:webhook-server/proxy"
+    eventually(lambda: not kubectl_json("get", "pods", "-n", op.ns, "-l", "webhook-gate/gate")["items"])
+    [own] = kubectl_json("get", "configmaps", "-n", op.ns, "-l", "webhook-gate/gate")["items"]
+    name = own["metadata"]["name"]
     as_gate = f"--as=system:serviceaccount:{op.ns}:{name}"
-    reserved = f"{proxy}/webhook-gate-canary/{name}/0"
-    assert "unknown authority" in failed(sh("kubectl", as_gate, "get", "--raw", reserved, check=False))
-    assert "NotFound" in failed(sh("kubectl", "get", "--raw", reserved, check=False))  # the backend's own 404
-    for user in ([], [as_gate]):
-        assert "AdmissionReview" in sh("kubectl", *user, "get", "--raw", f"{proxy}/validate").stdout
-    assert "NotFound" in failed(sh("kubectl", as_gate, "get", "--raw", f"{proxy}/", check=False))
+
+    def labelled(key):
+        patch = json.dumps({"metadata": {"labels": {key: "true"}}})
+        path = f"configmap/{name}"
+        return op.kubectl("patch", path, "--dry-run=server", "--type=merge", "-p", patch, check=False)
+
+    assert "unknown authority" in failed(labelled(f"t0.{name}.canary.webhook-gate/call"))
+    succeeded(labelled("any-other"))
+    assert list(own["metadata"]["labels"]) == ["app.kubernetes.io/managed-by", "webhook-gate/gate"]
+
     for request in (
         ["get", "secrets"],
         ["list", "services"],
         ["get", "services/other", "--subresource=proxy"],
         ["create", "pods"],
+        ["patch", "configmaps/other"],
+        ["patch", "deployments/op", "--subresource=scale"],
+        ["patch", f"deployments/{name}"],
+        ["patch", f"validatingwebhookconfigurations/{name}"],
     ):
         assert op.kubectl("auth", "can-i", as_gate, *request, check=False).stdout.strip() == "no"
 
@@ -195,9 +201,9 @@ def test_one_replica_of_three_that_never_listens_is_named(operator):
     assert "pod op-0" not in log.split("TARGET")[1]
 
 
-def test_the_native_sentinel_stays_ready_and_obeys_sigterm(operator):
+def test_a_native_sentinel_that_may_not_scale_stays_ready_and_obeys_sigterm(operator):
     op = operator()
-    succeeded(op.deploy(3, *PROBES["native"]))
+    succeeded(op.deploy(3, "--host=pulumi", *PROBES["native"]))
     op.kubectl("scale", "deploy/op", "--replicas=0")
     time.sleep(4)
     [pod] = kubectl_json("get", "pods", "-n", op.ns, "-l", "webhook-gate/gate")["items"]

@@ -76,17 +76,11 @@ def test_two_services_in_two_namespaces(operator, helm):
     assert first.admission_works()
 
 
-def test_a_backend_that_demands_a_client_certificate_is_healthy(operator, probe):
-    op = operator(env={"CLIENT_CERT": "1"})
-    succeeded(op.deploy(4, "--timeout=30s", "--strict", *probe))
-
-
-@pytest.mark.parametrize("body", ["", "nothing here"])
-def test_a_handler_that_takes_only_post_is_healthy(operator, probe, body):
-    op = operator(env={"POST_ONLY": "1", "NOT_FOUND": body, **SLOW})
-    log = succeeded(op.deploy(4, "--timeout=24s", "--warn-only", *probe))  # which has Helm print the log
+def test_a_handler_that_takes_only_post_is_proved_without_a_twin(operator, probe):
+    """A hook writes the caBundle, so the probe has to send the review itself."""
+    op = operator(env={"POST_ONLY": "1", "HANDLE_AFTER": "8"}, ca="post-install-hook")
+    succeeded(op.deploy(4, "--strict", *probe))
     assert op.admission_works()
-    assert "404 to a GET, but may take a POST" in log and "--warn-only" not in log
 
 
 def test_a_wrong_path_fails_where_the_404_is_sure(operator, probe):

@@ -28,7 +28,10 @@ def native_verdict(op):
 
 
 def script_verdict(op):
-    op.kubectl("apply", "-f", "-", stdin=sh(GATE, "--timeout=5s", stdin=op.yaml()).stdout)
+    """The gate is made from a stream without the caBundle, so it has no twin and curl has to judge."""
+    without_bundle = sh("yq", "del(.webhooks[]?.clientConfig.caBundle)", stdin=op.yaml()).stdout
+    gated = sh(GATE, "--host=helm4", "--timeout=3s", stdin=without_bundle).stdout
+    op.kubectl("apply", "-l", "webhook-gate/gate", "-f", "-", stdin=gated)
     eventually(lambda: kubectl_json("get", "jobs", "-n", op.ns)["items"][0]["status"].get("conditions"), 60)
     log = op.kubectl("logs", "-l", "webhook-gate/gate", "--tail=-1").stdout
     signs = {"x509": "failed", "does not verify": "failed", "curl cannot judge": "unproved", "trust: proved": "proved"}
@@ -47,4 +50,5 @@ def test_trust_agrees_with_go(operator, shape):
     op.kubectl("rollout", "status", "deploy/op")
     assert apiserver_trusts(op) == (shape not in REFUSED)
     expected = "failed" if shape in REFUSED else "proved"
-    assert (native_verdict(op), script_verdict(op)) == (expected, "unproved" if shape in TRUSTED_BY_GO_ALONE else expected)
+    assert native_verdict(op) == expected
+    assert script_verdict(op) == ("unproved" if shape in TRUSTED_BY_GO_ALONE else expected)

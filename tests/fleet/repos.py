@@ -221,7 +221,9 @@ class Cluster:
         spec, target = it["spec"], it["spec"].get("targetNamespace")
         name = spec.get("releaseName") or "-".join(filter(None, [target, it["metadata"]["name"]]))
         flags = ["-n", target or it["metadata"]["namespace"], "-f", "-"]
-        holder = self.objects[key_of({"kind": "HelmChart", "metadata": spec["chartRef"]})] if "chartRef" in spec else spec["chart"]
+        holder = (
+            self.objects[key_of({"kind": "HelmChart", "metadata": spec["chartRef"]})] if "chartRef" in spec else spec["chart"]
+        )
         text = sh("helm", "template", name, self.root / holder["spec"]["chart"], *flags, input=json.dumps(spec.get("values", {})))
         for entry in spec.get("postRenderers", []):
             with tempfile.TemporaryDirectory() as folder:

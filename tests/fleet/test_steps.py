@@ -22,9 +22,7 @@ for inputs in spec["inputs"]:
 
 
 def matches(pattern, finding):
-    return all(
-        re.fullmatch(pattern[key], finding[key]) for key in ["id", "severity"] if key in pattern
-    ) and all(
+    return all(re.fullmatch(pattern[key], finding[key]) for key in ["id", "severity"] if key in pattern) and all(
         [re.search(pattern.get("remedy", ""), finding["remedy"])]
         + [re.search(name, finding["message"]) for name in pattern.get("names", [])]
     )

@@ -70,14 +70,18 @@ impl Survey<'_> {
         })
     }
 
-    /// Whether the Service has one pod, and the apiserver has judged every caBundle against it.
+    fn is_verified_by_twin(&self, entry: &Entry) -> bool {
+        let heard = self.by_twin.get(entry.ca_bundle.as_str());
+        heard.is_some_and(|heard| heard.trust == TwinTrust::Verified)
+    }
+
+    /// Whether the Service has one pod, and the apiserver has verified every caBundle against it.
     fn twins_cover_all(&self) -> bool {
         let entries = &self.dialling.entries;
-        let is_judged = |entry: &Entry| self.by_twin.contains_key(entry.ca_bundle.as_str());
         let has_one_pod = self.visits.as_ref().is_ok_and(|visits| visits.len() == 1);
         let has_twin = !entries.is_empty() || !self.by_lone_twin.is_empty();
 
-        has_one_pod && has_twin && entries.iter().all(is_judged)
+        has_one_pod && has_twin && entries.iter().all(|entry| self.is_verified_by_twin(entry))
     }
 }
 
@@ -246,7 +250,7 @@ fn replica(endpoint: &Endpoint, visit: &Visit, target: &Target, survey: &Survey)
     // Where all replicas serve one certificate, the apiserver's verdict on it holds for each.
     let is_common = survey.chains().all(|(_, other)| other.0 == chain.0);
     for entry in &survey.dialling.entries {
-        if is_common && survey.by_twin.contains_key(entry.ca_bundle.as_str()) {
+        if is_common && survey.is_verified_by_twin(entry) {
             continue;
         }
         // A fault that no certificate could mend belongs to the trust stage alone.

@@ -154,7 +154,7 @@ fn both_probes_take_the_twins_word_where_no_pod_can_be_reached() {
         survey.by_twin.insert(BUNDLE, heard);
         let verdict = trust(&target, &survey);
         assert_eq!(verdict.cause, expected, "{reply}");
-        assert!(replicas(&target, &survey).is_proved());
+        assert_eq!(replicas(&target, &survey).is_proved(), verdict.is_proved());
 
         let script = Script::new();
         give_pods(&script, 1, LONG_AGO);
