@@ -19,6 +19,8 @@ use crate::syntax::url::url_segment;
 /// This is longer than a canary's call, so that the apiserver can tell us how that ended.
 const REQUEST_LIMIT: Duration =
     Duration::from_secs(crate::contract::canary::TIMEOUT_SECONDS as u64 + 2);
+/// This is shorter than a request, so that a dead apiserver is not taken for a silent backend.
+pub(super) const CONNECT_LIMIT: Duration = REQUEST_LIMIT.saturating_sub(Duration::from_secs(1));
 /// One CRD can take a megabyte, so lists come in small pages, each with a generous limit.
 const PAGE_SIZE: u32 = 50;
 const PAGE_LIMIT: Duration = Duration::from_secs(30);
@@ -93,8 +95,7 @@ pub(crate) struct Api {
 
 impl Api {
     pub(crate) fn new(mut config: kube::Config) -> Result<Self, kube::Error> {
-        // This is shorter than a request, so that a dead apiserver is not taken for a silent backend.
-        config.connect_timeout = Some(REQUEST_LIMIT - Duration::from_secs(1));
+        config.connect_timeout = Some(CONNECT_LIMIT);
         // kube's own policy would repeat a 503, which for a proxy request is the answer that we want.
         config.default_retry = false;
         Ok(Self::over(kube::Client::try_from(config)?))

@@ -8,6 +8,7 @@ use hyper::body::Bytes;
 use kube::client::Body;
 
 use crate::cluster::api::{Api, Reply, root_cause};
+use crate::cluster::login::was_turned_away;
 
 /// As an `Accept` header, this asks for a list that has only each object's metadata.
 pub(super) const METADATA_LIST: &str =
@@ -15,6 +16,10 @@ pub(super) const METADATA_LIST: &str =
 
 /// How long a request of our own may take.
 const TIME_LIMIT: Duration = Duration::from_secs(60);
+
+/// A request that the apiserver turns away unread is sent again this often. One of thousands that
+/// are queued may meet the end of several connections.
+const MAX_RESENDS: usize = 50;
 
 /// These belong to one connection, or say who the caller is, which is the login's to say.
 const NOT_FORWARDED: [&str; 9] = [
@@ -98,6 +103,18 @@ impl Call {
     }
 
     pub(super) async fn send(&self, api: &Api) -> Answer {
+        for _ in 0..MAX_RESENDS {
+            match self.send_once(api).await {
+                Err(Failure::Transport(error)) if was_turned_away(&error) => {
+                    tracing::debug!("the apiserver has turned a request away, so it is sent again");
+                }
+                answer => return answer,
+            }
+        }
+        self.send_once(api).await
+    }
+
+    async fn send_once(&self, api: &Api) -> Answer {
         let target = if self.query.is_empty() {
             self.path.clone()
         } else {

@@ -88,7 +88,7 @@ pub(crate) async fn run(
     let is_trial =
         renderer == Some(RendererKind::Plugin) && line.can_be_repeated() && record::is_in_cluster();
     let stdin = if is_trial && line.reads_stdin() {
-        Some(std::io::read_to_string(std::io::stdin()).context("cannot read stdin")?)
+        Some(process::read_stdin().context("cannot read stdin")?)
     } else {
         None
     };

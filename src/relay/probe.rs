@@ -89,7 +89,13 @@ impl Prober {
     pub(super) async fn missing_right(&self) -> Option<String> {
         const REVIEWS: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
 
-        for target in &self.found.targets {
+        // A guess is no reason to refuse a release.
+        for target in self
+            .found
+            .targets
+            .iter()
+            .filter(|target| !target.is_inferred)
+        {
             let question = json!({"spec": {"resourceAttributes": {
                 "verb": "get",
                 "resource": "services",

@@ -4,7 +4,7 @@
 //! we have cancelled Helm, our cause replaces its `context canceled`.
 
 use std::cell::RefCell;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal, Read, Write};
 use std::process::{ExitStatus, Stdio};
 use std::rc::Rc;
 use std::time::Duration;
@@ -34,7 +34,7 @@ pub(super) struct Launch<'a> {
     pub line: &'a CommandLine,
     pub home: &'a Home,
     /// What we have read from stdin, so that each start of Helm can get it.
-    pub stdin: Option<String>,
+    pub stdin: Option<Vec<u8>>,
 }
 
 impl Launch<'_> {
@@ -77,6 +77,12 @@ impl Launch<'_> {
     }
 }
 
+pub(super) fn read_stdin() -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    io::stdin().read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
 pub(super) struct Running {
     pub child: Child,
     pipes: JoinSet<()>,
@@ -85,10 +91,10 @@ pub(super) struct Running {
 }
 
 impl Running {
-    fn serve_pipes(&mut self, stdin: Option<String>, release: Option<watch::Receiver<bool>>) {
-        if let Some((mut pipe, text)) = self.child.stdin.take().zip(stdin) {
+    fn serve_pipes(&mut self, stdin: Option<Vec<u8>>, release: Option<watch::Receiver<bool>>) {
+        if let Some((mut pipe, bytes)) = self.child.stdin.take().zip(stdin) {
             self.pipes.spawn_local(async move {
-                let _ = pipe.write_all(text.as_bytes()).await;
+                let _ = pipe.write_all(&bytes).await;
             });
         }
         if let Some((pipe, release)) = self.child.stdout.take().zip(release) {

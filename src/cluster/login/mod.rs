@@ -14,11 +14,13 @@ mod transport;
 use std::io;
 use std::path::PathBuf;
 use std::process::ExitStatus;
+use std::time::Duration;
 
+use super::api::CONNECT_LIMIT;
 use crate::system::caller::variable;
 use kubeconfig::{Cluster, Kubeconfig, Profile, User};
 
-pub(crate) use transport::is_connection_lost;
+pub(crate) use transport::{is_connection_lost, was_turned_away};
 
 /// Each of Helm's variables, and the flag that it stands for.
 const HELMS_VARIABLES: [(&str, &str); 7] = [
@@ -34,6 +36,8 @@ const HELMS_VARIABLES: [(&str, &str); 7] = [
     ("HELM_KUBETOKEN", "--kube-token"),
 ];
 const GROUPS_VARIABLE: &str = "HELM_KUBEASGROUPS";
+
+const HELMS_CONNECT_LIMIT: Duration = Duration::from_secs(30);
 
 /// The kubelet mounts a pod's token, CA and namespace here.
 const POD_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
@@ -98,6 +102,8 @@ pub(crate) struct Login {
     token: Option<String>,
     user: Option<String>,
     pub groups: Vec<String>,
+    /// How long dialling may take, where that is not the prober's short limit.
+    connect_limit: Option<Duration>,
 }
 
 impl Login {
@@ -111,7 +117,10 @@ impl Login {
 
     /// Reads Helm's `HELM_KUBE*` variables through `variable`.
     pub(crate) fn from_helms_variables(variable: impl Fn(&str) -> Option<String>) -> Self {
-        let mut login = Self::default();
+        let mut login = Self {
+            connect_limit: Some(HELMS_CONNECT_LIMIT),
+            ..Self::default()
+        };
         for (name, flag) in HELMS_VARIABLES {
             if let Some(value) = variable(name) {
                 // Helm takes a variable that is no boolean for false, although it refuses such a flag.
@@ -186,7 +195,8 @@ impl Login {
             .take()
             .or_else(|| pod?.namespace())
             .unwrap_or_else(|| "default".to_owned());
-        transport::connect(profile.cluster, profile.user, namespace).await
+        let limit = self.connect_limit.unwrap_or(CONNECT_LIMIT);
+        transport::connect(profile.cluster, profile.user, namespace, limit).await
     }
 
     fn lay_over(&self, Profile { cluster, user, .. }: &mut Profile) {

@@ -28,8 +28,7 @@ use super::tls::{self, Identity};
 use super::{Connection, LoginError, proxy};
 use crate::system::caller::variable;
 
-/// These are client-go's limits for dialling, and for noticing a connection that has died.
-const CONNECT_LIMIT: Duration = Duration::from_secs(30);
+/// These are client-go's limits for noticing a connection that has died.
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 const PING_LIMIT: Duration = Duration::from_secs(15);
 
@@ -40,6 +39,7 @@ pub(super) async fn connect(
     cluster: Cluster,
     mut user: User,
     namespace: String,
+    connect_limit: Duration,
 ) -> Result<Connection, LoginError> {
     let server = server_url(&cluster)?;
     let has_tls = server.scheme_str() == Some("https");
@@ -56,6 +56,7 @@ pub(super) async fn connect(
     let dialer = Dialer {
         proxy: proxy::choose(&server, cluster.proxy_url.as_deref(), variable)?,
         server_name: server_name(&cluster)?,
+        connect_limit,
         verifier,
     };
 
@@ -199,6 +200,7 @@ struct Pools {
 
 struct Dialer {
     proxy: Option<Intercept>,
+    connect_limit: Duration,
     server_name: Arc<dyn ResolveServerName + Send + Sync>,
     verifier: Arc<dyn ServerCertVerifier>,
 }
@@ -219,7 +221,7 @@ impl Dialer {
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
-        tcp.set_connect_timeout(Some(CONNECT_LIMIT));
+        tcp.set_connect_timeout(Some(self.connect_limit));
         tcp.set_keepalive(Some(PING_INTERVAL));
 
         let name = self.server_name.clone();
@@ -258,7 +260,7 @@ fn pool_of(connector: impl Connect + Clone + Send + Sync + 'static) -> Pool {
 
 /// Whether a connection broke, rather than could not be made. client-go repeats a GET after that.
 pub(crate) fn is_connection_lost(error: &(dyn Error + 'static)) -> bool {
-    std::iter::successors(Some(error), |&error| error.source()).any(|cause| {
+    causes(error).any(|cause| {
         let was_connected = cause
             .downcast_ref::<legacy::Error>()
             .is_some_and(|error| !error.is_connect());
@@ -270,4 +272,19 @@ pub(crate) fn is_connection_lost(error: &(dyn Error + 'static)) -> bool {
         });
         was_connected || was_cut
     })
+}
+
+/// Whether HTTP/2 guarantees that the server has not looked at the request, so that even a write
+/// can be sent again. An apiserver turns requests away like that to spread its load.
+pub(crate) fn was_turned_away(error: &(dyn Error + 'static)) -> bool {
+    let mut errors = causes(error).filter_map(|cause| cause.downcast_ref::<h2::Error>());
+
+    errors.any(|error| {
+        let is_leaving = error.is_go_away() && error.reason() == Some(h2::Reason::NO_ERROR);
+        error.is_remote() && (is_leaving || error.reason() == Some(h2::Reason::REFUSED_STREAM))
+    })
+}
+
+fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |&error| error.source())
 }
