@@ -17,6 +17,12 @@ ATOMIC = {3: "--atomic", 4: "--rollback-on-failure"}
 pytestmark = pytest.mark.parametrize("helm", [3, 4])
 
 
+@pytest.fixture(autouse=True)
+def own_cache(monkeypatch, tmp_path):
+    """Runs that share a cache folder and start at once wait for each other, and so would these tests."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
 def words(op, helm, *arguments, patience="40s"):
     return [GATE, "helm", "--helm", f"helm{helm}", "--timeout", patience, *map(str, arguments), "-n", op.ns]
 

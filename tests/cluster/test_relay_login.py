@@ -161,7 +161,7 @@ def test_the_relay_lets_no_one_else_in_and_leaves_nothing(operator, tmp_path, he
         assert [status({}), *(status({"Authorization": f"Bearer {it}"}) for it in wrong)] == [401] * 5
         assert status({"Authorization": f"Bearer {token}"}) == 200
         assert sh("ss", "-Hltn", f"sport = :{port}").stdout.split()[3] == f"127.0.0.1:{port}"
-        arguments = eventually(lambda: sh("pgrep", "-af", f"^[^ ]*helm{helm} install op .*{op.ns}", check=False).stdout)
+        arguments = eventually(lambda: sh("pgrep", "-af", f"^[^ ]*helm{helm} install .*{op.ns}", check=False).stdout)
         said = process.communicate()[1]
     assert process.returncode == 0, said
     assert not any(secret in arguments + said for secret in (token, ADMIN["token"]))

@@ -100,7 +100,7 @@ def draw(seed: int) -> Scenario:
     def life(s: Site) -> object:
         chance, steps = random.Random(seed), []
         env = {name: value for name, value in os.environ.items() if not AMBIENT.match(name)}
-        env["KUBECACHEDIR"] = str(s.work / "cache")
+        env["KUBECACHEDIR"] = env["XDG_CACHE_HOME"] = str(s.work / "cache")
 
         for number in range(chance.randint(1, 3)):
             words = [*(s.prefix or [f"helm{s.helm}"]), *command(s, chance, is_first=number == 0)]

@@ -82,7 +82,9 @@ def helmfile(s: Site) -> None:
 
     file = s.work / "helmfile.yaml"
     file.write_text(yaml.safe_dump({"helmBinary": str(link(s, "helm-gate")), "releases": releases}))
-    call("helmfile", "--file", file, "sync", "--skip-deps", WEBHOOK_GATE_HELM=f"helm{s.helm}").succeeds()
+    call(
+        "helmfile", "--file", file, "sync", "--skip-deps", WEBHOOK_GATE_HELM=f"helm{s.helm}", XDG_CACHE_HOME=str(s.work)
+    ).succeeds()
     need(stamp(api(f"{s.widgets()}/first")), "the Widget went round the webhook")
 
 

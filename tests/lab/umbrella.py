@@ -70,6 +70,7 @@ class Release:
         self.objects: list[dict] = []
         (self.work / "chart/templates").mkdir(parents=True)
         self.env = {**os.environ, "HELM_PLUGINS": str(self.work / "plugins"), "KUBECACHEDIR": str(self.work / "cache")}
+        self.env["XDG_CACHE_HOME"] = str(self.work)  # or scenarios that start at once would wait for each other
         sh("kubectl", "create", "namespace", self.ns)
         sh(
             "kubectl",
