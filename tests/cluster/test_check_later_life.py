@@ -31,6 +31,12 @@ def deploy(op, *flags):
     return succeeded(op.helm(4, "upgrade", "--install", "op", op.chart(), "--timeout=90s", *flags))
 
 
+def uninstall_with_care(op):
+    """The remedy for outlives-operator."""
+    sh(GATE, "helm", "--helm", "helm4", "uninstall", "op", "-n", op.ns)
+    assert not kubectl_json("get", f"widgets.{op.ns}.lab.test", "-n", op.ns)["items"]
+
+
 def add_to_crds(op, definition):
     folder = op.chart() / "crds"
     folder.mkdir()
@@ -61,8 +67,7 @@ def test_a_resource_outlives_its_conversion_and_the_crd_is_left(operator):
 
     install_with_widget()
     assert warnings(op, op.chart()) == {"outlives-operator", "left-after-uninstall"}
-    op.kubectl("delete", f"widgets.{group}", "w")
-    succeeded(op.helm(4, "uninstall", "op"))
+    uninstall_with_care(op)
 
     install_with_widget()
     assert "failed to delete release" in failed(op.helm(4, "uninstall", "op"))
@@ -99,9 +104,9 @@ def test_a_resource_outlives_the_operator_of_its_finalizer_and_is_then_named_as_
 
     deploy(op, "--wait")
     assert warnings(op, op.chart()) == {"outlives-operator"}
-    op.kubectl("delete", f"widgets.{group}", "w", "--timeout=30s")
+    uninstall_with_care(op)
 
-    deploy(op)
+    deploy(op, "--wait")
     succeeded(op.helm(3, "uninstall", "op"))
     sh("kubectl", "delete", "namespace", op.ns, "--wait=false")
     eventually(lambda: set(stuck()) == {"Widget/w", f"Namespace/{op.ns}"})
