@@ -12,9 +12,6 @@ use crate::report::finding::Finding;
 use crate::settings::LintSettings;
 use crate::system::files;
 
-/// How many further places the text shows of one finding. Its message counts the others, and JSON has them all.
-const MAX_PLACES_IN_TEXT: usize = 3;
-
 #[derive(clap::Args)]
 pub(super) struct ReportFlags {
     /// How to print the findings
@@ -71,8 +68,10 @@ impl Report<'_, '_> {
             if self.has_headings {
                 entry.heading.clone_from(&finding.group);
             }
-            if format == Format::Text {
-                entry.related.truncate(MAX_PLACES_IN_TEXT);
+
+            // The message counts the other places of one cause, and the other formats list them.
+            if format == Format::Text && self.has_headings {
+                entry.related.truncate(finding.related.len());
             }
             entry
         };

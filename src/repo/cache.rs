@@ -12,6 +12,8 @@ use super::memo::Memo;
 
 const KEPT_UNUSED: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
+pub(crate) const NOT_IN_CACHE: &str = "it is not in the cache, and --offline is set";
+
 const DIGEST_LENGTH: usize = 40;
 
 pub(crate) fn digest(bytes: &[u8]) -> String {
@@ -94,9 +96,7 @@ impl Cache {
         fetch: impl FnOnce() -> Result<Vec<u8>>,
     ) -> Result<Vec<u8>> {
         if self.is_offline {
-            return self.computed(key, || {
-                bail!("it is not in the cache, and --offline is set")
-            });
+            return self.computed(key, || bail!(NOT_IN_CACHE));
         }
         if reference == Reference::Pinned {
             return self.computed(key, fetch);

@@ -70,6 +70,14 @@ def timed(root: Path, commands: list[list[str]], before: Callable[[], object] = 
     return once
 
 
+def edit_one(root: Path) -> None:
+    """Gives one application a value that it has never had, so that its build and its render are both due."""
+    path = root / "apps/app-1/release.yaml"
+    release = yaml.safe_load(path.read_text())
+    release["spec"]["values"]["edited"] = time.time_ns()
+    path.write_text(yaml.dump(release))
+
+
 def main(binary: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
         small, large, cache = (Path(folder, name) for name in ("100", "1000", "cache"))
@@ -87,13 +95,21 @@ def main(binary: str) -> None:
             "flux build": timed(small, flux),
             "cold": timed(small, fleet, lambda: shutil.rmtree(cache)),
             "warm": timed(small, fleet),
+            "after an edit": timed(small, fleet, lambda: edit_one(small)),
             "cold, 1,000": timed(large, fleet, lambda: shutil.rmtree(cache)),
             "warm, 1,000": timed(large, fleet),
         }
         rounds = [{name: once() for name, once in subjects.items()} for _ in range(RUNS)]
     seconds = {name: statistics.median(it[name] for it in rounds) for name in subjects}
-    for name, base in [("cold", "the calls in a row"), ("warm", "flux build"), ("cold, 1,000", "cold"), ("warm, 1,000", "warm")]:
-        print(f"{name:12} {seconds[name]:6.2f} s, {seconds[name] / seconds[base]:5.2f} of {base} ({seconds[base]:.2f} s)")
+    bases = {
+        "cold": "the calls in a row",
+        "warm": "flux build",
+        "after an edit": "warm",
+        "cold, 1,000": "cold",
+        "warm, 1,000": "warm",
+    }
+    for name, base in bases.items():
+        print(f"{name:13} {seconds[name]:6.2f} s, {seconds[name] / seconds[base]:5.2f} of {base} ({seconds[base]:.2f} s)")
 
 
 if __name__ == "__main__":

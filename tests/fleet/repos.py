@@ -165,8 +165,8 @@ class Cluster:
             copy = shutil.copytree(root, f"{folder}/copy")
             sync = root / entry / "flux-system/gotk-sync.yaml"
             declared = objects_in(sync.read_text())[-1:] if sync.exists() else []
-            wiring = {"components": own["spec"]["components"] for own in declared if "components" in own["spec"]}
-            queue = [layer("flux-system", path=entry, **wiring)]
+            components = declared[0]["spec"].get("components") if declared else None
+            queue = [layer("flux-system", path=entry, components=components or [])]
             for it in queue:
                 Path(folder, "own.yaml").write_text(text_of(it))
                 name, namespace = it["metadata"]["name"], it["metadata"]["namespace"]

@@ -9,6 +9,7 @@ use serde_json::Value;
 use crate::flux::model::instance;
 use crate::flux::model::kustomization::ORIGIN_ANNOTATION;
 use crate::k8s::manifest::{Manifest, Object, Reading, View};
+use crate::repo::cache::NOT_IN_CACHE;
 use crate::syntax::stream::Source;
 
 /// What a unit applies.
@@ -44,9 +45,14 @@ pub(crate) struct Failure {
 
 impl Failure {
     pub(super) fn of_source(source: impl ToString) -> impl FnOnce(anyhow::Error) -> Self {
-        move |error| Self {
-            source: Some(source.to_string()),
-            ..error.into()
+        move |error| {
+            let mut failure = Self::from(error);
+            failure.source = Some(if failure.cause.ends_with(NOT_IN_CACHE) {
+                "something that the cache lacks".to_owned()
+            } else {
+                source.to_string()
+            });
+            failure
         }
     }
 }

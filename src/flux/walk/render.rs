@@ -85,11 +85,15 @@ impl Render {
 
     /// A remote repository fails for all its charts alike. A folder that is missing concerns one release.
     pub(super) fn without_chart(&self, error: anyhow::Error) -> Failure {
-        match self.chart.place {
+        match &self.chart.place {
             ChartPlace::Local {
                 source: Recipe::Checkout { .. },
                 ..
             } => error.into(),
+            // Many OCIRepositories often name one chart.
+            ChartPlace::Remote(chart) if chart.version.is_none() => {
+                Failure::of_source(&chart.url)(error)
+            }
             _ => Failure::of_source(&self.source_name)(error),
         }
     }
