@@ -165,3 +165,26 @@ fn a_malformed_configuration_is_one_finding_among_the_others() {
         ]
     );
 }
+
+#[test]
+fn a_dead_api_service_holds_the_namespace_that_blames_it() {
+    let service = json!({"name": "gone", "namespace": "ops"});
+    let api_service = json!({
+        "apiVersion": "apiregistration.k8s.io/v1",
+        "kind": "APIService",
+        "metadata": {"name": "v1.m.test"},
+        "spec": {"group": "m.test", "version": "v1", "service": service},
+    });
+    let blaming = |api: &str| {
+        let complaint =
+            format!("unable to retrieve the complete list of server APIs: {api}: stale");
+        findings(&[api_service.clone(), namespace(&complaint)], None, 60)
+    };
+    let dead = "Error service-missing APIService/v1.m.test";
+
+    assert_eq!(
+        blaming("m.test/v1"),
+        [dead, "Error stuck-terminating Namespace/shop"]
+    );
+    assert_eq!(blaming("custom.m.test/v1"), [dead]);
+}
