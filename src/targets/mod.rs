@@ -316,7 +316,7 @@ pub(crate) fn detect_with<'m>(
         &stream,
         settings,
         namespace.as_deref(),
-        hints.hooks_are_hidden,
+        hints.hooks_are_hidden && !shows_a_configuration(manifest),
     );
     candidates.sort_unstable_keys();
     let evidence = Evidence::given(manifest, &stream.bindings);
@@ -386,6 +386,12 @@ pub(crate) fn detect_with<'m>(
         misnamed,
         evidence,
     })
+}
+
+/// A chart that shows one admission configuration is unlikely to keep another among its hooks.
+fn shows_a_configuration(manifest: &Manifest) -> bool {
+    let mut dials = manifest.objects().flat_map(Object::dials);
+    dials.any(|dial| dial.kind.is_admission())
 }
 
 /// Each namespace gets a gate, which is some forty times the size of the smallest webhook.

@@ -208,10 +208,7 @@ fn with_no_such_label_the_gate_takes_kinds_that_are_not_guarded() {
         gate(&["--host=helm4"], &elsewhere.yaml()).1,
         "tests only a CA that the chart holds"
     );
-    assert_has!(
-        run(&["--host=helm4"], &elsewhere.yaml()).ok(),
-        " lone-twin "
-    );
+    assert_has!(run(&["--host=helm4"], elsewhere.yaml()).ok(), " lone-twin ");
     assert_has!(
         kinds(&["--host=helm4", "--strict"], &elsewhere.yaml()),
         "ClusterRoleBinding"
