@@ -262,16 +262,20 @@ def test_no_edge_is_written_or_blamed_for_a_name_that_git_does_not_hold(repo):
     assert (own.fix(), own.files()["a/all.yaml"]) == (["warning not-analysed"], before)
 
 
-@pytest.mark.parametrize("is_shared", [False, True])
-def test_a_gate_of_the_flux_command_counts_and_is_replaced_when_stale(repo, is_shared):
+@pytest.mark.parametrize(("is_shared", "flag"), [(False, "image"), (True, "curl-image")])
+def test_a_gate_of_the_flux_command_counts_and_is_replaced_when_stale(repo, is_shared, flag):
     own, entry = repo(INDEXED | (second_cluster(*LAYERED[ALL]) if is_shared else {})), "--entry=clusters/prod"
     render = sh("helm", "template", "widget-operator", own.root / "charts/widget-operator", "-n", "ops")
-    own.run("--release=a/operator.yaml", "--write", "--timeout=30s", command="flux", input=render)
+    own.run(
+        "--release=a/operator.yaml", "--write", "--timeout=30s", f"--{flag}=mirror.example/own:1", command="flux", input=render
+    )
     before = own.files()
     assert (own.fix(entry), own.files()) == ([], before)
     own.write({ALL: [layer("a", wait=True, patches=replacing("HelmRelease", values={"suffix": "new"})), layer("b", ["a"])]})
     assert (own.findings(entry), own.fix(entry)) == (["error gate-missing"], [])
     assert own.cluster().gated() == {"ops/widget-operator": ["widget-operator-new"]}
+    gate = json.dumps(own.cluster().rendered(OPERATOR))
+    assert "mirror.example/own:1" in gate and ('"args": ["probe"' in gate) == (flag == "image")
     assert not is_shared or own.cluster("clusters/test").gated() == GATED
 
 

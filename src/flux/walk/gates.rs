@@ -20,7 +20,7 @@ use crate::k8s::manifest::{Manifest, View};
 use crate::report::finding::{Finding, ignores};
 use crate::settings::hosts::Controller;
 use crate::settings::rule::{RuleId, Severity};
-use crate::settings::{GateOptions, Settings};
+use crate::settings::{DEFAULT_CURL_IMAGE, GateOptions, Settings};
 
 /// Starts the line of a patch that records the options with which it was made.
 const OPTIONS_LINE: &str = "# options: ";
@@ -324,8 +324,25 @@ fn recorded_options(patch: &Value) -> GateOptions {
         .text()
         .lines()
         .find_map(|line| line.strip_prefix(OPTIONS_LINE));
-    line.and_then(|text| serde_json::from_str(text).ok())
-        .unwrap_or_default()
+    let recorded = line.and_then(|text| serde_json::from_str(text).ok());
+    recorded.unwrap_or_else(|| shown_options(&objects_in(patch)))
+}
+
+/// A gate without a record still shows its image. A cluster that pulls only from a mirror could run no other.
+fn shown_options(gate: &[Value]) -> GateOptions {
+    let mut flags = serde_json::Map::new();
+    for container in gate
+        .iter()
+        .flat_map(|object| object["spec"]["template"]["spec"]["containers"].items())
+    {
+        let image = container["image"].clone();
+        if container["args"][0] == "probe" {
+            flags.insert("image".to_owned(), image);
+        } else if image != DEFAULT_CURL_IMAGE {
+            flags.insert("curlImage".to_owned(), image);
+        }
+    }
+    GateOptions::new(None, flags)
 }
 
 /// Records the options in a comment below the patch's first line.
