@@ -274,14 +274,18 @@ pub(crate) fn is_connection_lost(error: &(dyn Error + 'static)) -> bool {
     })
 }
 
-/// Whether HTTP/2 guarantees that the server has not looked at the request, so that even a write
-/// can be sent again. An apiserver turns requests away like that to spread its load.
+/// Whether the server has surely not looked at the request, so that even a write can be sent again.
+/// An apiserver ends HTTP/2 connections to spread its load, and turns away what it has not read.
 pub(crate) fn was_turned_away(error: &(dyn Error + 'static)) -> bool {
-    let mut errors = causes(error).filter_map(|cause| cause.downcast_ref::<h2::Error>());
-
-    errors.any(|error| {
+    let was_refused = |error: &h2::Error| {
         let is_leaving = error.is_go_away() && error.reason() == Some(h2::Reason::NO_ERROR);
         error.is_remote() && (is_leaving || error.reason() == Some(h2::Reason::REFUSED_STREAM))
+    };
+
+    // hyper cancels a request that is still in its queue when the connection ends.
+    causes(error).any(|cause| {
+        cause.downcast_ref().is_some_and(hyper::Error::is_canceled)
+            || cause.downcast_ref().is_some_and(was_refused)
     })
 }
 
