@@ -95,7 +95,7 @@ fn survives_other_patches(render: &Source, release: HelmRelease) -> Result<bool>
     let mut patches = release.0.spec()["postRenderers"]
         .items()
         .iter()
-        .flat_map(|it| it["kustomize"]["patches"].items());
+        .flat_map(|renderer| renderer["kustomize"]["patches"].items());
     if patches.all(is_gate_patch) {
         return Ok(true);
     }

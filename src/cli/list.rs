@@ -93,7 +93,7 @@ fn evidence(target: &Target) -> String {
     let named: BTreeSet<_> = target
         .known_configurations
         .iter()
-        .map(|it| it.name.as_str())
+        .map(|known| known.name.as_str())
         .collect();
     match &target.origin {
         Origin::Declared if configurations.is_empty() => {
@@ -138,7 +138,7 @@ fn doubt_json(
         ..
     }: &Doubt,
 ) -> Value {
-    json!({"workload": workload, "evidence": evidence, "flag": service.as_ref().map(|it| format!("--service {it}"))})
+    json!({"workload": workload, "evidence": evidence, "flag": service.as_ref().map(|service| format!("--service {service}"))})
 }
 
 fn skipped_json(Skipped { subject, reason }: &Skipped) -> Value {
@@ -162,19 +162,26 @@ fn as_text(detection: &Detection, details: &[Value]) -> String {
             .map(str::to_owned)
             .into(),
     ];
-    rows.extend(detection.targets.iter().zip(details).map(|(target, it)| {
-        vec![
-            target.address.to_string(),
-            joined(&it["workloads"]),
-            joined(&it["certificateSources"]),
-            it["origin"].text().to_owned(),
-        ]
-    }));
+    rows.extend(
+        detection
+            .targets
+            .iter()
+            .zip(details)
+            .map(|(target, detail)| {
+                vec![
+                    target.address.to_string(),
+                    joined(&detail["workloads"]),
+                    joined(&detail["certificateSources"]),
+                    detail["origin"].text().to_owned(),
+                ]
+            }),
+    );
     let mut report = if details.is_empty() {
         "Nothing to gate.\n".to_owned()
     } else {
         text::table(&rows)
     };
+
     let mut section = |header: [&str; 2], rows: Vec<Vec<String>>| {
         if !rows.is_empty() {
             report = format!(
@@ -188,7 +195,7 @@ fn as_text(detection: &Detection, details: &[Value]) -> String {
         detection
             .targets
             .iter()
-            .map(|it| vec![it.address.to_string(), evidence(it)])
+            .map(|target| vec![target.address.to_string(), evidence(target)])
             .collect(),
     );
     section(
@@ -196,9 +203,10 @@ fn as_text(detection: &Detection, details: &[Value]) -> String {
         detection
             .skipped
             .iter()
-            .map(|it| vec![it.subject.to_string(), it.reason.to_string()])
+            .map(|skipped| vec![skipped.subject.to_string(), skipped.reason.to_string()])
             .collect(),
     );
+
     let flag = |doubt: &Doubt| {
         format!(
             "--service {}",
@@ -210,7 +218,7 @@ fn as_text(detection: &Detection, details: &[Value]) -> String {
         detection
             .doubts
             .iter()
-            .map(|it| vec![flag(it), it.evidence.clone()])
+            .map(|doubt| vec![flag(doubt), doubt.evidence.clone()])
             .collect(),
     );
     report

@@ -41,9 +41,11 @@ async fn probe(arguments: &Arguments) -> Result<Answer> {
     let spec = Spec::from_json(&arguments.spec.concat())?;
     let config = kube::Config::incluster()
         .context("the prober runs in a pod; elsewhere, use `webhook-gate wait`")?;
+
     let status = Status::new("");
     // The exit code carries the verdict, so a log that cannot be written must not change it.
     let report = |summary: &Summary| _ = conclude(summary, &spec, arguments.format);
+
     let passed = in_pod::run(
         &Api::new(config)?,
         &spec,
@@ -56,6 +58,7 @@ async fn probe(arguments: &Arguments) -> Result<Answer> {
         .into())
 }
 
+/// Prints the result, and turns it into the command's answer.
 pub(super) fn conclude(summary: &Summary, spec: &Spec, format: Format) -> Result<Answer> {
     if !summary.ready {
         let outcome = if spec.warn_only {
@@ -68,10 +71,13 @@ pub(super) fn conclude(summary: &Summary, spec: &Spec, format: Format) -> Result
             summary.seconds
         ));
     }
-    files::print(&[&match format {
+
+    let report = match format {
         Format::Text => summary.to_text(),
         Format::Json => format!("{}\n", serde_json::to_string_pretty(summary)?),
-    }])?;
+    };
+    files::print(&[&report])?;
+
     Ok((summary.ready || spec.warn_only).into())
 }
 

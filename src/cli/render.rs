@@ -43,34 +43,36 @@ pub(super) fn run(arguments: &Arguments) -> ExitCode {
         let _ = Cli::command().print_help();
         return ExitCode::from(2);
     }
+
     let source = files::read_stdin();
-    let gated = source
-        .as_ref()
-        .map_err(|error| anyhow!("{error:#}"))
-        .and_then(|source| {
-            // A mistake in our own options should not wait for the other program.
-            let changed = arguments.after.as_ref().map(|name| {
-                arguments.gate.settings().and_then(|_| {
-                    run_first(
-                        name,
-                        &arguments.after_arguments,
-                        source,
-                        arguments.gate.host(),
-                    )
-                })
-            });
-            gate(&arguments.gate, changed.transpose()?.as_ref(), source)
-        });
+    let gated = match &source {
+        Ok(source) => render(arguments, source),
+        Err(error) => Err(anyhow!("{error:#}")),
+    };
+
     match gated {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => fail(
             &format!("{error:#}"),
-            Some(source.as_ref().map_or("", |it| &it.text)),
+            Some(source.as_ref().map_or("", |source| &source.text)),
             arguments.gate.host(),
         ),
     }
 }
 
+fn render(arguments: &Arguments, source: &Source) -> Result<()> {
+    let flags = &arguments.gate;
+    let Some(name) = &arguments.after else {
+        return gate(flags, None, source);
+    };
+
+    // A mistake in our own options should not wait for the other program.
+    flags.settings()?;
+    let changed = run_first(name, &arguments.after_arguments, source, flags.host())?;
+    gate(flags, Some(&changed), source)
+}
+
+/// Runs the post-renderer that `--after` names, and returns its output.
 pub(super) fn run_first(
     name: &str,
     arguments: &[String],
@@ -83,11 +85,14 @@ pub(super) fn run_first(
     } else {
         None
     };
+
     let (output, said) = plugin
         .unwrap_or_else(|| Filter::program(name))
         .run(arguments, &source.text)?;
-    said.lines()
-        .for_each(|line| files::tell(&format!("{name}: {line}")));
+    for line in said.lines() {
+        files::tell(&format!("{name}: {line}"));
+    }
+
     if manifest::holds_no_object(&output) && !manifest::holds_no_object(source) {
         bail!("{name} printed no manifest, which would delete the release");
     }
@@ -105,6 +110,7 @@ fn gate(flags: &GateFlags, changed: Option<&Source>, original: &Source) -> Resul
             .or_else(|| hosts::namespace_from(&variable));
         Ok(settings)
     };
+
     if let Some(list) = krm::resource_list(source)? {
         let settings = settings_over(krm::function_settings(&list, flags.file()?)?)?;
         let output = krm::transform(
@@ -115,6 +121,7 @@ fn gate(flags: &GateFlags, changed: Option<&Source>, original: &Source) -> Resul
         files::tell_all(&output.notes);
         return files::print(&[&output.text]);
     }
+
     let settings = settings_over(flags.file()?)?;
     let caller = Caller::find();
     let deploy = caller.helm_arguments().map(deploy_of).unwrap_or_default();
@@ -131,6 +138,7 @@ fn gate(flags: &GateFlags, changed: Option<&Source>, original: &Source) -> Resul
             caller: &|| caller.kind(&original.text),
         })
     })?;
+
     for note in rendered.notes.iter().map(|note| text::one_line(note)) {
         if !caller.relay(&note) {
             files::tell(&note);
@@ -151,12 +159,14 @@ pub(super) fn needs_care() -> bool {
 /// `input` is `None` where stdin has not been read.
 pub(super) fn fail(message: &str, input: Option<&str>, choice: HostChoice) -> ExitCode {
     let code = trouble(message);
+
     let caller = Caller::find();
     let is_heeded = [choice, HostChoice::default()]
         .iter()
-        .all(|it| it.for_unparsed("", &variable).heeds_exit_code);
+        .all(|host| host.for_unparsed("", &variable).heeds_exit_code);
     let is_hidden = caller.is_helm_plugin() || !is_heeded;
     let is_seen = !is_hidden || caller.relay(&format!("error: {}", text::printable(message)));
+
     // No host takes a document that is only a string, and some quote it in their refusal.
     let refused = serde_json::Value::from(format!(
         "webhook-gate: error: {}",
@@ -168,15 +178,24 @@ pub(super) fn fail(message: &str, input: Option<&str>, choice: HostChoice) -> Ex
             .for_unparsed(text, &|_| None)
             .quotes_a_bare_string
     };
+
     if !is_heeded {
+        // This host ignores the exit code, so only output that it refuses can stop it.
         let _ = print();
-    } else if !is_seen
-        && input.map_or_else(
-            || files::read_stdin().is_ok_and(|it| is_quoted(&it.text)),
-            is_quoted,
-        )
-    {
-        return print().map_or(code, |()| ExitCode::SUCCESS);
+        return code;
     }
-    code
+    if is_seen {
+        return code;
+    }
+
+    // The user cannot see our stderr. Succeed, so that the host reads the string and quotes it in its own error.
+    let host_quotes = match input {
+        Some(text) => is_quoted(text),
+        None => files::read_stdin().is_ok_and(|source| is_quoted(&source.text)),
+    };
+    if host_quotes && print().is_ok() {
+        ExitCode::SUCCESS
+    } else {
+        code
+    }
 }

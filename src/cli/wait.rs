@@ -61,6 +61,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<Answer> {
     if settings.probe.strict && arguments.read_only {
         bail!("--strict cannot pass with --read-only, which leaves the admission stage unproved");
     }
+
     let sources = if arguments.files.is_empty() {
         Vec::new()
     } else {
@@ -73,6 +74,7 @@ async fn wait(arguments: &Arguments, settings: &Settings, sources: &[Source]) ->
     let deadline = Instant::now() + Duration::from_secs(settings.probe.timeout.seconds);
     let login = Login::new(arguments.kubeconfig.clone(), arguments.context.clone());
     let api = Api::over(login.connect().await?.client);
+
     let namespace = settings
         .targets
         .namespace
@@ -99,6 +101,7 @@ async fn wait(arguments: &Arguments, settings: &Settings, sources: &[Source]) ->
             .inspect_err(|reply| files::tell(&format!("no canary: {reply}")))
             .ok();
     }
+
     let remaining = deadline.saturating_duration_since(Instant::now());
     let spec = Spec {
         timeout_seconds: remaining.as_secs_f32().round() as u64,
@@ -144,15 +147,14 @@ async fn watch_with_canary(
 }
 
 async fn add_diagnoses(api: &Api, targets: &[Target], summary: &mut Summary) {
+    // A namespace's stuck gates are reported once, with its first target.
     let mut namespaces = std::collections::HashSet::new();
-    for result in summary
-        .targets
-        .iter_mut()
-        .filter(|result| namespaces.insert(result.namespace.clone()))
-    {
-        result
-            .warnings
-            .extend(diagnose::stuck_gates(api, &result.namespace).await);
+    for result in &mut summary.targets {
+        if namespaces.insert(result.namespace.clone()) {
+            let stuck = diagnose::stuck_gates(api, &result.namespace).await;
+            result.warnings.extend(stuck);
+        }
     }
+
     diagnose::complete(api, targets, summary).await;
 }

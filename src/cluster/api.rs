@@ -1,8 +1,9 @@
-//! Requests to the apiserver. Each has its own time limit, and every outcome is a value.
+//! Requests to the apiserver. Each has its own time limit, and ends in a [`Reply`] even if it fails.
 
 use std::cell::Cell;
 use std::time::Duration;
 
+use backon::{ConstantBuilder, Retryable};
 use http::{Method, Request, header};
 use http_body_util::{BodyExt, Limited};
 use k8s_openapi::Resource;
@@ -10,7 +11,7 @@ use kube::api::ListParams;
 use kube::client::Body;
 use serde_json::Value;
 use tokio::sync::Semaphore;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::contract::spec::ConfigurationKind;
 use crate::syntax::json::View;
@@ -26,6 +27,8 @@ const PAGE_SIZE: u32 = 50;
 const PAGE_LIMIT: Duration = Duration::from_secs(30);
 const MAX_BODY_BYTES: usize = 512 << 20;
 const MAX_IN_FLIGHT: usize = 64;
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
+const MAX_RETRY_AFTER_SECONDS: u64 = 30;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Reply {
@@ -101,7 +104,7 @@ impl Api {
         Ok(Self::over(kube::Client::try_from(config)?))
     }
 
-    /// Takes a client that repeats no request by itself, as that of a login.
+    /// Wraps an existing client, which must not retry requests by itself.
     pub(crate) fn over(client: kube::Client) -> Self {
         Self {
             client,
@@ -132,14 +135,17 @@ impl Api {
 
     /// Lists a collection page by page. The schemas of CRDs are dropped on the way.
     pub(crate) async fn list(&self, path: &str) -> Result<Vec<Value>, Reply> {
-        let (mut items, mut paging) = (Vec::new(), ListParams::default().limit(PAGE_SIZE));
+        let mut items = Vec::new();
+        let mut paging = ListParams::default().limit(PAGE_SIZE);
+
         loop {
             let request = kube::core::Request::new(path)
                 .list(&paging)
-                .map_err(|it| Reply::Unreachable(it.to_string()))?;
+                .map_err(|error| Reply::Unreachable(error.to_string()))?;
             let reply = self
                 .request(Method::GET, &request.uri().to_string(), None, PAGE_LIMIT)
                 .await;
+
             let mut page = reply.object().ok_or(reply)?;
             items.extend(take_items(&mut page).into_iter().map(without_schemas));
             match page["metadata"]["continue"].nonempty() {
@@ -156,12 +162,8 @@ impl Api {
         label: &str,
         value: &str,
     ) -> Result<Vec<Value>, Reply> {
-        let reply = self
-            .get(&format!(
-                "{path}?labelSelector={}",
-                url_segment(&format!("{label}={value}"))
-            ))
-            .await;
+        let selector = url_segment(&format!("{label}={value}"));
+        let reply = self.get(&format!("{path}?labelSelector={selector}")).await;
         Ok(take_items(&mut reply.object().ok_or(reply)?))
     }
 
@@ -174,6 +176,7 @@ impl Api {
     ) -> Reply {
         let _turn = self.in_flight.acquire().await;
         sleep_until(self.not_before.get()).await;
+
         match timeout(limit, self.exchange(method, path, object)).await {
             Ok(Ok(reply)) => reply,
             Ok(Err(error)) => Reply::Unreachable(root_cause(&*error)),
@@ -202,17 +205,8 @@ impl Api {
 
         let response = self.client.send(request).await?;
         let code = response.status().as_u16();
-        let asked = response
-            .headers()
-            .get(header::RETRY_AFTER)
-            .and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
-        if let Some(seconds) = asked
-            .or((code == 429).then_some(1))
-            .filter(|_| matches!(code, 429 | 500..))
-        {
-            self.not_before
-                .set(Instant::now() + Duration::from_secs(seconds.min(30)));
-        }
+        self.obey_retry_after(code, response.headers());
+
         let bytes = Limited::new(response.into_body(), MAX_BODY_BYTES)
             .collect()
             .await?
@@ -221,6 +215,21 @@ impl Api {
             code,
             body: String::from_utf8_lossy(&bytes).into_owned(),
         })
+    }
+
+    /// Delays all later requests if an overloaded apiserver asks for a pause.
+    fn obey_retry_after(&self, code: u16, headers: &http::HeaderMap) {
+        let asked = headers
+            .get(header::RETRY_AFTER)
+            .and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
+        let seconds = match (code, asked) {
+            (429 | 500.., Some(seconds)) => seconds.min(MAX_RETRY_AFTER_SECONDS),
+            (429, None) => 1,
+            _ => return,
+        };
+
+        self.not_before
+            .set(Instant::now() + Duration::from_secs(seconds));
     }
 }
 
@@ -241,21 +250,31 @@ impl<T> Outcome for Result<T, Reply> {
     }
 }
 
-/// Repeats a request while it fails for a passing reason, until `deadline`.
+/// Repeats a request while it fails for a transient reason, until `deadline`. Returns the last outcome.
 pub(crate) async fn persist<T: Outcome, F: Future<Output = T>>(
     deadline: Instant,
     request: impl Fn() -> F,
 ) -> T {
-    loop {
+    let attempt = || async {
         let outcome = request().await;
-        if !outcome.failure().is_some_and(Reply::is_transient) || Instant::now() >= deadline {
-            return outcome;
+        if outcome.failure().is_some_and(Reply::is_transient) {
+            Err(outcome)
+        } else {
+            Ok(outcome)
         }
-        sleep(Duration::from_millis(500)).await;
-    }
+    };
+    let pauses = ConstantBuilder::new()
+        .with_delay(RETRY_PAUSE)
+        .without_max_times();
+
+    attempt
+        .retry(pauses)
+        .when(|_| Instant::now() < deadline)
+        .await
+        .unwrap_or_else(|last| last)
 }
 
-/// The items of a list leave their type out.
+/// Gives each item its `apiVersion` and `kind`, which the apiserver leaves out in a list.
 pub(crate) fn typed(
     items: Vec<Value>,
     api_version: &str,
@@ -281,11 +300,11 @@ fn without_schemas(mut object: Value) -> Value {
     let versions = object
         .pointer_mut("/spec/versions")
         .and_then(Value::as_array_mut);
-    versions
-        .into_iter()
-        .flatten()
-        .filter_map(|version| version.get_mut("schema"))
-        .for_each(|schema| *schema = Value::Null);
+    for version in versions.into_iter().flatten() {
+        if let Some(schema) = version.get_mut("schema") {
+            *schema = Value::Null;
+        }
+    }
     object
 }
 

@@ -55,17 +55,18 @@ impl Search<'_> {
         all: bool,
         deadline: Instant,
     ) -> Result<Found, DiscoverError> {
-        let address = |it: &ServiceRef| Address {
-            namespace: it
+        let address = |given: &ServiceRef| Address {
+            namespace: given
                 .service
                 .namespace
                 .clone()
                 .unwrap_or(self.namespace.to_owned()),
-            service: it.service.name.clone(),
-            port: it.port,
+            service: given.service.name.clone(),
+            port: given.port,
         };
         let named: BTreeSet<_> = self.targets.services.iter().map(address).collect();
         let mut wanted = named.clone();
+
         let mut live = Live {
             api,
             deadline,
@@ -73,10 +74,12 @@ impl Search<'_> {
             notes: Vec::new(),
         };
         for kind in ConfigurationKind::ALL {
-            let demand = match () {
-                () if all => Demand::Required,
-                () if kind.is_admission() => Demand::IfAllowed,
-                () => Demand::Optional,
+            let demand = if all {
+                Demand::Required
+            } else if kind.is_admission() {
+                Demand::IfAllowed
+            } else {
+                Demand::Optional
             };
             let listed = live
                 .list(
@@ -86,50 +89,54 @@ impl Search<'_> {
                     demand,
                 )
                 .await?;
-            let of_charts = listed
-                .iter()
-                .filter(|it| all && it["metadata"]["labels"][GATE_LABEL].is_null());
-            wanted.extend(
-                of_charts
-                    .flat_map(|it| entries(it, kind))
-                    .filter_map(|(_, client, _)| address_in(client)),
-            );
+
+            if all {
+                // A gate's own canary configurations dial Services too, and do not count.
+                let of_charts = listed.iter().filter(|configuration| {
+                    configuration["metadata"]["labels"][GATE_LABEL].is_null()
+                });
+                let dialled = of_charts
+                    .flat_map(|configuration| entries(configuration, kind))
+                    .filter_map(|(_, client, _)| address_in(client));
+                wanted.extend(dialled);
+            }
         }
-        for namespace in wanted
-            .iter()
-            .map(|address| &address.namespace)
-            .collect::<BTreeSet<_>>()
-        {
+
+        let namespaces: BTreeSet<_> = wanted.iter().map(|address| &address.namespace).collect();
+        for namespace in namespaces {
             live.list_all::<Service>(namespace).await?;
             live.list_all::<Deployment>(namespace).await?;
             live.list_all::<StatefulSet>(namespace).await?;
             live.list_all::<DaemonSet>(namespace).await?;
         }
+
         let cluster = Source {
             name: "the cluster".to_owned(),
             text: String::new(),
         };
         let manifest = Manifest::of_values(live.objects, &cluster);
+
         // In a cluster, a dialled Service that is missing is a fault and not another release's.
-        let is_missing = |it: &Address| {
+        let is_missing = |address: &Address| {
             manifest
-                .find("", "Service", &it.namespace, &it.service)
+                .find("", "Service", &address.namespace, &address.service)
                 .is_none()
         };
         let services = wanted
             .iter()
-            .filter(|it| named.contains(it) || is_missing(it))
-            .map(|it| ServiceRef {
+            .filter(|address| named.contains(address) || is_missing(address))
+            .map(|address| ServiceRef {
                 service: NamespacedName {
-                    namespace: Some(it.namespace.clone()),
-                    name: it.service.clone(),
+                    namespace: Some(address.namespace.clone()),
+                    name: address.service.clone(),
                 },
-                port: it.port,
+                port: address.port,
             });
         let settings = TargetSettings {
             services: services.collect(),
             ..self.targets.clone()
         };
+
         let found = self.among(&manifest, &settings, Scope::Live(&wanted))?;
         Ok(Found {
             notes: [live.notes, found.notes].concat(),

@@ -11,10 +11,13 @@ pub(crate) fn digest(text: &str) -> u64 {
     xxh3_64(text.as_bytes())
 }
 
+/// Eight hexadecimal digits of a digest.
 pub(crate) fn short(digest: u64) -> String {
     format!("{:08x}", digest >> 32)
 }
 
+/// A gate's name: the start of its first Service's name, and a digest of all of them.
+///
 /// The namespace is in the digest because some of a gate's objects are cluster-scoped.
 pub(crate) fn gate<'a>(namespace: &str, services: impl Iterator<Item = &'a str>) -> String {
     let services: BTreeSet<_> = services.collect();
@@ -28,16 +31,17 @@ pub(crate) fn gate<'a>(namespace: &str, services: impl Iterator<Item = &'a str>)
         .filter(|c| c.is_ascii_alphanumeric() || *c == '-')
         .take(MAX_STEM)
         .collect();
-    let suffix = short(digest(
-        &serde_json::json!([namespace, services]).to_string(),
-    ));
+
+    let identity = serde_json::json!([namespace, services]).to_string();
+    let suffix = short(digest(&identity));
+
     match stem.trim_matches('-') {
         "" => format!("webhook-gate-{suffix}"),
         stem => format!("webhook-gate-{stem}-{suffix}"),
     }
 }
 
-/// The gate that the release `owner` has for Services of other releases, which have gates of their own.
+/// The name of a gate for other releases' Services. `owner` keeps it apart from those releases' own gates.
 pub(crate) fn gate_of<'a>(
     owner: &str,
     namespace: &str,

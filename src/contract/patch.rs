@@ -11,28 +11,26 @@ pub(crate) const KIND: &str = "HelmRelease";
 /// Starts the first line of our patch. A later format will change what follows it.
 pub(crate) const PATCH_MARK: &str = "# webhook-gate/";
 
-/// Our patches in a HelmRelease's `spec`, each with the way to it.
+/// Our patches in a HelmRelease's `spec`, each with its path from the top of the HelmRelease.
 pub(crate) fn gate_patches(spec: &Value) -> impl Iterator<Item = (Vec<Step<'static>>, &Value)> {
-    spec["postRenderers"]
-        .items()
-        .iter()
-        .enumerate()
-        .flat_map(|(entry, renderer)| {
-            let patches = renderer["kustomize"]["patches"].items().iter().enumerate();
-            let way = move |index| {
-                yaml::path![
+    let mut found = Vec::new();
+    for (entry, renderer) in spec["postRenderers"].items().iter().enumerate() {
+        let patches = renderer["kustomize"]["patches"].items();
+        for (index, patch) in patches.iter().enumerate() {
+            if is_gate_patch(patch) {
+                let path = yaml::path![
                     "spec",
                     "postRenderers",
                     entry,
                     "kustomize",
                     "patches",
                     index
-                ]
-            };
-            patches
-                .filter(|(_, patch)| is_gate_patch(patch))
-                .map(move |(index, patch)| (way(index), patch))
-        })
+                ];
+                found.push((path, patch));
+            }
+        }
+    }
+    found.into_iter()
 }
 
 pub(crate) fn is_gate_patch(patch: &Value) -> bool {

@@ -19,16 +19,13 @@ pub(crate) async fn complete(api: &Api, targets: &[Target], summary: &mut super:
     if summary.ready {
         return;
     }
+
     let configurations = configurations(api).await;
-    for (target, result) in targets
-        .iter()
-        .zip(&mut summary.targets)
-        .filter(|(_, result)| !result.ready)
-    {
-        result.diagnosis = diagnose(
-            target,
-            &look(api, &target.namespace, configurations.as_deref()).await,
-        );
+    for (target, result) in targets.iter().zip(&mut summary.targets) {
+        if !result.ready {
+            let around = look(api, &target.namespace, configurations.as_deref()).await;
+            result.diagnosis = diagnose(target, &around);
+        }
     }
 }
 
@@ -62,6 +59,7 @@ pub(crate) async fn configurations(api: &Api) -> Option<Vec<Value>> {
     )
 }
 
+/// Reads the [`Surroundings`] in `namespace`. A list that cannot be read counts as empty.
 pub(crate) async fn look(
     api: &Api,
     namespace: &str,
@@ -74,6 +72,7 @@ pub(crate) async fn look(
         list(api::all::<Event>(namespace)),
         list(api::all::<Lease>(namespace))
     );
+
     let dialled = configurations.map(|all| {
         all.iter()
             .flat_map(dialled_services)
@@ -81,6 +80,7 @@ pub(crate) async fn look(
             .map(|(_, name)| name.to_owned())
             .collect()
     });
+
     Surroundings {
         services,
         pods,
@@ -93,56 +93,54 @@ pub(crate) async fn look(
 
 /// Says why a gate in `namespace` has no running pod. Its host sees only that time runs out.
 pub(crate) async fn stuck_gates(api: &Api, namespace: &str) -> Vec<String> {
-    let paths = [
-        format!(
-            "{}?fieldSelector=reason%3DFailedCreate",
-            api::all::<Event>(namespace)
-        ),
-        format!(
-            "{}?labelSelector={}",
-            api::all::<Pod>(namespace),
-            url_segment(GATE_LABEL)
-        ),
-    ];
-    let [events, pods] = [api.get(&paths[0]).await, api.get(&paths[1]).await]
-        .map(|it| it.object().unwrap_or_default());
+    let events_path = format!(
+        "{}?fieldSelector=reason%3DFailedCreate",
+        api::all::<Event>(namespace)
+    );
+    let pods_path = format!(
+        "{}?labelSelector={}",
+        api::all::<Pod>(namespace),
+        url_segment(GATE_LABEL)
+    );
+    let events = api.get(&events_path).await.object().unwrap_or_default();
+    let pods = api.get(&pods_path).await.object().unwrap_or_default();
+
     let has_pod = |owner: &str| {
         pods["items"]
             .items()
             .iter()
             .any(|pod| name(pod).starts_with(owner))
     };
-    let refusals: BTreeMap<_, _> = events["items"]
-        .items()
-        .iter()
-        .map(|event| {
-            (
-                event["involvedObject"]["name"].text(),
-                event["message"].text(),
-            )
-        })
-        .collect();
-    let refused = refusals
-        .into_iter()
-        .filter(|(owner, _)| owner.contains("webhook-gate-") && !has_pod(owner));
-    let pending = pods["items"]
-        .items()
-        .iter()
-        .filter(|pod| pod["status"]["phase"] == "Pending");
-    let refused = refused.map(|(owner, message)| {
-        format!("the cluster has refused the pod of the gate {owner}: {message}")
-    });
-    refused
-        .chain(pending.map(|pod| {
-            format!(
+    // Each owner keeps the last of its events in the list.
+    let mut refusals = BTreeMap::new();
+    for event in events["items"].items() {
+        refusals.insert(
+            event["involvedObject"]["name"].text(),
+            event["message"].text(),
+        );
+    }
+
+    let mut facts = Vec::new();
+    for (owner, message) in refusals {
+        if owner.contains("webhook-gate-") && !has_pod(owner) {
+            facts.push(format!(
+                "the cluster has refused the pod of the gate {owner}: {message}"
+            ));
+        }
+    }
+    for pod in pods["items"].items() {
+        if pod["status"]["phase"] == "Pending" {
+            facts.push(format!(
                 "the gate's pod {} has not started: {}",
                 name(pod),
                 trouble(pod)
-            )
-        }))
-        .collect()
+            ));
+        }
+    }
+    facts
 }
 
+/// The facts that may explain why `target` failed, one sentence each.
 pub(crate) fn diagnose(target: &Target, around: &Surroundings) -> Vec<String> {
     let service = around
         .services
@@ -153,6 +151,7 @@ pub(crate) fn diagnose(target: &Target, around: &Surroundings) -> Vec<String> {
         .iter()
         .filter(|pod| service.is_some_and(|service| backs(pod, service)))
         .collect();
+
     let mut facts: Vec<_> = pods
         .iter()
         .filter(|pod| !is_ready(pod))
@@ -161,6 +160,7 @@ pub(crate) fn diagnose(target: &Target, around: &Surroundings) -> Vec<String> {
     if service.is_some() && pods.is_empty() {
         facts.push(format!("the Service {} selects no pod", target.service));
     }
+
     facts.extend(warnings(target, &pods, around));
     facts.extend(undialled(target, service, &pods, around));
     facts.extend(
@@ -190,6 +190,7 @@ fn is_ready(pod: &Value) -> bool {
         .any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
 }
 
+/// The pod's phase, and the first reason that a container or a condition gives for it.
 fn trouble(pod: &Value) -> String {
     let status = &pod["status"];
     let containers = status["initContainerStatuses"]
@@ -206,6 +207,7 @@ fn trouble(pod: &Value) -> String {
         .items()
         .iter()
         .filter(|condition| condition["status"] == "False");
+
     let mut reasons = stopped.chain(unmet).filter(|state| {
         state["reason"]
             .nonempty()
@@ -221,6 +223,7 @@ fn trouble(pod: &Value) -> String {
     )
 }
 
+/// The latest warning events on the target's Service, workloads and pods.
 fn warnings(target: &Target, pods: &[&Value], around: &Surroundings) -> Vec<String> {
     let is_related = |subject: &Value| {
         let subject_name = subject["name"].text();
@@ -230,8 +233,12 @@ fn warnings(target: &Target, pods: &[&Value], around: &Surroundings) -> Vec<Stri
         };
         subject_name == target.service
             || pods.iter().any(|pod| name(pod) == subject_name)
-            || target.workloads.iter().any(|it| is_owned(&it.name))
+            || target
+                .workloads
+                .iter()
+                .any(|workload| is_owned(&workload.name))
     };
+
     let mut events: Vec<_> = around
         .events
         .iter()
@@ -244,6 +251,7 @@ fn warnings(target: &Target, pods: &[&Value], around: &Surroundings) -> Vec<Stri
                 .unwrap_or(event["eventTime"].text()),
         )
     });
+
     let describe = |event: &&Value| {
         format!(
             "event on {}: {}: {}",
@@ -255,7 +263,8 @@ fn warnings(target: &Target, pods: &[&Value], around: &Surroundings) -> Vec<Stri
     events.iter().take(MAX_EVENTS).map(describe).collect()
 }
 
-/// The target, or a twin of it in front of the same port of the same pods, that nothing dials.
+/// Names each Service that no configuration dials, among the target's own and any other that leads
+/// to the same port of the same pods. A renamed Service leaves that behind.
 fn undialled(
     target: &Target,
     service: Option<&Value>,
@@ -265,6 +274,7 @@ fn undialled(
     let Some(dialled) = &around.dialled else {
         return Vec::new();
     };
+
     let own_port = service.and_then(|service| {
         service["spec"]["ports"]
             .items()
@@ -278,11 +288,14 @@ fn undialled(
             .any(|port| own_port.is_some_and(|own| own["targetPort"] == port["targetPort"]));
         name(other) == target.service || has_port && pods.iter().any(|pod| backs(pod, other))
     };
-    let instead = match dialled.iter().cloned().collect::<Vec<_>>().join(", ") {
-        names if names.is_empty() => names,
-        names => format!(
+
+    let names = Vec::from_iter(dialled.iter().cloned()).join(", ");
+    let instead = if names.is_empty() {
+        String::new()
+    } else {
+        format!(
             "; in this namespace they dial {names}. After a rename, the certificate may still hold the other name"
-        ),
+        )
     };
     let forgotten = around
         .services
@@ -304,12 +317,9 @@ fn stuck_lease(lease: &Value, around: &Surroundings) -> Option<String> {
         .pods
         .iter()
         .find(|pod| holder.split('_').next() == Some(name(pod)))?;
-    let age = around.now
-        - spec["renewTime"]
-            .text()
-            .parse::<Timestamp>()
-            .ok()?
-            .as_second();
+
+    let renewed: Timestamp = spec["renewTime"].text().parse().ok()?;
+    let age = around.now - renewed.as_second();
     let is_held = age <= 2 * spec["leaseDurationSeconds"].as_i64().unwrap_or(15);
     (is_held && !is_ready(pod)).then(|| {
         let pod = name(pod);

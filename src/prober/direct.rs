@@ -32,12 +32,8 @@ pub(super) struct Request<'a> {
 }
 
 pub(super) async fn dial(endpoint: &Endpoint, target: &Target, request: Request<'_>) -> Visit {
-    match timeout(
-        CONNECT_LIMIT,
-        TcpStream::connect((endpoint.address.as_str(), endpoint.port)),
-    )
-    .await
-    {
+    let connecting = TcpStream::connect((endpoint.address.as_str(), endpoint.port));
+    match timeout(CONNECT_LIMIT, connecting).await {
         Ok(Ok(stream)) => converse(stream, target, request).await,
         Ok(Err(error)) if error.kind() == ErrorKind::ConnectionRefused => Visit::Refused,
         Ok(Err(error)) => Visit::Blocked(error.to_string()),
@@ -52,12 +48,9 @@ pub(super) async fn forward(
     request: Request<'_>,
 ) -> Visit {
     let pods = kube::Api::<Pod>::namespaced(api.client.clone(), &target.namespace);
-    let mut tunnel = match timeout(
-        STEP_LIMIT,
-        pods.portforward(&endpoint.pod, &[endpoint.port]),
-    )
-    .await
-    {
+    let ports = [endpoint.port];
+    let opening = pods.portforward(&endpoint.pod, &ports);
+    let mut tunnel = match timeout(STEP_LIMIT, opening).await {
         Ok(Ok(tunnel)) => tunnel,
         Ok(Err(error)) => {
             return Visit::Blocked(format!("no port-forward: {}", root_cause(&error)));
@@ -70,6 +63,7 @@ pub(super) async fn forward(
     ) else {
         return Visit::Blocked("the port-forward has no stream".to_owned());
     };
+
     let mut visit = converse(stream, target, request).await;
     // The kubelet reports a closed port on a channel of its own.
     if matches!(visit, Visit::Blocked(_))
@@ -77,10 +71,12 @@ pub(super) async fn forward(
     {
         visit = Visit::Refused;
     }
+
     tunnel.abort();
     visit
 }
 
+/// Makes a TLS handshake and one request over `stream`, and reports how far that got.
 async fn converse(
     stream: impl AsyncRead + AsyncWrite + Unpin,
     target: &Target,
@@ -88,6 +84,7 @@ async fn converse(
 ) -> Visit {
     let witness = Arc::new(Witness::default());
     let outcome = timeout(STEP_LIMIT, send(stream, target, request, witness.clone())).await;
+
     // A backend that demands a client certificate has shown its own by the time it hangs up.
     match (witness.0.get().cloned(), outcome) {
         (Some(chain), outcome) => Visit::Served {
@@ -142,7 +139,9 @@ async fn send(
             body: String::from_utf8_lossy(&body).into_owned(),
         })
     };
-    tokio::join!(exchange, connection).0
+    // The exchange moves on only while the connection is polled.
+    let (reply, _) = tokio::join!(exchange, connection);
+    reply
 }
 
 /// Records the served chain and accepts it: `pki` judges it later, against each caBundle. Nothing
@@ -160,12 +159,8 @@ impl ServerCertVerifier for Witness {
         _: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
         self.0.get_or_init(|| {
-            Certificates(
-                std::iter::once(leaf)
-                    .chain(rest)
-                    .map(|der| der.to_vec())
-                    .collect(),
-            )
+            let chain = std::iter::once(leaf).chain(rest);
+            Certificates(chain.map(|der| der.to_vec()).collect())
         });
         Ok(ServerCertVerified::assertion())
     }

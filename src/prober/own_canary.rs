@@ -31,7 +31,7 @@ pub(crate) struct OwnCanary<'a> {
     stop: Notify,
 }
 
-fn all() -> String {
+fn collection_url() -> String {
     ConfigurationKind::ValidatingWebhookConfiguration.url()
 }
 
@@ -82,11 +82,12 @@ impl<'a> OwnCanary<'a> {
         for (index, target) in reserved.iter_mut().enumerate() {
             target.canary = Some(by_path(index));
         }
-        let dry_run = format!("{}?dryRun=All", all());
+        let dry_run = format!("{}?dryRun=All", collection_url());
         let object = configuration(&name, &reserved);
         let reply = persist(deadline, || api.post(&dry_run, &object)).await;
         let accepted = reply.object().ok_or(reply)?;
 
+        // Fall back to a ConfigMap where the apiserver drops `matchConditions`, or a policy denies the proxy.
         let keeps_conditions = accepted["webhooks"][0]["matchConditions"].is_array();
         let denials = join_all(reserved.iter().map(|target| is_proxy_denied(api, target))).await;
         for (index, target) in reserved.iter_mut().enumerate() {
@@ -107,35 +108,22 @@ impl<'a> OwnCanary<'a> {
 
     /// Keeps the canary in the cluster until [`Self::release`], then removes it. Await it to its end.
     pub(crate) async fn keep(&self) -> Result<(), String> {
-        let own = format!("{}/{}", all(), self.name);
-        for leftover in self
-            .api
-            .select(&all(), GATE_LABEL, OWNER)
-            .await
-            .unwrap_or_default()
-        {
-            self.api
-                .delete(&format!(
-                    "{}/{}",
-                    all(),
-                    url_segment(leftover["metadata"]["name"].text())
-                ))
-                .await;
-        }
-        self.api.post(&all(), &self.object).await;
+        self.remove_leftovers().await;
+        self.api.post(&collection_url(), &self.object).await;
+
+        // A run that starts later removes this canary as a leftover, so look for it every second.
+        let own = format!("{}/{}", collection_url(), self.name);
         while timeout(Duration::from_secs(1), self.stop.notified())
             .await
             .is_err()
         {
             if self.api.get(&own).await.code() == Some(404) {
-                self.api.post(&all(), &self.object).await;
+                self.api.post(&collection_url(), &self.object).await;
             }
         }
-        match persist(Instant::now() + Duration::from_secs(5), || {
-            self.api.delete(&own)
-        })
-        .await
-        {
+
+        let deadline = Instant::now() + Duration::from_secs(5);
+        match persist(deadline, || self.api.delete(&own)).await {
             Reply::Http {
                 code: 200 | 202 | 404,
                 ..
@@ -144,6 +132,17 @@ impl<'a> OwnCanary<'a> {
                 "cannot remove the canary {}, which is harmless: {reply}",
                 self.name
             )),
+        }
+    }
+
+    /// Removes the canaries of all other runs.
+    async fn remove_leftovers(&self) {
+        let leftovers = self.api.select(&collection_url(), GATE_LABEL, OWNER).await;
+        for leftover in leftovers.unwrap_or_default() {
+            let name = url_segment(leftover["metadata"]["name"].text());
+            self.api
+                .delete(&format!("{}/{name}", collection_url()))
+                .await;
         }
     }
 

@@ -13,12 +13,12 @@ use crate::contract::spec::{Spec, Target};
 pub(crate) struct Limits {
     /// How long a fault may last.
     pub fault: Duration,
-    /// How long the rollout may take before that. Without this, the two share the one limit.
+    /// How long the rollout may take before the time for a fault starts. If `None`, both share `fault`.
     pub rollout: Option<Duration>,
-    /// A wait that would end in a pass anyway ends by this time.
+    /// The limit for waiting on a symptom that cannot fail the gate.
     pub patience: Option<Duration>,
     pub strict: bool,
-    /// The host waits for every replica anyway, and nothing would probe the last one.
+    /// Wait until every replica is ready. The host does so anyway, and a late replica would go unprobed.
     pub awaits_replicas: bool,
     /// No configuration is seen to dial the target, so a fault that lasts only leaves it unproved.
     pub is_inferred: bool,
@@ -84,47 +84,62 @@ impl Progress {
 
     /// The stages that hold the gate, or all of them once none does.
     pub(crate) fn due(&self) -> BTreeSet<Stage> {
-        let waiting: BTreeSet<_> = self.in_state(State::Waiting).collect();
-        match waiting.first() {
-            _ if !self.is_waiting() => Stage::ALL.into(),
-            // The other stages would be asking the old pods.
-            Some(Stage::Rollout) => [Stage::Rollout].into(),
-            _ => waiting,
+        if !self.is_waiting() {
+            return Stage::ALL.into();
         }
+
+        let waiting: BTreeSet<_> = self.in_state(State::Waiting).collect();
+        if waiting.first() == Some(&Stage::Rollout) {
+            // The other stages would be asking the old pods.
+            return [Stage::Rollout].into();
+        }
+        waiting
     }
 
+    /// Takes in the verdicts of one round, which ended `elapsed` after the start.
     pub(crate) fn record(&mut self, verdicts: Vec<(Stage, Verdict)>, elapsed: Duration) {
         let was_waiting = self.is_waiting();
         let last_look = std::mem::replace(&mut self.elapsed, elapsed);
-        self.whole_rounds = match verdicts.len() == Stage::ALL.len() {
-            true if was_waiting => 1,
-            true => self.whole_rounds + 1,
-            false => 0,
+        self.whole_rounds = if verdicts.len() != Stage::ALL.len() {
+            0
+        } else if was_waiting {
+            1
+        } else {
+            self.whole_rounds + 1
         };
+
         for (stage, verdict) in verdicts {
-            let since = match self.verdicts.get(&stage) {
-                Some((last, _)) if !supersedes(&verdict, last) => continue,
-                Some((last, since))
-                    if (last.cause, last.level) == (verdict.cause, verdict.level) =>
-                {
-                    *since
-                }
-                _ => last_look,
-            };
-            self.verdicts.insert(stage, (verdict, since));
+            self.record_stage(stage, verdict, last_look);
         }
         self.is_rolled_out |= matches!(self.state(Stage::Rollout), State::Proved | State::Unproved);
-        let limits = self.limits;
-        if self
+
+        let has_fault = self
             .verdicts
             .values()
-            .any(|(verdict, _)| counts_as_fault(verdict, limits))
-        {
-            self.fault_since = self.fault_since.or(self.is_rolled_out.then_some(last_look));
+            .any(|(verdict, _)| counts_as_fault(verdict, self.limits));
+        if has_fault {
+            if self.is_rolled_out && self.fault_since.is_none() {
+                self.fault_since = Some(last_look);
+            }
             // A lesser symptom may only be an effect of the fault, so its time starts when that is over.
-            let later_stages = self.verdicts.range_mut(Stage::Reach..);
-            later_stages.for_each(|(_, (_, since))| *since = elapsed);
+            for (_, (_, since)) in self.verdicts.range_mut(Stage::Reach..) {
+                *since = elapsed;
+            }
         }
+    }
+
+    /// A symptom that goes on keeps its starting time. A new one counts from the previous look.
+    fn record_stage(&mut self, stage: Stage, verdict: Verdict, last_look: Duration) {
+        let mut since = last_look;
+        if let Some((last, last_since)) = self.verdicts.get(&stage) {
+            if !supersedes(&verdict, last) {
+                return;
+            }
+            if last.cause == verdict.cause && last.level == verdict.level {
+                since = *last_since;
+            }
+        }
+        self.verdicts.insert(stage, (verdict, since));
     }
 
     /// Takes note of how long ago the Service's pods last changed, at the first look after the rollout.
@@ -134,27 +149,26 @@ impl Progress {
         }
     }
 
-    /// A configuration dials the inferred target. It is as good as declared, and its time starts anew.
+    /// Notes that a configuration has been seen to dial the inferred target. From now on it counts as
+    /// declared. Where the rollout has a limit of its own, the time for a fault starts again.
     pub(crate) fn confirm(&mut self) {
         if std::mem::take(&mut self.limits.is_inferred) && self.limits.rollout.is_some() {
             self.fault_since = None;
         }
     }
 
-    /// Ends the wait although a round is under way. Half a round is no pass.
+    /// Ends the wait in the middle of a round. An unfinished round never counts as proof.
     pub(crate) fn cut_short(&mut self) {
         self.elapsed = self.limits.total();
         if !self.has_failed() {
-            self.verdicts.insert(
-                Stage::Reach,
-                (
-                    Cause::OutOfTime.seen("the checks did not finish in time"),
-                    self.elapsed,
-                ),
-            );
+            let verdict = Cause::OutOfTime.seen("the checks did not finish in time");
+            self.verdicts.insert(Stage::Reach, (verdict, self.elapsed));
         }
-        // An inferred target cannot fail, so this is its end.
-        self.whole_rounds += if self.has_failed() { 0 } else { 2 };
+
+        // An inferred target does not fail even now. Count the rounds that `is_over` asks for, so that it ends.
+        if !self.has_failed() {
+            self.whole_rounds += 2;
+        }
     }
 
     pub(crate) fn verdict(&self, stage: Stage) -> Option<&Verdict> {
@@ -210,8 +224,10 @@ impl Progress {
         }
     }
 
-    /// An operator has had its time to register since its pods last changed, so a later deploy need
-    /// not wait again.
+    /// The time at which the Service's pods will have been unchanged for `wait`.
+    ///
+    /// An operator registers its webhook soon after it starts. So a deploy that leaves the pods alone
+    /// does not wait for that again.
     fn after_quiet(&self, wait: Duration) -> Duration {
         let (quiet_for, seen_at) = self.quiet.unwrap_or((Duration::ZERO, self.elapsed));
         let deadline = seen_at + wait.saturating_sub(quiet_for);
@@ -236,7 +252,13 @@ impl Progress {
             .verdicts
             .values()
             .any(|(verdict, _)| verdict.cause == Cause::PodsBlocked);
-        self.whole_rounds > u32::from(is_blocked && !self.has_failed()) && !self.is_waiting()
+        let rounds_needed = if is_blocked && !self.has_failed() {
+            2
+        } else {
+            1
+        };
+
+        self.whole_rounds >= rounds_needed && !self.is_waiting()
     }
 
     fn has_failed(&self) -> bool {
@@ -251,13 +273,15 @@ impl Progress {
 }
 
 fn counts_as_fault(verdict: &Verdict, limits: Limits) -> bool {
-    // Nothing could show the configuration of a target that is inferred and has no name for it.
+    // `--strict` makes a fault of all that is unproved. The exception is an inferred target's
+    // configuration whose name is unknown, since the gate has no way to read it.
     let is_unknowable = limits.is_inferred && verdict.cause == Cause::NoConfiguration;
     verdict.level == Level::Fault
-        || limits.strict && verdict.level != Level::Proved && !is_unknowable
+        || (limits.strict && verdict.level != Level::Proved && !is_unknowable)
 }
 
-/// Losing sight of a fault does not mend it.
+/// Whether `new` replaces `old`. A fault stays until another fault takes its place, or a later attempt
+/// gets past the point that failed. So a lost connection does not clear a wrong caBundle.
 fn supersedes(new: &Verdict, old: &Verdict) -> bool {
     old.level != Level::Fault || new.level == Level::Fault || new.cause.depth() > old.cause.depth()
 }

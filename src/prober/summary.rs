@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::patience::{Progress, State};
-use super::verdict::Stage;
+use super::verdict::{Stage, Verdict};
 use crate::contract::cause::Level;
 use crate::contract::spec::Target;
 use crate::syntax::text::{self, one_line};
@@ -40,39 +40,52 @@ pub(crate) struct StageSummary {
 
 impl State {
     fn name(self) -> &'static str {
-        ["proved", "unproved", "failed", "waiting"][self as usize]
+        match self {
+            Self::Proved => "proved",
+            Self::Unproved => "unproved",
+            Self::Failed => "failed",
+            Self::Waiting => "waiting",
+        }
+    }
+}
+
+impl StageSummary {
+    /// `root` is the fault that explains why the target cannot be connected to, if there is one.
+    fn of(stage: Stage, progress: &Progress, root: Option<&Verdict>) -> Self {
+        let state = match progress.state(stage) {
+            // Another stage has failed, so this one is not awaited any further.
+            State::Waiting if !progress.is_waiting() => State::Unproved,
+            state => state,
+        };
+        let Some(verdict) = progress.verdict(stage) else {
+            return Self {
+                state,
+                cause: String::new(),
+                remedy: String::new(),
+            };
+        };
+
+        // A failure to connect shows in several stages, and they all get the remedy of its root.
+        let advising = match root {
+            Some(root) if verdict.cause.is_about_connecting() => root,
+            _ => verdict,
+        };
+        Self {
+            state,
+            cause: verdict.text.clone(),
+            remedy: advising.cause.remedy().to_owned(),
+        }
     }
 }
 
 impl TargetSummary {
     pub(crate) fn of(target: &Target, progress: &Progress, warnings: Vec<String>) -> Self {
-        // One fault shows in several stages, and they all get the remedy of the one that names it.
-        let mut naming = [Stage::Reach, Stage::Replicas]
+        let root = [Stage::Reach, Stage::Replicas]
             .into_iter()
-            .filter_map(|stage| progress.verdict(stage));
-        let root = naming.find(|it| it.level == Level::Fault && it.cause.is_about_connecting());
-        let stages = Stage::ALL.map(|stage| {
-            let verdict = progress.verdict(stage);
-            let cause = verdict.map(|it| it.text.clone()).unwrap_or_default();
-            let advising = root
-                .filter(|_| verdict.is_some_and(|it| it.cause.is_about_connecting()))
-                .or(verdict);
-            let state = match progress.state(stage) {
-                // Another stage has failed, so this one is not awaited any further.
-                State::Waiting if !progress.is_waiting() => State::Unproved,
-                state => state,
-            };
-            (
-                stage,
-                StageSummary {
-                    state,
-                    cause,
-                    remedy: advising
-                        .map_or("", |verdict| verdict.cause.remedy())
-                        .to_owned(),
-                },
-            )
-        });
+            .filter_map(|stage| progress.verdict(stage))
+            .find(|verdict| verdict.level == Level::Fault && verdict.cause.is_about_connecting());
+        let stages = Stage::ALL.map(|stage| (stage, StageSummary::of(stage, progress, root)));
+
         Self {
             namespace: target.namespace.clone(),
             service: target.service.clone(),
@@ -98,11 +111,11 @@ impl TargetSummary {
             .iter()
             .find(|(_, stage)| matches!(stage.state, State::Waiting | State::Failed));
         match holding {
-            Some((stage, it)) => one_line(&format!(
+            Some((stage, found)) => one_line(&format!(
                 "{}: {}: {}",
                 stage.name(),
-                it.state.name(),
-                it.cause
+                found.state.name(),
+                found.cause
             )),
             None if self.ready => "ready".to_owned(),
             None => "confirming".to_owned(),
@@ -125,15 +138,15 @@ impl TargetSummary {
     fn explain(&self, state: State) -> impl Iterator<Item = String> {
         self.stages
             .iter()
-            .filter(move |(_, it)| it.state == state)
-            .map(move |(stage, it)| {
+            .filter(move |(_, found)| found.state == state)
+            .map(move |(stage, found)| {
                 format!(
                     "{} {}: {}\n  cause:  {}\n  remedy: {}\n",
                     self.name(),
                     stage.name(),
                     state.name(),
-                    one_line(&it.cause),
-                    it.remedy
+                    one_line(&found.cause),
+                    found.remedy
                 )
             })
     }
@@ -147,13 +160,13 @@ impl Summary {
             .map(str::to_uppercase);
         let mut rows = vec![header.collect()];
         for target in &self.targets {
-            rows.push(
-                [target.name()]
-                    .into_iter()
-                    .chain(target.stages.values().map(|it| it.state.name().to_owned()))
-                    .collect(),
-            );
+            let mut row = vec![target.name()];
+            for stage in target.stages.values() {
+                row.push(stage.state.name().to_owned());
+            }
+            rows.push(row);
         }
+
         text::table(&rows) + &self.remarks()
     }
 
@@ -161,12 +174,9 @@ impl Summary {
     pub(crate) fn remarks(&self) -> String {
         let mut report = String::new();
         for target in &self.targets {
-            report.extend(
-                target
-                    .warnings
-                    .iter()
-                    .map(|warning| format!("warning: {}: {}\n", target.name(), one_line(warning))),
-            );
+            for warning in &target.warnings {
+                report += &format!("warning: {}: {}\n", target.name(), one_line(warning));
+            }
             report.extend(target.explain(State::Unproved));
         }
         report + &self.failures()
@@ -174,17 +184,13 @@ impl Summary {
 
     /// The failed stages alone, which fit a termination message.
     pub(crate) fn failures(&self) -> String {
-        let explain = |target: &TargetSummary| -> String {
-            target
-                .explain(State::Failed)
-                .chain(
-                    target
-                        .diagnosis
-                        .iter()
-                        .map(|fact| format!("  found:  {}\n", one_line(fact))),
-                )
-                .collect()
-        };
-        self.targets.iter().map(explain).collect()
+        let mut report = String::new();
+        for target in &self.targets {
+            report.extend(target.explain(State::Failed));
+            for fact in &target.diagnosis {
+                report += &format!("  found:  {}\n", one_line(fact));
+            }
+        }
+        report
     }
 }

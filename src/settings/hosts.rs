@@ -285,7 +285,10 @@ const TABLE: [Profile; 11] = [
 pub(crate) fn caller_named(program: &str) -> Option<CallerKind> {
     TABLE
         .iter()
-        .find(|row| row.program.is_some_and(|it| program.starts_with(it)))
+        .find(|row| {
+            row.program
+                .is_some_and(|prefix| program.starts_with(prefix))
+        })
         .map(|row| CallerKind::Row(row.name))
 }
 
@@ -403,7 +406,7 @@ impl TryFrom<Name> for HostChoice {
     fn try_from(Name(name): Name) -> Result<Self, Self::Error> {
         let known = || {
             Self::possible_values()
-                .map(|it| format!("`{}`", it.get_name()))
+                .map(|value| format!("`{}`", value.get_name()))
                 .collect::<Vec<_>>()
                 .join(", ")
         };

@@ -83,9 +83,10 @@ impl NamespacedName {
     }
 
     fn parse(text: &str, is_name: impl Fn(&str) -> bool) -> Result<Self, String> {
-        let (namespace, name) = text
-            .split_once('/')
-            .map_or((None, text), |(namespace, name)| (Some(namespace), name));
+        let (namespace, name) = match text.split_once('/') {
+            Some((namespace, name)) => (Some(namespace), name),
+            None => (None, text),
+        };
         if !is_name(name) || !namespace.is_none_or(is_dns_label) {
             return Err(format!(
                 "{text:?} is not NAMESPACE/NAME, in lower-case letters, digits and '-'"
@@ -154,6 +155,7 @@ impl fmt::Display for ServiceRef {
     }
 }
 
+/// Lets serde store each type as the text that a user would type for it.
 macro_rules! stored_as_string {
     ($($name:ty),*) => {$(
         impl TryFrom<String> for $name {

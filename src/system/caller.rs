@@ -1,4 +1,5 @@
-//! Who runs us. Helm 3 leaves no sign in the stream or the environment, so this looks at processes.
+//! Finds out which program started this one. Helm 3 leaves no sure sign in the stream or the
+//! environment, so this looks at the parent processes.
 
 use std::fs::{File, OpenOptions};
 use std::io::{Read, Write};
@@ -19,7 +20,7 @@ struct Helm {
 }
 
 pub(crate) struct Caller {
-    /// The nearest one, if there is any.
+    /// The nearest ancestor that is Helm or embeds it.
     helm: Option<Helm>,
     /// This is `None` in a container, where we are the first process.
     parent: Option<Pid>,
@@ -75,9 +76,10 @@ impl Caller {
     /// The command line of the Helm program, without the program's name, where that is the caller.
     pub(crate) fn helm_arguments(&self) -> Option<&[String]> {
         let helm = self.helm.as_ref()?;
-        helm.words
-            .get(1..)
-            .filter(|_| helm.kind == CallerKind::Helm)
+        if helm.kind != CallerKind::Helm {
+            return None;
+        }
+        helm.words.get(1..)
     }
 
     pub(crate) fn is_helm_plugin(&self) -> bool {
@@ -94,15 +96,17 @@ impl Caller {
         } else {
             "/dev/tty".to_owned()
         };
-        // In a plain file Helm would write over us, from its own offset.
+
+        // In a plain file Helm would write over our message, from its own offset.
         let is_stream = std::fs::metadata(&path).is_ok_and(|metadata| !metadata.is_file());
-        let write = |mut file: File| writeln!(file, "webhook-gate: {message}");
-        is_stream
-            && OpenOptions::new()
-                .append(true)
-                .open(path)
-                .and_then(write)
-                .is_ok()
+        if !is_stream {
+            return false;
+        }
+
+        let Ok(mut stderr) = OpenOptions::new().append(true).open(path) else {
+            return false;
+        };
+        writeln!(stderr, "webhook-gate: {message}").is_ok()
     }
 }
 
@@ -122,7 +126,8 @@ fn look_up(system: &mut System, pid: Pid) -> Option<(Vec<String>, Option<Pid>)> 
     Some((words, process.parent()))
 }
 
-/// A Go program lists the modules that it was built from. Only Linux shows us another's program.
+/// Whether the process is a Go program built with Helm 3's library, by the list of modules in its
+/// executable. This works only on Linux, where `/proc` shows that file.
 fn has_helm_inside(pid: Pid) -> bool {
     let path = format!("/proc/{pid}/exe");
     // Go leaves a note on the program's first page, so no other program is read whole.
@@ -140,34 +145,40 @@ pub(crate) fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-/// A program that another plugin starts inherits that plugin's folder, which says nothing of us.
+/// Whether `folder` holds a post-renderer plugin. `HELM_PLUGIN_DIR` alone proves nothing, since every
+/// program that some other plugin starts inherits it.
 fn is_post_renderer(folder: &str) -> bool {
     let manifest = std::fs::read_to_string(std::path::Path::new(folder).join("plugin.yaml"));
     manifest.is_ok_and(|text| text.contains("postrenderer/"))
 }
 
-/// Goes by the program, or by Helm's flag where it has another name. A script's own name does not count.
+/// Tells the caller from its command line: by the program's name, or by `--post-renderer` where Helm
+/// has been renamed. A script's name does not count, since its interpreter is the program.
 fn kind_of(words: &[impl AsRef<str>]) -> CallerKind {
-    let program = words
-        .first()
-        .map_or("", AsRef::as_ref)
+    let path = words.first().map_or("", AsRef::as_ref);
+    let program = path
         .rsplit(['/', '\\'])
         .next()
         .unwrap_or_default()
         .to_lowercase();
+    if let Some(kind) = hosts::caller_named(&program) {
+        return kind;
+    }
+
+    let has_flag = words
+        .iter()
+        .any(|word| word.as_ref().split('=').next() == Some("--post-renderer"));
+    if has_flag {
+        return CallerKind::Helm;
+    }
+
+    // A downloaded Helm often has its version or platform in its name, as in `helm-v3.19.0`.
+    let is_suffix = |part: &&str| ["v", "exe", "linux", "darwin", "amd", "arm"].contains(part);
     let parts: Vec<_> = program
         .split(|c: char| !c.is_ascii_alphabetic())
         .filter(|part| !part.is_empty())
         .collect();
-    let has_flag = words
-        .iter()
-        .any(|word| word.as_ref().split('=').next() == Some("--post-renderer"));
-    let is_suffix = |part: &&str| ["v", "exe", "linux", "darwin", "amd", "arm"].contains(part);
-    if let Some(kind) = hosts::caller_named(&program) {
-        return kind;
-    }
     match parts[..] {
-        _ if has_flag => CallerKind::Helm,
         ["helm", ref rest @ ..] if rest.iter().all(is_suffix) => CallerKind::Helm,
         _ if parts.contains(&"helm") => CallerKind::EmbedsHelm,
         _ => CallerKind::Other,

@@ -52,10 +52,14 @@ impl Evidence {
             has_writing_hook: hooks
                 .iter()
                 .any(|hook| hook.is_installed() && may_write_ca(hook)),
-            updatable: rights.iter().flat_map(|it| &it.updates).copied().collect(),
+            updatable: rights
+                .iter()
+                .flat_map(|granted| &granted.updates)
+                .copied()
+                .collect(),
             meant_to_be_updated: rights
                 .iter()
-                .flat_map(|it| &it.is_meant_to_update)
+                .flat_map(|granted| &granted.is_meant_to_update)
                 .copied()
                 .collect(),
         }
@@ -79,7 +83,7 @@ impl Evidence {
         let is_on = |annotation| {
             dial.object
                 .annotation(annotation)
-                .is_some_and(|it| it.eq_ignore_ascii_case("true"))
+                .is_some_and(|value| value.eq_ignore_ascii_case("true"))
         };
         if dial.skips_verification() {
             CaSource::Unverified

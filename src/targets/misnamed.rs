@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexMap;
 
-use super::inferred::{may_serve, webhook_ports};
+use super::ports::{may_serve, webhook_ports};
 use super::{Candidate, Evidence, INJECT_FROM_CERTIFICATE, Indexed};
 use crate::contract::spec::ConfigurationKind;
 use crate::k8s::manifest::{Address, Dial, Manifest, Needs, Object, View};
@@ -53,87 +53,62 @@ enum Sign<'m> {
     AnyPort,
 }
 
+/// The Services that nothing dials, by their namespace and each sign that they show.
+type IdleServices<'n, 'm> = HashMap<(Option<&'n str>, Sign<'m>), &'m Object<'m>>;
+
+/// Pairs each dial of a missing Service with the Service that it was probably meant for.
+///
 /// `release_namespace` is `None` unless the stream or the user shows it.
 pub(super) fn find<'m>(
     candidates: &IndexMap<Address, Candidate<'m>>,
-    Indexed {
-        manifest,
-        index,
-        bindings,
-    }: &Indexed<'m>,
+    indexed: &Indexed<'m>,
     evidence: &Evidence,
     settings: &TargetSettings,
     release_namespace: Option<&str>,
 ) -> Vec<Misnamed<'m>> {
-    let is_absent = |it: &Address| {
-        manifest
-            .find("", "Service", &it.namespace, &it.service)
-            .is_none()
-    };
-    // An operator that may write CRDs points their conversion at itself.
+    let manifest = indexed.manifest;
+    let service_at =
+        |address: &Address| manifest.find("", "Service", &address.namespace, &address.service);
+    // An operator that may write CRDs points their conversion at itself, whatever the chart says.
     let is_final = |dial: &&Dial| {
         dial.kind != ConfigurationKind::CustomResourceDefinition || !evidence.may_update(dial.kind)
     };
-    let lost = candidates.iter().filter(|(address, it)| {
-        !it.is_demanded
-            && is_absent(address)
-            && !settings.skip.iter().any(|skip| skip.covers(address))
-    });
-    let lost: Vec<_> = lost
-        .filter_map(|(address, it)| Some((address, it.dials.iter().find(is_final)?)))
-        .collect();
+
+    let mut lost = Vec::new();
+    for (address, candidate) in candidates {
+        let is_lost = !candidate.is_demanded
+            && service_at(address).is_none()
+            && !settings.skip.iter().any(|skip| skip.covers(address));
+        if is_lost && let Some(dial) = candidate.dials.iter().find(is_final) {
+            lost.push((address, dial));
+        }
+    }
     if lost.is_empty() {
         return Vec::new();
     }
-    let dialled = candidates.iter().filter(|(_, it)| !it.dials.is_empty());
-    let dialled =
-        dialled.filter_map(|(it, _)| manifest.find("", "Service", &it.namespace, &it.service));
-    let dialled: HashSet<_> = dialled.map(std::ptr::from_ref).collect();
-    let mut idle = HashMap::new();
-    for service in manifest
-        .of_kind("", "Service")
-        .filter(|&it| it.is_installed() && !dialled.contains(&std::ptr::from_ref(it)))
-    {
-        let namespace = service.namespace().or(release_namespace);
-        let behind = index.matching(
-            &service.spec()["selector"].labels(),
-            namespace.unwrap_or_default(),
-        );
-        let Some(&workload) = behind.first() else {
-            continue;
-        };
-        // An operator that registers a webhook of its own dials its Service at run time.
-        let ports = if bindings.of(workload, namespace).creates {
-            Vec::new()
-        } else {
-            webhook_ports(service, workload)
-        };
-        let secrets = workload
-            .required_secrets()
-            .filter(|_| may_serve(service, workload))
-            .map(Sign::Secret);
-        for sign in secrets.chain(
-            ports
-                .into_iter()
-                .flat_map(|port| [Sign::Port(port), Sign::AnyPort]),
-        ) {
-            idle.entry((namespace, sign)).or_insert(service);
-        }
-    }
+
+    let dialled: HashSet<_> = candidates
+        .iter()
+        .filter(|(_, candidate)| !candidate.dials.is_empty())
+        .filter_map(|(address, _)| service_at(address))
+        .map(std::ptr::from_ref)
+        .collect();
+    let idle = idle_services(indexed, &dialled, release_namespace);
+
     let misnamed = |(address, dial): (&Address, &Dial<'m>)| {
-        // The names of ports tell a webhook, but not an aggregated API.
-        let by_port = [Sign::Port(address.port), Sign::AnyPort]
-            .into_iter()
-            .filter(|_| dial.kind != ConfigurationKind::APIService);
-        let mut signs = ca_secret(dial, &address.namespace, manifest)
-            .map(Sign::Secret)
-            .into_iter()
-            .chain(by_port);
+        let mut signs = Vec::new();
+        if let Some(secret) = ca_secret(dial, &address.namespace, manifest) {
+            signs.push(Sign::Secret(secret));
+        }
+        // A port's name can give a webhook away, but not an aggregated API.
+        if dial.kind != ConfigurationKind::APIService {
+            signs.extend([Sign::Port(address.port), Sign::AnyPort]);
+        }
+
         // A Service that names no namespace goes where Helm installs, which is most likely the one that is dialled.
-        let service = signs.find_map(|sign| {
-            [Some(&*address.namespace), None]
-                .iter()
-                .find_map(|&it| idle.get(&(it, sign)))
+        let service = signs.into_iter().find_map(|sign| {
+            let in_namespace = idle.get(&(Some(&*address.namespace), sign));
+            in_namespace.or_else(|| idle.get(&(None, sign))).copied()
         })?;
         Some(Misnamed {
             service,
@@ -142,6 +117,49 @@ pub(super) fn find<'m>(
         })
     };
     lost.into_iter().filter_map(misnamed).collect()
+}
+
+/// Where two Services show the same sign, the first in the stream is kept.
+fn idle_services<'n, 'm: 'n>(
+    Indexed {
+        manifest,
+        index,
+        bindings,
+    }: &Indexed<'m>,
+    dialled: &HashSet<*const Object<'m>>,
+    release_namespace: Option<&'n str>,
+) -> IdleServices<'n, 'm> {
+    let mut idle = HashMap::new();
+    for service in manifest.of_kind("", "Service") {
+        if !service.is_installed() || dialled.contains(&std::ptr::from_ref(service)) {
+            continue;
+        }
+
+        let namespace = service.namespace().or(release_namespace);
+        let behind = index.matching(
+            &service.spec()["selector"].labels(),
+            namespace.unwrap_or_default(),
+        );
+        let Some(&workload) = behind.first() else {
+            continue;
+        };
+
+        let mut signs = Vec::new();
+        if may_serve(service, workload) {
+            signs.extend(workload.required_secrets().map(Sign::Secret));
+        }
+        // An operator that registers a webhook of its own dials its Service at run time.
+        if !bindings.of(workload, namespace).creates {
+            for port in webhook_ports(service, workload) {
+                signs.extend([Sign::Port(port), Sign::AnyPort]);
+            }
+        }
+
+        for sign in signs {
+            idle.entry((namespace, sign)).or_insert(service);
+        }
+    }
+    idle
 }
 
 /// The Secret of the Certificate in `namespace` from which cert-manager injects this configuration's CA.

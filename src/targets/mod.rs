@@ -4,6 +4,7 @@ mod authority;
 pub(crate) mod existing;
 mod inferred;
 mod misnamed;
+mod ports;
 mod probe_spec;
 mod rights;
 mod undeclared;
@@ -209,7 +210,9 @@ impl Detection<'_> {
 
     /// The Services that would be inferred targets, if their namespace were known.
     pub(crate) fn homeless(&self) -> impl Iterator<Item = &str> {
-        self.doubts.iter().filter_map(|it| it.homeless.as_deref())
+        self.doubts
+            .iter()
+            .filter_map(|doubt| doubt.homeless.as_deref())
     }
 }
 

@@ -41,16 +41,19 @@ pub(crate) fn probe_target(
         }
     }
     configurations.sort_unstable_keys();
-    let known = target.known_configurations.iter().map(|it| Configuration {
-        kind: it.kind,
-        name: it.name.clone(),
-        // The rights of an inferred target may name more than it registers. What it does register is judged in full.
-        arrival: if target.is_inferred() {
-            Arrival::Certain
-        } else {
-            Arrival::Likely
-        },
-    });
+    let known = target
+        .known_configurations
+        .iter()
+        .map(|known| Configuration {
+            kind: known.kind,
+            name: known.name.clone(),
+            // The rights of an inferred target may name more than it registers. What it does register is judged in full.
+            arrival: if target.is_inferred() {
+                Arrival::Certain
+            } else {
+                Arrival::Likely
+            },
+        });
     let workloads = target.workloads.iter().filter_map(|workload| {
         Some(Workload {
             kind: WorkloadKind::from_kind(workload.kind())?,

@@ -59,50 +59,54 @@ impl<'m> Rights<'m> {
 
     fn add_rule(&mut self, rule: &'m Value, manifest: &Manifest) {
         let has = |list: &str, word: &str| rule[list].has_item(word) || rule[list].has_item("*");
+        let creates = has("verbs", "create");
+        let updates = has("verbs", "update") || has("verbs", "patch");
         let names = rule["resourceNames"].items();
-        for kind in ConfigurationKind::ALL
-            .into_iter()
-            .filter(|it| has("apiGroups", it.group()) && has("resources", it.plural()))
-        {
+
+        for kind in ConfigurationKind::ALL {
+            if !has("apiGroups", kind.group()) || !has("resources", kind.plural()) {
+                continue;
+            }
+
             let names_group = rule["apiGroups"].has_item(kind.group());
             let is_about_these = names_group || rule["resources"].has_item(kind.plural());
-            let (creates, updates) = (
-                has("verbs", "create"),
-                has("verbs", "update") || has("verbs", "patch"),
-            );
-            self.updates.extend(updates.then_some(kind));
-            self.is_meant_to_update
-                .extend((updates && is_about_these).then_some(kind));
-            self.writes_definitions |= kind == ConfigurationKind::CustomResourceDefinition
-                && names_group
-                && (creates || updates);
-            if kind.is_admission() {
-                let is_held = |name: &str| {
-                    let kinds = ConfigurationKind::ALL
-                        .into_iter()
-                        .filter(|it| it.is_admission());
-                    kinds
-                        .into_iter()
-                        .any(|it| !manifest.named(it.group(), it.kind(), name).is_empty())
-                };
-                let absent: Vec<_> = names
-                    .iter()
-                    .map(View::text)
-                    .filter(|name| !is_held(name))
-                    .collect();
-                let is_open = creates && (names.is_empty() || !absent.is_empty());
-                self.creates |= is_open && names_group;
-                self.could_create |= is_open && !names_group;
-                // Under two wildcards, a name is as likely a Lease's or a Secret's.
-                self.named.extend(
-                    absent
-                        .into_iter()
-                        .filter(|_| is_about_these)
-                        .map(|name| (kind, name)),
-                );
+            if updates {
+                self.updates.insert(kind);
+            }
+            if updates && is_about_these {
+                self.is_meant_to_update.insert(kind);
+            }
+            if kind == ConfigurationKind::CustomResourceDefinition {
+                self.writes_definitions |= names_group && (creates || updates);
+            }
+            if !kind.is_admission() {
+                continue;
+            }
+
+            // A right to create only what the stream already holds registers nothing new.
+            let absent: Vec<_> = names
+                .iter()
+                .map(View::text)
+                .filter(|name| !has_admission_configuration(manifest, name))
+                .collect();
+            let creates_new = creates && (names.is_empty() || !absent.is_empty());
+            self.creates |= creates_new && names_group;
+            self.could_create |= creates_new && !names_group;
+
+            // If both the group and the resource are wildcards, a name is as likely a Lease's or a Secret's.
+            if is_about_these {
+                self.named
+                    .extend(absent.into_iter().map(|name| (kind, name)));
             }
         }
     }
+}
+
+fn has_admission_configuration(manifest: &Manifest, name: &str) -> bool {
+    ConfigurationKind::ALL
+        .into_iter()
+        .filter(|kind| kind.is_admission())
+        .any(|kind| !manifest.named(kind.group(), kind.kind(), name).is_empty())
 }
 
 /// The rights of each ServiceAccount, by its name and then its namespace.
@@ -113,35 +117,21 @@ impl<'m> Bindings<'m> {
     pub(super) fn new(manifest: &'m Manifest<'m>) -> Self {
         let mut roles: HashMap<&str, Rights> = HashMap::new();
         let mut accounts: HashMap<_, HashMap<_, Rights>> = HashMap::new();
-        let mut labelled = RolesByLabel::new();
-        for role in manifest.of_kind(RBAC, "ClusterRole") {
-            let labels = role
-                .labels()
-                .into_iter()
-                .flat_map(|(key, value)| [(key.clone(), None), (key, Some(value))]);
-            labels
-                .chain([(String::new(), None)])
-                .for_each(|label| labelled.entry(label).or_default().push(role));
-        }
-        for binding in manifest
-            .of_kind(RBAC, "ClusterRoleBinding")
-            .filter(|it| !it.is_any_hook())
-        {
+        let labelled = roles_by_label(manifest);
+
+        for binding in manifest.of_kind(RBAC, "ClusterRoleBinding") {
+            if binding.is_any_hook() {
+                continue;
+            }
+
             let name = binding.value["roleRef"]["name"].text();
             let rights = roles
                 .entry(name)
                 .or_insert_with(|| of_role(name, manifest, &labelled));
-            for (namespace, name) in binding.value["subjects"]
-                .items()
-                .iter()
-                .filter_map(account_in)
-            {
-                accounts
-                    .entry(name)
-                    .or_default()
-                    .entry(namespace)
-                    .or_default()
-                    .add(rights);
+            let subjects = binding.value["subjects"].items();
+            for (namespace, name) in subjects.iter().filter_map(account_in) {
+                let by_namespace = accounts.entry(name).or_default();
+                by_namespace.entry(namespace).or_default().add(rights);
             }
         }
         Self(accounts)
@@ -154,14 +144,20 @@ impl<'m> Bindings<'m> {
             .nonempty()
             .or(spec["serviceAccount"].nonempty())
             .unwrap_or("default");
+
         let mut rights = Rights::default();
-        for own in [account, EVERY_ACCOUNT]
-            .into_iter()
-            .filter_map(|name| self.0.get(name))
-        {
-            match namespace {
-                Some(namespace) => own.get(namespace).into_iter().for_each(|it| rights.add(it)),
-                None => own.values().for_each(|it| rights.add(it)),
+        for name in [account, EVERY_ACCOUNT] {
+            let Some(by_namespace) = self.0.get(name) else {
+                continue;
+            };
+            if let Some(namespace) = namespace {
+                if let Some(granted) = by_namespace.get(namespace) {
+                    rights.add(granted);
+                }
+            } else {
+                for granted in by_namespace.values() {
+                    rights.add(granted);
+                }
             }
         }
         rights
@@ -181,8 +177,25 @@ fn account_in(subject: &Value) -> Option<(&str, &str)> {
     }
 }
 
-/// The roles that have a label's key and value, those that have its key, and under the empty key all of them.
+/// An index of ClusterRoles, so that an aggregation rule need not be tried on each one.
+///
+/// A role is listed under each label's key and value, under the key alone, and under the empty key.
 type RolesByLabel<'m> = HashMap<(String, Option<String>), Vec<&'m Object<'m>>>;
+
+fn roles_by_label<'m>(manifest: &'m Manifest<'m>) -> RolesByLabel<'m> {
+    let mut labelled = RolesByLabel::new();
+    for role in manifest.of_kind(RBAC, "ClusterRole") {
+        for (key, value) in role.labels() {
+            labelled.entry((key.clone(), None)).or_default().push(role);
+            labelled.entry((key, Some(value))).or_default().push(role);
+        }
+        labelled
+            .entry((String::new(), None))
+            .or_default()
+            .push(role);
+    }
+    labelled
+}
 
 /// The shortest list that holds every role which `selector` matches.
 fn may_be_selected<'l, 'm>(
@@ -192,9 +205,11 @@ fn may_be_selected<'l, 'm>(
     let demanding = selector["matchExpressions"]
         .items()
         .iter()
-        .filter(|it| it["operator"] == "In" || it["operator"] == "Exists");
+        .filter(|requirement| {
+            requirement["operator"] == "In" || requirement["operator"] == "Exists"
+        });
     let keys = demanding
-        .map(|it| it["key"].text())
+        .map(|requirement| requirement["key"].text())
         .chain([""])
         .map(|key| (key.to_owned(), None));
     let labels = selector["matchLabels"]
@@ -202,32 +217,37 @@ fn may_be_selected<'l, 'm>(
         .into_iter()
         .map(|(key, value)| (key, Some(value)))
         .chain(keys);
+
     labels
         .map(|label| labelled.get(&label).map_or(&[][..], Vec::as_slice))
         .min_by_key(|roles| roles.len())
         .unwrap_or_default()
 }
 
+/// The rights that a ClusterRole grants, with those of all the roles that it aggregates.
 fn of_role<'m>(name: &str, manifest: &'m Manifest<'m>, labelled: &RolesByLabel<'m>) -> Rights<'m> {
     if name == "cluster-admin" {
         return Rights::everything();
     }
-    let (mut rights, mut seen, mut followed) = (Rights::default(), HashSet::new(), HashSet::new());
+
+    let mut rights = Rights::default();
+    let mut seen = HashSet::new();
+    let mut followed = HashSet::new();
     let mut queue = manifest.named(RBAC, "ClusterRole", name);
     while let Some(role) = queue.pop() {
         if !seen.insert(std::ptr::from_ref(role)) {
             continue;
         }
-        role.value["rules"]
-            .items()
-            .iter()
-            .for_each(|rule| rights.add_rule(rule, manifest));
+
+        for rule in role.value["rules"].items() {
+            rights.add_rule(rule, manifest);
+        }
         for selector in role.value["aggregationRule"]["clusterRoleSelectors"].items() {
             if followed.insert(selector.to_string()) {
                 queue.extend(
                     may_be_selected(selector, labelled)
                         .iter()
-                        .filter(|it| selector_matches(selector, &it.labels())),
+                        .filter(|gathered| selector_matches(selector, &gathered.labels())),
                 );
             }
         }

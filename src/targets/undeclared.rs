@@ -114,30 +114,34 @@ pub(super) fn release_namespace(
         .filter(|subject| accounts.contains(subject["name"].text()));
     let mut namespaces: BTreeSet<_> = dialled.map(|address| address.namespace.as_str()).collect();
     namespaces.extend(bound.filter_map(|subject| subject["namespace"].nonempty()));
-    let only = namespaces
-        .first()
-        .filter(|_| namespaces.len() == 1)
-        .copied();
-    only.or_else(|| namespace_of_selected(manifest, index).filter(|_| namespaces.is_empty()))
-        .map(str::to_owned)
+
+    let only = match namespaces.len() {
+        0 => namespace_of_selected(manifest, index),
+        1 => namespaces.first().copied(),
+        _ => None,
+    };
+    only.map(str::to_owned)
 }
 
-/// A Service selects only pods of its own namespace, so one that names none is where its workload says that it is.
+/// A Service selects only pods of its own namespace. So where a Service names no namespace and its
+/// workload does, the release must be installed in the workload's.
 fn namespace_of_selected<'m>(manifest: &'m Manifest, index: &WorkloadIndex) -> Option<&'m str> {
     let of_workloads: BTreeSet<_> = manifest
         .objects()
-        .filter(|it| it.pod().is_some())
+        .filter(|object| object.pod().is_some())
         .filter_map(Object::namespace)
         .collect();
-    let namespace = *of_workloads.first().filter(|_| of_workloads.len() == 1)?;
+    if of_workloads.len() != 1 {
+        return None;
+    }
+    let namespace = *of_workloads.first()?;
+
     let homeless = manifest
         .of_kind("", "Service")
-        .filter(|it| it.namespace().is_none());
-    let mut firsts = homeless.filter_map(|it| {
-        index
-            .matching(&it.spec()["selector"].labels(), namespace)
-            .first()
-            .copied()
+        .filter(|service| service.namespace().is_none());
+    let mut firsts = homeless.filter_map(|service| {
+        let selector = service.spec()["selector"].labels();
+        index.matching(&selector, namespace).first().copied()
     });
     firsts
         .any(|workload| workload.namespace().is_some())

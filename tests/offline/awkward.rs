@@ -186,7 +186,8 @@ fn a_config_map_can_hold_the_options_of_the_function() {
 fn a_target_namespace_that_is_a_variable_takes_its_value_from_the_flag() {
     let folder = Folder::new();
     folder.write("op.yaml", &format!("{RELEASE}  targetNamespace: ${{NS}}\n"));
-    let homeless = Operator::with(|it| it.service["metadata"]["namespace"] = json!(null)).yaml();
+    let homeless =
+        Operator::with(|operator| operator.service["metadata"]["namespace"] = json!(null)).yaml();
     assert_has!(
         folder
             .run(&["flux", "--release=op.yaml", "-n", "widgets"], &homeless)

@@ -12,7 +12,7 @@ fn gate(flags: &[&str], input: &str) -> (Vec<Value>, String) {
     let done = run(flags, input);
     let notes = done.stderr.clone();
     let mut all = objects(&done.ok());
-    all.retain(|it| it["metadata"]["labels"]["webhook-gate/gate"].is_string());
+    all.retain(|object| object["metadata"]["labels"]["webhook-gate/gate"].is_string());
     assert!(!all.is_empty());
     (all, notes)
 }
@@ -21,15 +21,15 @@ fn kinds(flags: &[&str], input: &str) -> String {
     gate(flags, input)
         .0
         .iter()
-        .map(|it| it["kind"].text())
+        .map(|object| object["kind"].text())
         .collect::<Vec<_>>()
         .join(" ")
 }
 
 fn guarding(resources: &[&str], change: impl FnOnce(&mut Value)) -> Operator {
-    Operator::with(|it| {
-        it.webhook()["rules"] = json!([{"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["*"], "resources": resources}]);
-        change(it.webhook());
+    Operator::with(|operator| {
+        operator.webhook()["rules"] = json!([{"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["*"], "resources": resources}]);
+        change(operator.webhook());
     })
 }
 
@@ -49,7 +49,7 @@ fn only_the_job_and_the_canaries_are_hooks_and_the_job_expires() {
     }
     assert!(
         all.iter()
-            .all(|it| it["metadata"]["name"] != job["metadata"]["name"])
+            .all(|other| other["metadata"]["name"] != job["metadata"]["name"])
     );
 }
 
@@ -116,7 +116,7 @@ fn under_proxy_only_it_does_so_where_the_releases_own_policy_shuts_it() {
         (policy["metadata"]["namespace"], policy["spec"]) = (namespace.into(), spec);
         kinds(
             &["--proxy-only"],
-            &Operator::with(|it| it.more.push(policy)).yaml(),
+            &Operator::with(|operator| operator.more.push(policy)).yaml(),
         )
         .contains("NetworkPolicy")
     };
@@ -148,15 +148,16 @@ fn under_proxy_only_it_does_so_where_the_releases_own_policy_shuts_it() {
 
 #[test]
 fn the_gate_takes_the_label_that_a_guard_passes_over() {
-    let input = guarding(&["*"], |it| {
-        it["objectSelector"] = selector("exempt", "DoesNotExist", &[])
+    let input = guarding(&["*"], |webhook| {
+        webhook["objectSelector"] = selector("exempt", "DoesNotExist", &[])
     })
     .yaml();
     let (all, notes) = gate(&["--host=helm4"], &input);
     assert_eq!((all.len(), notes.as_str()), (10, ""));
     assert!(
         all.iter()
-            .all(|it| (it["metadata"]["labels"]["exempt"] == "true") == it["webhooks"].is_null())
+            .all(|object| (object["metadata"]["labels"]["exempt"] == "true")
+                == object["webhooks"].is_null())
     );
     assert_eq!(
         all[9]["spec"]["template"]["metadata"]["labels"]["exempt"],
@@ -166,8 +167,8 @@ fn the_gate_takes_the_label_that_a_guard_passes_over() {
 
 #[test]
 fn the_pod_never_takes_a_label_that_makes_it_one_of_the_operators() {
-    let input = guarding(&["*"], |it| {
-        it["objectSelector"] = selector("app", "NotIn", &["widget-operator"])
+    let input = guarding(&["*"], |webhook| {
+        webhook["objectSelector"] = selector("app", "NotIn", &["widget-operator"])
     })
     .yaml();
     let sentinel = gate(&["--host=helm3", "--warn-only"], &input)
@@ -196,8 +197,9 @@ fn with_no_such_label_the_gate_takes_kinds_that_are_not_guarded() {
         )
         .ends_with(" StatefulSet")
     );
-    let elsewhere = guarding(&["*"], |it| {
-        it["namespaceSelector"] = selector("kubernetes.io/metadata.name", "NotIn", &["widgets"])
+    let elsewhere = guarding(&["*"], |webhook| {
+        webhook["namespaceSelector"] =
+            selector("kubernetes.io/metadata.name", "NotIn", &["widgets"])
     });
     assert_eq!(
         kinds(&["--host=helm4"], &elsewhere.yaml()),
@@ -213,8 +215,8 @@ fn with_no_such_label_the_gate_takes_kinds_that_are_not_guarded() {
         kinds(&["--host=helm4", "--strict"], &elsewhere.yaml()),
         "ClusterRoleBinding"
     );
-    let with_own_binding = elsewhere.and(|it| {
-        it.more.push(object(
+    let with_own_binding = elsewhere.and(|operator| {
+        operator.more.push(object(
             "rbac.authorization.k8s.io/v1",
             "ClusterRoleBinding",
             "op",
@@ -228,7 +230,7 @@ fn with_no_such_label_the_gate_takes_kinds_that_are_not_guarded() {
         gate(&["--host=helm3"], &guarding(&["*"], |_| {}).yaml()).1,
         "may refuse changes to the gate's Deployment"
     );
-    let fails_open = guarding(&["*"], |it| it["failurePolicy"] = "Ignore".into());
+    let fails_open = guarding(&["*"], |webhook| webhook["failurePolicy"] = "Ignore".into());
     assert_eq!(
         kinds(&["--host=helm3"], &fails_open.yaml()),
         kinds(&["--host=helm3"], OPERATOR)
@@ -238,15 +240,15 @@ fn with_no_such_label_the_gate_takes_kinds_that_are_not_guarded() {
 #[test]
 fn the_webhook_that_would_refuse_a_hook_is_the_one_that_gets_a_sentinel() {
     let others = selector("kubernetes.io/metadata.name", "NotIn", &["widgets"]);
-    let guard = guarding(&["jobs"], |it| it["namespaceSelector"] = others).yaml();
+    let guard = guarding(&["jobs"], |webhook| webhook["namespaceSelector"] = others).yaml();
     let (all, _) = gate(
         &["--host=helm4"],
         &format!("{guard}---\n{}", OPERATOR.replace("widget", "gadget")),
     );
     let sentinels: Vec<_> = all
         .iter()
-        .filter(|it| it["kind"] == "Deployment")
-        .map(|it| &it["metadata"]["namespace"])
+        .filter(|object| object["kind"] == "Deployment")
+        .map(|object| &object["metadata"]["namespace"])
         .collect();
     assert_eq!(sentinels, ["widgets"]);
     let workloads = guarding(&["jobs", "deployments", "statefulsets"], |_| {}).yaml();
@@ -261,7 +263,7 @@ fn releases_that_gate_one_service_share_no_name() {
         let names = |input: &str| -> BTreeSet<String> {
             let (all, _) = gate(&[host, "--service=widgets/widget-webhook:443"], input);
             all.iter()
-                .map(|it| it["metadata"]["name"].text().to_owned())
+                .map(|object| object["metadata"]["name"].text().to_owned())
                 .collect()
         };
         let [owner, shop, blog] = [OPERATOR, &consumer("shop"), &consumer("blog")].map(names);

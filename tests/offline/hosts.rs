@@ -7,8 +7,8 @@ use crate::kit::*;
 
 #[test]
 fn a_resource_list_gets_the_gate_among_its_items() {
-    let renamed = Operator::with(|it| {
-        it.service["metadata"] = json!({"name": "pre-widget-webhook", "namespace": "prod", "annotations": {
+    let renamed = Operator::with(|operator| {
+        operator.service["metadata"] = json!({"name": "pre-widget-webhook", "namespace": "prod", "annotations": {
             "internal.config.kubernetes.io/previousNames": "widget-webhook,widget-webhook",
             "internal.config.kubernetes.io/previousNamespaces": "widgets,prod",
         }});

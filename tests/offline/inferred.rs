@@ -25,14 +25,14 @@ fn binding(role: &str) -> Value {
 
 /// The fixture with no configuration. Its Service has this name and this one port.
 fn operator(rules: &[Value], service: &str, port: (&str, u16, u16)) -> Operator {
-    Operator::with(|it| {
-        (it.configuration, it.certificate) = (Value::Null, Value::Null);
-        it.pod()["serviceAccountName"] = "op".into();
-        it.pod()["containers"][0]["ports"] = Value::Null;
-        it.service["metadata"]["name"] = service.into();
-        it.service["spec"]["ports"] =
+    Operator::with(|operator| {
+        (operator.configuration, operator.certificate) = (Value::Null, Value::Null);
+        operator.pod()["serviceAccountName"] = "op".into();
+        operator.pod()["containers"][0]["ports"] = Value::Null;
+        operator.service["metadata"]["name"] = service.into();
+        operator.service["spec"]["ports"] =
             json!([{"name": port.0, "port": port.1, "targetPort": port.2}]);
-        it.more = vec![role("op", rules), binding("op")];
+        operator.more = vec![role("op", rules), binding("op")];
     })
 }
 
@@ -97,7 +97,7 @@ fn rights_and_ports_decide() {
             verdict(
                 &told
                     .clone()
-                    .and(|it| it.pod()["containers"][0]["args"] = json!([argument])),
+                    .and(|operator| operator.pod()["containers"][0]["args"] = json!([argument])),
                 &[]
             ),
             expected
@@ -107,19 +107,19 @@ fn rights_and_ports_decide() {
 
 #[test]
 fn rights_come_through_aggregation_and_cluster_admin_and_from_no_other_account() {
-    let aggregated = creator().and(|it| {
-        it.more[0]["metadata"] = json!({"name": "part", "labels": {"to": "op"}});
-        it.more.push(role("op", &[]));
-        it.more[2]["aggregationRule"] =
+    let aggregated = creator().and(|operator| {
+        operator.more[0]["metadata"] = json!({"name": "part", "labels": {"to": "op"}});
+        operator.more.push(role("op", &[]));
+        operator.more[2]["aggregationRule"] =
             json!({"clusterRoleSelectors": [{"matchLabels": {"to": "op"}}]});
     });
     assert_eq!(verdict(&aggregated, &[]), "sure");
     for (operator, expected) in [("In", "sure"), ("NotIn", "unsure")] {
         let selector =
             json!({"matchExpressions": [{"key": "to", "operator": operator, "values": ["op"]}]});
-        let by_expression = aggregated
-            .clone()
-            .and(|it| it.more[2]["aggregationRule"]["clusterRoleSelectors"][0] = selector);
+        let by_expression = aggregated.clone().and(|operator| {
+            operator.more[2]["aggregationRule"]["clusterRoleSelectors"][0] = selector
+        });
         assert_eq!(verdict(&by_expression, &[]), expected);
     }
     for (kind, name, expected) in [
@@ -130,8 +130,8 @@ fn rights_come_through_aggregation_and_cluster_admin_and_from_no_other_account()
     ] {
         assert_eq!(
             verdict(
-                &creator()
-                    .and(|it| it.more[1]["subjects"][0] = json!({"kind": kind, "name": name})),
+                &creator().and(|operator| operator.more[1]["subjects"][0] =
+                    json!({"kind": kind, "name": name})),
                 &[]
             ),
             expected
@@ -139,29 +139,30 @@ fn rights_come_through_aggregation_and_cluster_admin_and_from_no_other_account()
     }
     assert_eq!(
         verdict(
-            &creator().and(|it| it.more = vec![binding("cluster-admin")]),
+            &creator().and(|operator| operator.more = vec![binding("cluster-admin")]),
             &[]
         ),
         "sure"
     );
     assert_eq!(
         verdict(
-            &creator().and(|it| it.more[1]["subjects"][0]["namespace"] = "other".into()),
+            &creator()
+                .and(|operator| operator.more[1]["subjects"][0]["namespace"] = "other".into()),
             &[]
         ),
         "unsure"
     );
     assert_eq!(
         verdict(
-            &creator().and(|it| it.service["spec"]["clusterIP"] = "None".into()),
+            &creator().and(|operator| operator.service["spec"]["clusterIP"] = "None".into()),
             &[]
         ),
         "no Service"
     );
-    let labelled_later = creator().and(|it| {
-        it.service["spec"] =
+    let labelled_later = creator().and(|operator| {
+        operator.service["spec"] =
             json!({"selector": {"later": "yes"}, "ports": [{"port": 443, "targetPort": "own"}]});
-        it.pod()["containers"][0]["ports"] = json!([{"name": "own", "containerPort": 9502}]);
+        operator.pod()["containers"][0]["ports"] = json!([{"name": "own", "containerPort": 9502}]);
     });
     assert_has!(
         run(&[], labelled_later.yaml()).ok(),
@@ -203,13 +204,23 @@ fn a_configuration_that_the_rights_name_is_read_by_that_name() {
     let mut named = rule(ADMISSION, CONFIGURATIONS, "update");
     named["resourceNames"] = json!(["made-later"]);
     let input = creator()
-        .and(|it| it.more[0]["rules"].as_array_mut().unwrap().push(named))
+        .and(|operator| {
+            operator.more[0]["rules"]
+                .as_array_mut()
+                .unwrap()
+                .push(named)
+        })
         .yaml();
     let rules: Vec<_> = appended(&[], &input)
         .iter()
-        .flat_map(|it| it["rules"].items().to_vec())
+        .flat_map(|role| role["rules"].items().to_vec())
         .collect();
-    assert!(rules.iter().any(|it| it["resourceNames"] == json!(["made-later"]) && it["verbs"] == json!(["get"])));
+    assert!(
+        rules
+            .iter()
+            .any(|rule| rule["resourceNames"] == json!(["made-later"])
+                && rule["verbs"] == json!(["get"]))
+    );
     assert_has!(
         run(&[], &input).ok(),
         "/made-later ",
@@ -231,7 +242,12 @@ fn a_name_under_two_wildcards_is_no_configurations() {
     let mut named = rule("*", "*", "get");
     named["resourceNames"] = json!(["leader-lock"]);
     let input = creator()
-        .and(|it| it.more[0]["rules"].as_array_mut().unwrap().push(named))
+        .and(|operator| {
+            operator.more[0]["rules"]
+                .as_array_mut()
+                .unwrap()
+                .push(named)
+        })
         .yaml();
     let gate = stream(&appended(&[], &input));
     assert_has!(gate, "widgets/op-webhook:443");
@@ -257,11 +273,12 @@ fn a_namesake_in_another_namespace_hides_nothing() {
 
 #[test]
 fn a_target_whose_namespace_is_unknown_is_said_and_strict_refuses_it() {
-    let service_alone = creator().and(|it| it.service["metadata"]["namespace"] = Value::Null);
+    let service_alone =
+        creator().and(|operator| operator.service["metadata"]["namespace"] = Value::Null);
     assert_eq!(verdict(&service_alone, &[]), "sure");
-    let homeless = service_alone.and(|it| {
-        it.workload["metadata"]["namespace"] = Value::Null;
-        it.more[1]["subjects"]
+    let homeless = service_alone.and(|operator| {
+        operator.workload["metadata"]["namespace"] = Value::Null;
+        operator.more[1]["subjects"]
             .as_array_mut()
             .unwrap()
             .push(json!({"name": "op", "namespace": "second"}));
@@ -285,12 +302,12 @@ fn rights_are_followed_through_kustomizes_renames() {
         object["metadata"] =
             json!({"name": name, "namespace": namespace, "annotations": annotations});
     };
-    let moved = creator().and(|it| {
-        it.more.push(object("v1", "ServiceAccount", "op"));
-        rename(&mut it.more[0], "p-op", "");
-        rename(&mut it.more[2], "p-op", "moved");
-        rename(&mut it.service, "p-op-webhook", "moved");
-        rename(&mut it.workload, "p-operator", "moved");
+    let moved = creator().and(|operator| {
+        operator.more.push(object("v1", "ServiceAccount", "op"));
+        rename(&mut operator.more[0], "p-op", "");
+        rename(&mut operator.more[2], "p-op", "moved");
+        rename(&mut operator.service, "p-op-webhook", "moved");
+        rename(&mut operator.workload, "p-operator", "moved");
     });
     let list = json!({"apiVersion": "config.kubernetes.io/v1", "kind": "ResourceList", "items": objects(&moved.yaml())});
     assert_has!(
@@ -309,10 +326,10 @@ fn rights_are_followed_through_kustomizes_renames() {
 #[test]
 fn a_wildcard_right_counts_as_a_writer_of_the_ca_bundle() {
     let source = |rules: &[Value]| {
-        let operator = Operator::with(|it| {
-            it.without_issuer();
-            it.pod()["serviceAccountName"] = "op".into();
-            it.more = vec![role("op", rules), binding("op")];
+        let operator = Operator::with(|operator| {
+            operator.without_issuer();
+            operator.pod()["serviceAccountName"] = "op".into();
+            operator.more = vec![role("op", rules), binding("op")];
         });
         run(&["list", "--format=json"], operator.yaml()).json()["targets"][0]["certificateSources"]
             [0]
@@ -323,7 +340,7 @@ fn a_wildcard_right_counts_as_a_writer_of_the_ca_bundle() {
         rule(ADMISSION, "*", "patch"),
         rule("apps", "*", "*"),
     ]
-    .map(|it| source(&[it]));
+    .map(|rule| source(&[rule]));
     assert_eq!(sources, ["operator", "operator", "unknown"]);
 }
 
@@ -347,7 +364,7 @@ fn real_charts_give_their_targets() {
             listed["targets"]
                 .items()
                 .iter()
-                .map(|it| it["service"].text())
+                .map(|target| target["service"].text())
                 .collect::<Vec<_>>(),
             expected
         );

@@ -26,10 +26,10 @@ proptest! {
 
     #[test]
     fn hostile_text_stays_text(name in hostile(), path in hostile(), note in hostile(), host in prop::sample::select(vec!["helm3", "helm4", "plain"])) {
-        let input = Operator::with(|it| {
-            it.service["metadata"]["name"] = name.clone().into();
-            it.workload["metadata"]["name"] = name.clone().into();
-            it.webhook()["clientConfig"]["service"] = json!({"namespace": "widgets", "name": name, "path": path});
+        let input = Operator::with(|operator| {
+            operator.service["metadata"]["name"] = name.clone().into();
+            operator.workload["metadata"]["name"] = name.clone().into();
+            operator.webhook()["clientConfig"]["service"] = json!({"namespace": "widgets", "name": name, "path": path});
         }).yaml();
         let mut options = json!({"host": host, "annotations": {"note": note}});
         let config = settings(options.clone());
@@ -59,7 +59,7 @@ proptest! {
 
     #[test]
     fn hostile_text_stays_text_in_reports(name in hostile()) {
-        let input = Operator::with(|it| it.webhook()["clientConfig"]["service"]["name"] = format!("{name}\n::error::forged").into()).yaml();
+        let input = Operator::with(|operator| operator.webhook()["clientConfig"]["service"]["name"] = format!("{name}\n::error::forged").into()).yaml();
         let annotations = run(&["check", "--format=github"], &input);
         prop_assert_eq!((annotations.code, annotations.stdout.lines().count()), (1, 1));
         for (command, code) in [("check", 1), ("list", 0)] {

@@ -31,8 +31,8 @@ fn the_gate_as_helm4_gets_it() {
 
 #[test]
 fn list_shows_targets_and_skips() {
-    let operator = Operator::with(|it| {
-        let webhooks = it.configuration["webhooks"].as_array_mut().unwrap();
+    let operator = Operator::with(|operator| {
+        let webhooks = operator.configuration["webhooks"].as_array_mut().unwrap();
         webhooks.push(json!({"clientConfig": {"url": "https://hooks.example/check"}}));
         webhooks
             .push(json!({"clientConfig": {"service": {"namespace": "mesh", "name": "injector"}}}));
@@ -46,33 +46,35 @@ fn a_skip_has_its_reason_and_leaves_the_input_as_it_is() {
         (
             "ExternalName",
             &[],
-            Operator::with(|it| it.service["spec"]["type"] = "ExternalName".into()),
+            Operator::with(|operator| operator.service["spec"]["type"] = "ExternalName".into()),
         ),
         (
             "scaled to zero",
             &[],
-            Operator::with(|it| it.workload["spec"]["replicas"] = 0.into()),
+            Operator::with(|operator| operator.workload["spec"]["replicas"] = 0.into()),
         ),
         (
             "is not in the stream",
             &[],
-            Operator::with(|it| it.service["metadata"]["namespace"] = "elsewhere".into()),
+            Operator::with(|operator| {
+                operator.service["metadata"]["namespace"] = "elsewhere".into()
+            }),
         ),
         (
             "is not in the stream",
             &["--namespace=elsewhere"],
-            Operator::with(|it| it.service["metadata"]["namespace"] = Value::Null),
+            Operator::with(|operator| operator.service["metadata"]["namespace"] = Value::Null),
         ),
         (
             "no selector",
             &[],
-            Operator::with(|it| it.service["spec"]["selector"] = Value::Null),
+            Operator::with(|operator| operator.service["spec"]["selector"] = Value::Null),
         ),
         (
             "annotation",
             &[],
-            Operator::with(|it| {
-                it.service["metadata"]["annotations"] = json!({"webhook-gate/skip": "true"})
+            Operator::with(|operator| {
+                operator.service["metadata"]["annotations"] = json!({"webhook-gate/skip": "true"})
             }),
         ),
         (
@@ -121,7 +123,10 @@ fn every_kind_of_configuration_is_found_also_in_hooks_and_lists() {
             list,
             configuration.clone(),
         ] {
-            let found = listed(&[], &Operator::with(|it| it.configuration = form));
+            let found = listed(
+                &[],
+                &Operator::with(|operator| operator.configuration = form),
+            );
             assert_eq!(
                 found["targets"][0]["workloads"],
                 json!(["Deployment/widget-operator"]),
@@ -131,7 +136,7 @@ fn every_kind_of_configuration_is_found_also_in_hooks_and_lists() {
         assert_eq!(
             listed(
                 &[],
-                &Operator::with(|it| it.configuration = hook(configuration, "test", 0))
+                &Operator::with(|operator| operator.configuration = hook(configuration, "test", 0))
             )["targets"],
             json!([])
         );
@@ -172,7 +177,7 @@ fn a_conversion_counts_only_with_two_versions() {
 
 #[test]
 fn undeclared_webhooks_are_gated_by_flag_annotation_or_known_operator() {
-    let bare = Operator::with(|it| it.configuration = Value::Null);
+    let bare = Operator::with(|operator| operator.configuration = Value::Null);
     let origin = |flags: &[&str], operator: &Operator| {
         listed(flags, operator)["targets"][0]["origin"].clone()
     };
@@ -183,13 +188,13 @@ fn undeclared_webhooks_are_gated_by_flag_annotation_or_known_operator() {
             &[],
             &bare
                 .clone()
-                .and(|it| it.service["metadata"]["annotations"] =
+                .and(|operator| operator.service["metadata"]["annotations"] =
                     json!({"webhook-gate/ports": "https"}))
         ),
         "annotation"
     );
-    let kyverno = bare.clone().and(|it| {
-        it.pod()["containers"][0]["env"] =
+    let kyverno = bare.clone().and(|operator| {
+        operator.pod()["containers"][0]["env"] =
             json!([{"name": "KYVERNO_SVC", "value": "widget-webhook"}])
     });
     assert_eq!(origin(&[], &kyverno), "known operator: Kyverno");
@@ -202,10 +207,10 @@ fn undeclared_webhooks_are_gated_by_flag_annotation_or_known_operator() {
         origin(&["--config", &config], &bare),
         "known operator: Widgets"
     );
-    let homeless = kyverno.and(|it| {
+    let homeless = kyverno.and(|operator| {
         (
-            it.service["metadata"]["namespace"],
-            it.workload["metadata"]["namespace"],
+            operator.service["metadata"]["namespace"],
+            operator.workload["metadata"]["namespace"],
         ) = (Value::Null, Value::Null)
     });
     assert_has!(run(&[], homeless.yaml()).refused(), "pass --namespace");
@@ -224,8 +229,8 @@ fn the_host_decides_the_delivery() {
             runner["metadata"]["name"] == runner["metadata"]["labels"]["webhook-gate/gate"],
         )
     };
-    let from_helm4 = Operator::with(|it| {
-        it.service["metadata"]["annotations"] =
+    let from_helm4 = Operator::with(|operator| {
+        operator.service["metadata"]["annotations"] =
             json!({"postrenderer.helm.sh/postrender-filename": "a"})
     });
     assert_eq!(
@@ -247,7 +252,7 @@ fn the_host_decides_the_delivery() {
 fn ordinary_gates_follow_the_release_and_hooks_do_not() {
     let (old, new) = (
         Operator::with(|_| {}),
-        Operator::with(|it| it.more.push(object("v1", "ConfigMap", "new"))),
+        Operator::with(|operator| operator.more.push(object("v1", "ConfigMap", "new"))),
     );
     assert_ne!(
         runner(&["--host=helm3"], &old)["spec"]["template"],
@@ -272,7 +277,7 @@ fn rights_are_by_name_and_write_only_what_is_the_gates_own() {
     let rules = |flags: &[&str]| -> Vec<Value> {
         appended(flags, OPERATOR)
             .iter()
-            .filter_map(|it| it["rules"].as_array())
+            .filter_map(|role| role["rules"].as_array())
             .flatten()
             .cloned()
             .collect()
@@ -322,9 +327,10 @@ fn scheduling_is_inherited_unless_it_is_set() {
         }}},
         "imagePullSecrets": [{"name": "mirror"}],
     });
-    let operator = Operator::with(|it| {
-        it.pod()["priorityClassName"] = "high".into();
-        it.pod()
+    let operator = Operator::with(|operator| {
+        operator.pod()["priorityClassName"] = "high".into();
+        operator
+            .pod()
             .as_object_mut()
             .unwrap()
             .extend(inherited.as_object().unwrap().clone())
@@ -373,29 +379,29 @@ fn no_service_may_select_the_gate() {
 /// The names of the post hooks in Helm's order, with "GATE" for the gate's Job.
 fn hook_order(operator: &Operator) -> String {
     let all = objects(&run(&["--host=helm4"], operator.yaml()).ok());
-    let place = |it: &Value| {
+    let place = |object: &Value| {
         Some((
-            it["metadata"]["annotations"]["helm.sh/hook-weight"]
+            object["metadata"]["annotations"]["helm.sh/hook-weight"]
                 .as_str()?
                 .parse::<i64>()
                 .unwrap(),
-            it["metadata"]["name"].as_str()?.to_owned(),
+            object["metadata"]["name"].as_str()?.to_owned(),
         ))
     };
     let (job, others) = all.split_last().unwrap();
     let (support, own): (Vec<_>, Vec<_>) = others
         .iter()
-        .partition(|it| it["metadata"]["labels"]["webhook-gate/gate"].is_string());
-    assert!(support.iter().all(|it| place(it) < place(job)));
+        .partition(|object| object["metadata"]["labels"]["webhook-gate/gate"].is_string());
+    assert!(support.iter().all(|object| place(object) < place(job)));
     let mut hooks: Vec<_> = own.into_iter().chain([job]).filter_map(place).collect();
     hooks.sort();
     hooks
         .iter()
-        .map(|it| {
-            if Some(it) == place(job).as_ref() {
+        .map(|position| {
+            if Some(position) == place(job).as_ref() {
                 "GATE"
             } else {
-                &it.1
+                &position.1
             }
         })
         .collect::<Vec<_>>()
@@ -420,10 +426,10 @@ fn the_gate_runs_after_ca_writers_and_before_intercepted_hooks() {
         )
     };
     let order = |policy: &str, hooks: Vec<Value>| {
-        hook_order(&Operator::with(|it| {
-            it.without_issuer();
-            it.webhook()["failurePolicy"] = policy.into();
-            it.more = hooks;
+        hook_order(&Operator::with(|operator| {
+            operator.without_issuer();
+            operator.webhook()["failurePolicy"] = policy.into();
+            operator.more = hooks;
         }))
     };
     assert_eq!(
@@ -458,12 +464,12 @@ fn the_gate_runs_after_ca_writers_and_before_intercepted_hooks() {
 #[test]
 fn a_doubtful_interception_does_not_pull_the_gate_ahead_of_a_job() {
     let order = |intercepted: Value| {
-        hook_order(&Operator::with(|it| {
-            it.without_issuer();
-            it.intercept("*", "*");
-            it.webhook()["namespaceSelector"] = json!({"matchLabels": {"checked": "true"}});
-            it.webhook()["rules"][0]["resources"] = json!(["configmaps", "widgets"]);
-            it.more = vec![
+        hook_order(&Operator::with(|operator| {
+            operator.without_issuer();
+            operator.intercept("*", "*");
+            operator.webhook()["namespaceSelector"] = json!({"matchLabels": {"checked": "true"}});
+            operator.webhook()["rules"][0]["resources"] = json!(["configmaps", "widgets"]);
+            operator.more = vec![
                 hook(intercepted, "post-install", 0),
                 hook(job("b", &["/scripts/run"]), "post-install", 5),
             ];
@@ -488,24 +494,26 @@ fn an_ordinary_gate_waits_for_a_ca_only_where_the_stream_shows_its_writer() {
         words[url.unwrap() - 1].to_owned()
     };
     let unknown = Operator::with(Operator::without_issuer);
-    let self_made = unknown.clone().and(|it| {
+    let self_made = unknown.clone().and(|operator| {
         let (mut role, mut binding) = (
             object("rbac.authorization.k8s.io/v1", "ClusterRole", "op"),
             object("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", "op"),
         );
         role["rules"] = json!([{"apiGroups": ["admissionregistration.k8s.io"], "resources": ["validatingwebhookconfigurations"], "verbs": ["patch"]}]);
         (binding["roleRef"], binding["subjects"]) = (json!({"name": "op"}), json!([{"name": "default"}]));
-        it.more = vec![role, binding];
+        operator.more = vec![role, binding];
     });
     assert_eq!(arrival("helm3", &Operator::with(|_| {})), "certain");
     assert_eq!(arrival("helm3", &self_made), "certain");
     assert_eq!(arrival("helm3", &unknown), "later");
     let administrator = self_made
         .clone()
-        .and(|it| it.more[1]["roleRef"]["name"] = "cluster-admin".into());
+        .and(|operator| operator.more[1]["roleRef"]["name"] = "cluster-admin".into());
     let with_rule = |group: &str, resource: &str| {
         let rules = json!([{"apiGroups": [group], "resources": [resource], "verbs": ["*"]}]);
-        self_made.clone().and(|it| it.more[0]["rules"] = rules)
+        self_made
+            .clone()
+            .and(|operator| operator.more[0]["rules"] = rules)
     };
     for host in ["helm3", "plain"] {
         assert_eq!(arrival(host, &administrator), "likely");
@@ -525,7 +533,7 @@ fn an_ordinary_gate_waits_for_a_ca_only_where_the_stream_shows_its_writer() {
             "helm3",
             &unknown
                 .clone()
-                .and(|it| it.webhook()["clientConfig"]["caBundle"] = "Cg==".into())
+                .and(|operator| operator.webhook()["clientConfig"]["caBundle"] = "Cg==".into())
         ),
         "later"
     );
@@ -536,15 +544,15 @@ fn an_ordinary_gate_waits_for_a_ca_only_where_the_stream_shows_its_writer() {
 fn a_gate_that_its_webhook_would_refuse_goes_first() {
     let unless_exempt =
         json!({"matchExpressions": [{"key": "exempt", "operator": "DoesNotExist"}]});
-    let operator = Operator::with(|it| it.intercept("*", "jobs")).and(|it| {
-        it.webhook()["rules"][0]["resources"] =
+    let operator = Operator::with(|operator| operator.intercept("*", "jobs")).and(|operator| {
+        operator.webhook()["rules"][0]["resources"] =
             json!(["jobs", "deployments", "statefulsets", "replicasets"]);
-        it.webhook()["namespaceSelector"] = unless_exempt;
+        operator.webhook()["namespaceSelector"] = unless_exempt;
     });
     let kinds = |host| {
         objects(&run(&["--host", host], operator.yaml()).ok())
             .iter()
-            .map(|it| it["kind"].as_str().unwrap().to_owned())
+            .map(|object| object["kind"].as_str().unwrap().to_owned())
             .collect::<Vec<_>>()
     };
     assert!(kinds("helm3").ends_with(&[

@@ -42,13 +42,14 @@ pub(crate) fn fitting(
         return Err(FormError::HookWouldNotRun { host: host.title });
     }
 
-    // An upgrade creates an ordinary Job that is gone, so the gate runs even where the patch has not
-    // changed. The Job has to outlast Helm's wait, to which a missing one is an error.
+    // Where the Job is no hook, it deletes itself. The next upgrade then creates it again, so the gate runs
+    // even if the patch has not changed. It has to outlast Helm's wait, to which a missing Job is an error.
     let timeouts = release.timeouts_seconds();
     let may_be_ordinary = !host.runs_added_hooks || host.may_be_helm3;
-    let longest_wait = timeouts.into_iter().max().filter(|_| may_be_ordinary);
-    let job_lifetime_seconds =
-        longest_wait.and_then(|seconds| seconds.saturating_add(600).try_into().ok());
+    let job_lifetime_seconds = match timeouts.into_iter().max() {
+        Some(longest) if may_be_ordinary => longest.saturating_add(600).try_into().ok(),
+        _ => None,
+    };
 
     let planner = Planner {
         form: Form::Stored,
@@ -66,12 +67,11 @@ pub(crate) fn fitting(
             notes: plan.notes,
         });
     }
+
     plan.notes.extend(check_settings(release, &plan.gates)?);
+    let service = carrier(manifest, &detection)?;
     Ok(Fitting {
-        patch: Some(list_patch(
-            carrier(manifest, &detection)?,
-            gate_objects(&plan),
-        )),
+        patch: Some(list_patch(service, gate_objects(&plan))),
         notes: plan.notes,
     })
 }
@@ -88,14 +88,16 @@ pub(crate) fn patch(
         patch: fitting,
         notes,
     } = fitting(&manifest, release, settings, controller)?;
-    let (source, stored) = (
-        release.0.document.source,
-        release.gate_patch().map(|(_, patch)| patch.clone()),
-    );
-    let text = match fitting.as_ref().filter(|_| fitting != stored) {
-        Some(patch) => edited(source, &[(release.0, storing(release, patch))])?,
-        None => source.text.clone(),
+
+    let source = release.0.document.source;
+    let stored = release.gate_patch().map(|(_, patch)| patch.clone());
+    let text = match &fitting {
+        Some(patch) if fitting != stored => {
+            edited(source, &[(release.0, storing(release, patch))])?
+        }
+        _ => source.text.clone(),
     };
+
     Ok(Patched {
         text,
         stored,
@@ -137,17 +139,17 @@ fn check_settings(release: HelmRelease, gates: &[Gate]) -> Result<Vec<String>, F
                     .error(&path!["spec", action, switch], cause)
                     .into());
             }
-            notes.extend(
-                release.0.spec()["rollback"][switch]
-                    .is_true()
-                    .then(|| cause("rollback")),
-            );
+            if release.0.spec()["rollback"][switch].is_true() {
+                notes.push(cause("rollback"));
+            }
         }
     }
 
     let limit = gates.iter().map(|gate| gate.spec.timeout_seconds).max();
     let shortest = release.timeouts_seconds().into_iter().min();
-    if let Some(limit) = limit.filter(|_| shortest <= limit) {
+    if let Some(limit) = limit
+        && shortest <= Some(limit)
+    {
         notes.push(format!(
             "spec.timeout ends before the gate's own limit of {limit}s, so Flux may stop a fault's wait \
              before the gate names it: raise it, or lower --timeout"
@@ -175,6 +177,7 @@ fn carrier<'m>(
     carrier.ok_or(FormError::NoCarrier)
 }
 
+/// A patch cannot add an object. So this one moves the Service into a List, beside the gate's objects.
 fn list_patch(service: &Object, gate: Vec<Value>) -> Value {
     let items: Vec<_> = std::iter::once(json!({"apiVersion": "v1", "kind": "Service"}))
         .chain(gate)
@@ -183,24 +186,25 @@ fn list_patch(service: &Object, gate: Vec<Value>) -> Value {
         json!({"op": "add", "path": "/items", "value": items}),
         json!({"op": "copy", "from": "/metadata", "path": "/items/0/metadata"}),
     ];
-    for field in ["spec", "status"]
-        .into_iter()
-        .filter(|field| !service.value[field].is_null())
-    {
-        operations.push(
-            json!({"op": "move", "from": format!("/{field}"), "path": format!("/items/0/{field}")}),
-        );
+    for field in ["spec", "status"] {
+        if !service.value[field].is_null() {
+            let (from, path) = (format!("/{field}"), format!("/items/0/{field}"));
+            operations.push(json!({"op": "move", "from": from, "path": path}));
+        }
     }
+
     // kustomize writes these just before it patches, and does not strip them from inside a List.
     for what in ["Kinds", "Names", "Namespaces"] {
         operations.push(json!({"op": "remove", "path": format!("/items/0/metadata/annotations/internal.config.kubernetes.io~1previous{what}")}));
     }
     operations.push(json!({"op": "replace", "path": "/kind", "value": "List"}));
+
     // A group left out would match any, and Knative has a Service too.
     let mut target = json!({"group": "^$", "version": "v1", "kind": "Service", "name": literal_pattern(service.name())});
     if let Some(namespace) = service.namespace() {
         target["namespace"] = literal_pattern(namespace).into();
     }
+
     let header =
         format!("{PATCH_MARK}v1: written by `webhook-gate flux`, which replaces it on each run.");
     json!({"target": target, "patch": format!("{header}\n{}", substitution_proof(&json!(operations)))})

@@ -22,34 +22,36 @@ pub(crate) fn comparable(patch: Option<&Value>) -> String {
     yaml::to_string(&meaning)
 }
 
-/// Says how a stored patch would fail a healthy release or not hold it. Other options or an older script are no fault.
+/// Says why a stored patch would fail a healthy release, or pass a broken one.
+/// A patch that differs only in its options or its script still fits.
 pub(crate) fn misfit(stored: &Value, fitting: Option<&Value>, render: &Manifest) -> Option<String> {
-    let (stored, fitting) = (
-        objects_in(stored),
-        fitting.map(objects_in).unwrap_or_default(),
-    );
+    let stored = objects_in(stored);
+    let fitting = fitting.map(objects_in).unwrap_or_default();
     if stored.iter().any(asks_for_log) {
         return Some(CRASHES_FLUX.to_owned());
     }
+
     let probed = targets(&fitting);
     if let Some((address, _)) = targets(&stored).difference(&probed).next() {
         return Some(format!(
             "is stale: {address} is no webhook of the chart any more, or its paths or workloads have changed"
         ));
     }
+
     let is_there = |(resource, name): &(&str, &str)| {
-        render
-            .objects()
-            .any(|it| it.name() == *name && resource.starts_with(&it.kind().to_lowercase()))
+        render.objects().any(|object| {
+            object.name() == *name && resource.starts_with(&object.kind().to_lowercase())
+        })
     };
     if let Some((resource, name)) = read_names(&stored)
         .difference(&read_names(&fitting))
-        .find(|it| !is_there(it))
+        .find(|name| !is_there(name))
     {
         return Some(format!(
             "is stale: it waits for {resource}/{name}, which the chart does not have any more"
         ));
     }
+
     // An ordinary object runs again only when its revision changes, and a hook has none.
     let is_behind = !revisions(&fitting).is_empty() && revisions(&stored) != revisions(&fitting);
     is_behind.then(|| {
@@ -87,8 +89,8 @@ fn read_names(gate: &[Value]) -> BTreeSet<(&str, &str)> {
 
 fn revisions(gate: &[Value]) -> BTreeSet<&str> {
     gate.iter()
-        .filter_map(|it| {
-            it["spec"]["template"]["metadata"]["annotations"][REVISION_ANNOTATION].as_str()
+        .filter_map(|object| {
+            object["spec"]["template"]["metadata"]["annotations"][REVISION_ANNOTATION].as_str()
         })
         .collect()
 }
@@ -99,21 +101,23 @@ pub(crate) fn misnamed(render: &Manifest, release: HelmRelease) -> Option<String
     // Only `helm template` leaves these comments. Other manifests have no release name to get wrong.
     let services: Vec<_> = render
         .of_kind("", "Service")
-        .filter(|it| it.document.template().is_some())
+        .filter(|service| service.document.template().is_some())
         .collect();
-    let labelled = services.iter().flat_map(|it| {
-        ["app.kubernetes.io/instance", "release"].map(|key| it.labels().remove(key))
+    let labelled = services.iter().flat_map(|service| {
+        ["app.kubernetes.io/instance", "release"].map(|key| service.labels().remove(key))
     });
     let instances: Vec<_> = labelled.flatten().collect();
+
     // A Kustomization's prefix or suffix may lengthen the name.
     let is_absent = !render
         .objects()
-        .any(|it| it.value["metadata"].any_text(&|text| text.contains(&expected)));
+        .any(|object| object.value["metadata"].any_text(&|text| text.contains(&expected)));
     let has_other =
         !instances.is_empty() || services.iter().any(|service| service.name().contains(own));
     let follows_name = instances
         .iter()
         .any(|name| services.iter().any(|service| service.name().contains(name)));
+
     let is_wrong = is_absent && has_other && (instances.is_empty() || follows_name);
     (is_wrong && !is_variable(&expected)).then_some(expected)
 }

@@ -28,37 +28,30 @@ pub(crate) fn select<'m>(
     file: &str,
 ) -> Result<HelmRelease<'m>, FormError> {
     let is_wanted = |release: &HelmRelease| {
-        wanted.is_none_or(|it| {
-            it.name == release.0.name()
-                && it
-                    .namespace
-                    .as_deref()
-                    .is_none_or(|own| release.0.namespace() == Some(own))
-        })
+        let Some(wanted) = wanted else {
+            return true;
+        };
+        let namespace = wanted.namespace.as_deref();
+        wanted.name == release.0.name()
+            && (namespace.is_none() || namespace == release.0.namespace())
     };
-    let label = |release: HelmRelease| {
-        [release.0.namespace(), Some(release.0.name())]
-            .into_iter()
-            .flatten()
-            .collect::<Vec<_>>()
-            .join("/")
+    let chosen: Vec<_> = HelmRelease::all_in(manifest).filter(is_wanted).collect();
+    if let [only] = chosen[..] {
+        return Ok(only);
+    }
+
+    let label = |release: HelmRelease| match release.0.namespace() {
+        Some(namespace) => format!("{namespace}/{}", release.0.name()),
+        None => release.0.name().to_owned(),
     };
-    let all = HelmRelease::all_in(manifest)
-        .map(label)
-        .collect::<Vec<_>>()
-        .join(", ");
-    match HelmRelease::all_in(manifest)
-        .filter(is_wanted)
-        .collect::<Vec<_>>()[..]
-    {
-        [only] => Ok(only),
-        _ if all.is_empty() => Err(FormError::NoRelease {
-            file: file.to_owned(),
-        }),
-        _ => Err(FormError::ReleaseNotChosen {
-            file: file.to_owned(),
-            names: all,
-        }),
+    let labels: Vec<_> = HelmRelease::all_in(manifest).map(label).collect();
+    let names = labels.join(", ");
+    let file = file.to_owned();
+
+    if names.is_empty() {
+        Err(FormError::NoRelease { file })
+    } else {
+        Err(FormError::ReleaseNotChosen { file, names })
     }
 }
 
@@ -75,10 +68,11 @@ fn read_render<'s>(
 ) -> Result<Manifest<'s>, FormError> {
     let own = release.0.spec()["targetNamespace"]
         .as_str()
-        .filter(|it| !is_variable(it));
+        .filter(|namespace| !is_variable(namespace));
     let namespace = own
         .or(settings.namespace.as_deref())
         .or(release.target_namespace());
+
     let manifest = Manifest::load([render], Reading::Objects, namespace)?;
     if manifest.all().is_empty() {
         return Err(FormError::EmptyRender {
@@ -88,7 +82,8 @@ fn read_render<'s>(
     Ok(manifest)
 }
 
-/// A render under another name or namespace would give a gate for Services that never exist.
+/// Finds the targets, and refuses a render that was made under another release name or namespace.
+/// Its gate would wait for Services that never exist.
 fn detect_as_released<'m>(
     manifest: &'m Manifest<'m>,
     settings: &Settings,
@@ -101,6 +96,7 @@ fn detect_as_released<'m>(
     {
         return Err(FormError::PlaceholderName(target.address.clone()));
     }
+
     let Some(namespace) = &manifest.namespace else {
         return Ok(detection);
     };
@@ -118,14 +114,14 @@ fn detect_as_released<'m>(
         let follows_release = services
             .iter()
             .any(|service| service.namespace().is_none_or(|own| own == "default"));
-        address.namespace != *namespace
-            && follows_release
-            && !settings
-                .targets
-                .skip
-                .iter()
-                .any(|skip| skip.covers(address))
+        let is_skipped = settings
+            .targets
+            .skip
+            .iter()
+            .any(|skip| skip.covers(address));
+        address.namespace != *namespace && follows_release && !is_skipped
     });
+
     match misplaced {
         Some(_) if is_variable(namespace) => Err(FormError::VariableNamespace(namespace.clone())),
         Some(address) => Err(FormError::WrongNamespace {
@@ -136,8 +132,8 @@ fn detect_as_released<'m>(
     }
 }
 
-/// The digest follows what makes the webhook's pods roll, but not generated certificates and passwords, nor
-/// the checksum annotations that charts take of them.
+/// A digest that changes when the webhook's pods would roll, and is the same for two renders of one chart.
+/// So it leaves out generated certificates and passwords, and the annotations that hold their checksums.
 fn stable_digest(detection: &Detection) -> u64 {
     let workloads = detection
         .targets
@@ -147,11 +143,13 @@ fn stable_digest(detection: &Detection) -> u64 {
         .filter_map(|workload| workload.pod())
         .map(|pod| json!([pod["metadata"]["labels"], without_secrets(&pod["spec"])]))
         .collect();
+
     let mut parts = json!(parts);
     parts.sort_all_objects();
     names::digest(&parts.to_string())
 }
 
+/// A copy of `value` in which each variable or `--flag=value` that looks secret keeps only its name.
 fn without_secrets(value: &Value) -> Value {
     const SECRET_WORDS: [&str; 6] = ["pass", "secret", "token", "key", "cert", "anchor"];
     let sounds_secret = |name: &str| {
@@ -165,6 +163,7 @@ fn without_secrets(value: &Value) -> Value {
             .as_str()
             .is_some_and(|text| text.contains("-----BEGIN") || sounds_secret(name))
     };
+
     match value {
         _ if is_secret(value) => value["name"].clone(),
         Value::Object(map) => Value::Object(
@@ -173,11 +172,10 @@ fn without_secrets(value: &Value) -> Value {
                 .collect(),
         ),
         Value::Array(items) => items.iter().map(without_secrets).collect(),
-        Value::String(argument) => argument
-            .split_once('=')
-            .filter(|(flag, _)| sounds_secret(flag))
-            .map_or(&**argument, |(flag, _)| flag)
-            .into(),
+        Value::String(argument) => match argument.split_once('=') {
+            Some((flag, _)) if sounds_secret(flag) => flag.into(),
+            _ => value.clone(),
+        },
         other => other.clone(),
     }
 }
@@ -189,6 +187,7 @@ fn substitution_proof(value: &Value) -> String {
     if yaml.is_ascii() && !yaml.contains("${") && !yaml.contains("$$") {
         return yaml;
     }
+
     let escaped = |c: char| {
         if c == '$' || c > '~' {
             format!("\\U{:08x}", u32::from(c))

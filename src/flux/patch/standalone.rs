@@ -42,15 +42,7 @@ pub(crate) fn standalone(
     let content = names::digest(&format!("{} {declared}", stable_digest(&detection)));
     let planner = Planner {
         form: Form::Stored,
-        release: Some(NamespacedName {
-            namespace: release
-                .0
-                .namespace()
-                .filter(|own| !is_variable(own))
-                .map(str::to_owned),
-            name: release.0.name().to_owned(),
-        })
-        .filter(|awaited| !is_variable(&awaited.name)),
+        release: awaited(release),
         ..Planner::new(manifest, settings, hosts::for_standalone(), content)
     };
     let plan = planner.plan(&detection)?;
@@ -75,15 +67,18 @@ pub(crate) fn standalone(
             "force": true,
         },
     });
+
     // This keeps a parent Kustomization from applying the gate's objects itself.
     let index = json!({"apiVersion": "kustomize.config.k8s.io/v1beta1", "kind": "Kustomization", "resources": ["sync.yaml"]});
     let stream = |objects: &[Value]| {
-        objects
-            .iter()
-            .fold(STANDALONE_HEADER.to_owned(), |text, object| {
-                text + "---\n" + &substitution_proof(object)
-            })
+        let mut text = STANDALONE_HEADER.to_owned();
+        for object in objects {
+            text += "---\n";
+            text += &substitution_proof(object);
+        }
+        text
     };
+
     let files = vec![
         ("kustomization.yaml", stream(&[index])),
         ("sync.yaml", stream(&[sync])),
@@ -92,5 +87,19 @@ pub(crate) fn standalone(
     Ok(Folder {
         files,
         notes: plan.notes,
+    })
+}
+
+/// The HelmRelease that the gate waits for. There is none where Flux fills in its name later.
+fn awaited(release: HelmRelease) -> Option<NamespacedName> {
+    let name = release.0.name();
+    if is_variable(name) {
+        return None;
+    }
+
+    let namespace = release.0.namespace().filter(|own| !is_variable(own));
+    Some(NamespacedName {
+        namespace: namespace.map(str::to_owned),
+        name: name.to_owned(),
     })
 }

@@ -10,12 +10,13 @@ use serde_json::{Value, json};
 
 use super::{FormError, Output, detect_with, yaml_stream};
 use crate::contract::names;
-use crate::contract::spec::TURNED_OFF;
+use crate::contract::spec::{self, TURNED_OFF};
 use crate::gates::objects::objects;
 use crate::gates::plan::{Form, Gate, Planner};
 use crate::k8s::manifest::{Manifest, Object, Reading, View};
 use crate::settings::{Delivery, PodSettings, Settings};
 use crate::syntax::stream::Source;
+use crate::syntax::url::url_path;
 use crate::targets::{Hints, Target, existing};
 
 const PRELUDE: &str = include_str!("../../../templates/chart-prelude.tpl");
@@ -27,13 +28,12 @@ pub(crate) fn template(render: &Source, settings: &Settings) -> Result<Output, F
     parsed.retain(|object| object.gate().is_none() || !subcharts_of(object).is_empty());
     let manifest = Manifest::new(parsed, settings.targets.namespace.as_deref());
     let detection = detect_with(&manifest, settings, Hints::default())?;
-    if settings
-        .delivery
-        .mode
-        .is_some_and(|delivery| delivery != Delivery::Hook)
-    {
+
+    let mode = settings.delivery.mode;
+    if mode.is_some_and(|delivery| delivery != Delivery::Hook) {
         return Err(FormError::TemplateIsAlwaysHook);
     }
+
     let host = settings.delivery.host.for_template();
     let planner = Planner {
         form: Form::Template,
@@ -44,6 +44,7 @@ pub(crate) fn template(render: &Source, settings: &Settings) -> Result<Output, F
     if plan.gates.is_empty() {
         return Err(FormError::NothingToGate);
     }
+
     let mut writer = Writer {
         manifest: &manifest,
         wanted: IndexMap::new(),
@@ -60,35 +61,19 @@ pub(crate) fn template(render: &Source, settings: &Settings) -> Result<Output, F
         let targets: Vec<_> = detection.targets.iter().filter(is_gated).collect();
         body += &writer.gate(gate.clone(), &targets)?;
     }
-    let files: Vec<_> = writer
-        .files
-        .iter()
-        .map(|file| {
-            format!(
-                "(list {})",
-                file.iter()
-                    .map(|it| literal(it))
-                    .collect::<Vec<_>>()
-                    .join(" ")
-            )
-        })
-        .collect();
-    let wanted: Vec<_> = writer
-        .wanted
-        .iter()
-        .map(|(locator, id)| format!("\n  {} {locator}", literal(id)))
-        .collect();
-    let prelude = PRELUDE
-        .replace('\r', "")
-        .replacen(" WANTED", &wanted.concat(), 1)
-        .replacen("FILES", &files.join(" "), 1);
+
     Ok(Output {
-        text: prelude + &body,
+        text: writer.prelude() + &body,
         notes: plan.notes,
     })
 }
 
-/// Every JSON string is a Go string with the same value.
+/// The expression for the name of the object that `found` gives, or for [`TURNED_OFF`] if it gives none.
+fn name_of(found: &str) -> String {
+    format!("{found} | default dict | dig \"metadata\" \"name\" \"{TURNED_OFF}\"")
+}
+
+/// Quotes `text` for a Go template. Every JSON string is a Go string with the same value.
 fn literal(text: &str) -> String {
     json!(text).to_string()
 }
@@ -103,11 +88,18 @@ fn subcharts_of<'m>(object: &'m Object) -> Vec<&'m str> {
     object.document.place_in_chart().unwrap_or_default().0
 }
 
-/// The shortest ending of `name` that no other of `names` has. A release's own name comes first, so this stays.
+/// The shortest ending of `name` that no other of `names` has. Charts put the release's name at the
+/// start of an object's name, so the ending is the same in every release.
 fn own_ending<'n, 'o>(name: &'n str, names: impl Iterator<Item = &'o str> + Clone) -> &'n str {
     let mut endings = name.rmatch_indices('-').map(|(at, _)| &name[at..]);
     endings
-        .find(|ending| names.clone().filter(|it| it.ends_with(ending)).count() == 1)
+        .find(|ending| {
+            names
+                .clone()
+                .filter(|other| other.ends_with(ending))
+                .count()
+                == 1
+        })
         .unwrap_or(name)
 }
 
@@ -120,27 +112,55 @@ fn resource_names<'r>(role: &'r Object) -> BTreeSet<&'r str> {
         .collect()
 }
 
+/// Writes gates as template text, and collects what the prelude has to look up for them.
 struct Writer<'m> {
     manifest: &'m Manifest<'m>,
     /// How the prelude finds an object, and its key in `$found`.
     wanted: IndexMap<String, String>,
+    /// The chart's templates that the prelude renders to find those objects.
     files: BTreeSet<Vec<&'m str>>,
     /// Each marker of the gate being written, and the variable that it stands for.
     variables: IndexMap<String, String>,
+    /// The actions that declare those variables.
     declarations: String,
 }
 
 impl<'m> Writer<'m> {
+    /// The start of the template, which looks up every object that [`Self::find`] was asked for.
+    fn prelude(&self) -> String {
+        let mut files = Vec::new();
+        for file in &self.files {
+            let parts: Vec<_> = file.iter().map(|part| literal(part)).collect();
+            files.push(format!("(list {})", parts.join(" ")));
+        }
+
+        let wanted: Vec<_> = self
+            .wanted
+            .iter()
+            .map(|(locator, id)| format!("\n  {} {locator}", literal(id)))
+            .collect();
+
+        PRELUDE
+            .replace('\r', "")
+            .replacen(" WANTED", &wanted.concat(), 1)
+            .replacen("FILES", &files.join(" "), 1)
+    }
+
     /// The expression for `object` as a release renders it, which is empty where it is turned off.
     fn find(&mut self, object: &'m Object<'m>) -> Option<String> {
         let file = template_of(object)?;
         let siblings: Vec<_> = self
             .manifest
             .objects()
-            .filter(|it| it.kind() == object.kind() && template_of(it).as_ref() == Some(&file))
+            .filter(|sibling| {
+                sibling.kind() == object.kind() && template_of(sibling).as_ref() == Some(&file)
+            })
             .collect();
-        let place = siblings.iter().position(|it| std::ptr::eq(*it, object))?;
-        let ending = own_ending(object.name(), siblings.iter().map(|it| it.name()));
+        let place = siblings
+            .iter()
+            .position(|sibling| std::ptr::eq(*sibling, object))?;
+        let ending = own_ending(object.name(), siblings.iter().map(|sibling| sibling.name()));
+
         let locator = format!(
             "(list {} {place} {} {})",
             literal(&format!("{} {}", file.join(" "), object.kind())),
@@ -170,12 +190,10 @@ impl<'m> Writer<'m> {
         }
     }
 
+    /// A marker for the object's name, or the name itself where no template of the chart makes the object.
     fn mark_name(&mut self, hint: &str, object: &'m Object<'m>) -> String {
         match self.find(object) {
-            Some(found) => self.mark(
-                hint,
-                &format!("{found} | default dict | dig \"metadata\" \"name\" \"{TURNED_OFF}\""),
-            ),
+            Some(found) => self.mark(hint, &name_of(&found)),
             None => object.name().to_owned(),
         }
     }
@@ -185,9 +203,10 @@ impl<'m> Writer<'m> {
         let mut roles = self
             .manifest
             .of_kind("rbac.authorization.k8s.io", "ClusterRole");
-        let role = roles.find(|it| resource_names(it).contains(name))?;
+        let role = roles.find(|role| resource_names(role).contains(name))?;
         let ending = literal(own_ending(name, resource_names(role).iter().copied()));
         let found = self.find(role)?;
+
         let variable = format!("$granted{}", self.variables.len());
         self.declarations += &format!(
             "{{{{- {variable} := \"{TURNED_OFF}\" }}}}\n\
@@ -197,57 +216,90 @@ impl<'m> Writer<'m> {
         Some(self.mark("configuration", &variable))
     }
 
-    /// The conditions of which one holds unless the values scale every workload to zero.
+    /// Conditions for `or`, of which one holds unless the values scale every workload to zero.
     fn is_running(&mut self, target: &Target<'m>) -> Option<String> {
-        let each = target.workloads.iter().map(|it| {
-            Some(format!(
-                "(ne \"0\" ({} | default dict | dig \"spec\" \"replicas\" 1 | toString))",
-                self.find(it)?
-            ))
-        });
-        Some(each.collect::<Option<Vec<_>>>()?.join(" ")).filter(|it| !it.is_empty())
+        let mut conditions = Vec::new();
+        for workload in &target.workloads {
+            let found = self.find(workload)?;
+            conditions.push(format!(
+                "(ne \"0\" ({found} | default dict | dig \"spec\" \"replicas\" 1 | toString))"
+            ));
+        }
+        (!conditions.is_empty()).then(|| conditions.join(" "))
     }
 
+    /// Conditions for `or`, of which one holds unless the values turn off all that dials the target.
+    fn is_dialled(&mut self, target: &Target<'m>) -> Option<String> {
+        let mut diallers = BTreeSet::new();
+        for (dial, _) in &target.dials {
+            diallers.insert(self.find(dial.object)?);
+        }
+        (!diallers.is_empty()).then(|| Vec::from_iter(diallers).join(" "))
+    }
+
+    /// The expression for the target's Service. It is empty in a release where there is nothing to wait for.
+    fn service_in_use(&mut self, target: &Target<'m>) -> Result<String, FormError> {
+        let Some(mut service) = target.service.and_then(|service| self.find(service)) else {
+            return Err(FormError::ServiceNotInChart(target.address.clone()));
+        };
+
+        // `and` gives its last argument, or the first that is empty.
+        let conditions = [self.is_dialled(target), self.is_running(target)];
+        for any in conditions.into_iter().flatten() {
+            service = format!("(and (or {any}) {service})");
+        }
+        Ok(service)
+    }
+
+    /// The template text of one gate. It renders nothing in a release that uses none of the gate's Services.
     fn gate(&mut self, mut gate: Gate<'m>, targets: &[&Target<'m>]) -> Result<String, FormError> {
         self.variables.clear();
-        let mut dialled_services = Vec::new();
+
+        let mut services = Vec::new();
         for (target, probed) in targets.iter().zip(&mut gate.spec.targets) {
-            let service = target.service.and_then(|service| self.find(service));
-            let service =
-                service.ok_or_else(|| FormError::ServiceNotInChart(target.address.clone()))?;
-            let diallers: Option<BTreeSet<_>> = target
-                .dials
-                .iter()
-                .map(|(dial, _)| self.find(dial.object))
-                .collect();
-            let is_dialled = diallers
-                .filter(|it| !it.is_empty())
-                .map(|it| Vec::from_iter(it).join(" "));
-            // `and` gives its last argument, or the first that is empty.
-            let conditions = [is_dialled, self.is_running(target)].into_iter().flatten();
-            let dialled = conditions.fold(service, |rest, any| format!("(and (or {any}) {rest})"));
-            probed.service = self.mark(
-                "service",
-                &format!("{dialled} | default dict | dig \"metadata\" \"name\" \"{TURNED_OFF}\""),
-            );
-            dialled_services.push(dialled);
-            self.mark_parts(target, probed);
+            let service = self.service_in_use(target)?;
+            probed.service = self.mark("service", &name_of(&service));
+            services.push(service);
+
+            self.mark_workloads(target, probed);
+            self.mark_configurations(target, probed);
+            self.mark_paths(target, probed);
         }
+        self.mark_namespace(&mut gate);
+        self.declare_name(&gate);
+
+        let mut objects = objects(&gate);
+        let first_workload = targets.iter().flat_map(|target| &target.workloads).next();
+        if let (Some(runner), Some(workload)) = (objects.last_mut(), first_workload) {
+            self.follow_scheduling(&mut runner["spec"]["template"]["spec"], workload, &gate.pod);
+        }
+
+        let declarations = std::mem::take(&mut self.declarations);
+        let body = self.as_template(objects);
+        Ok(format!(
+            "{{{{- with $first := or {} }}}}\n{declarations}{body}{{{{- end }}}}\n",
+            services.join(" ")
+        ))
+    }
+
+    /// Moves the gate and its targets to the namespace of `$first`, the first Service in use.
+    fn mark_namespace(&mut self, gate: &mut Gate<'m>) {
         gate.namespace = self.mark(
             "namespace",
             "$first.metadata.namespace | default $.Release.Namespace | toString",
         );
-        gate.spec
-            .targets
-            .iter_mut()
-            .for_each(|target| target.namespace = gate.namespace.clone());
-        gate.fingerprints = gate
-            .spec
-            .targets
-            .iter()
-            .map(ToString::to_string)
-            .zip(gate.fingerprints.into_values())
-            .collect();
+        for target in &mut gate.spec.targets {
+            target.namespace = gate.namespace.clone();
+        }
+
+        // A fingerprint's key is its target's address, which now holds markers.
+        let addresses = gate.spec.targets.iter().map(ToString::to_string);
+        let fingerprints = std::mem::take(&mut gate.fingerprints).into_values();
+        gate.fingerprints = addresses.zip(fingerprints).collect();
+    }
+
+    /// Makes the gate's planned name a marker, so that each release gets a name of its own.
+    fn declare_name(&mut self, gate: &Gate<'m>) {
         let digest = format!(
             "print {} \"/\" $first.metadata.name | sha256sum | trunc 10",
             self.variables[&gate.namespace]
@@ -262,73 +314,66 @@ impl<'m> Writer<'m> {
             "name",
             &format!("print \"webhook-gate-\" ({digest}){suffix}"),
         );
-        let mut objects = objects(&gate);
-        if let (Some(runner), Some(workload)) = (
-            objects.last_mut(),
-            targets.iter().flat_map(|target| &target.workloads).next(),
-        ) {
-            self.follow_scheduling(&mut runner["spec"]["template"]["spec"], workload, &gate.pod);
-        }
-        let declarations = std::mem::take(&mut self.declarations);
-        let body = self.as_template(objects);
-        Ok(format!(
-            "{{{{- with $first := or {} }}}}\n{declarations}{body}{{{{- end }}}}\n",
-            dialled_services.join(" ")
-        ))
     }
 
-    fn mark_parts(&mut self, target: &Target<'m>, probed: &mut crate::contract::spec::Target) {
+    fn mark_workloads(&mut self, target: &Target<'m>, probed: &mut spec::Target) {
         for workload in &mut probed.workloads {
             if let Some(object) = target
                 .workloads
                 .iter()
-                .find(|it| it.name() == workload.name)
+                .find(|object| object.name() == workload.name)
             {
                 workload.name = self.mark_name("workload", object);
             }
         }
+    }
+
+    fn mark_configurations(&mut self, target: &Target<'m>, probed: &mut spec::Target) {
         for configuration in &mut probed.configurations {
-            if let Some((dial, _)) = target.dials.iter().find(|(dial, _)| {
+            let declared = target.dials.iter().find(|(dial, _)| {
                 dial.kind == configuration.kind && dial.object.name() == configuration.name
-            }) {
+            });
+
+            if let Some((dial, _)) = declared {
                 configuration.name = self.mark_name("configuration", dial.object);
-            } else if let Some(marker) = target
-                .is_inferred()
-                .then(|| self.mark_granted_name(&configuration.name))
-                .flatten()
+            } else if target.is_inferred()
+                && let Some(marker) = self.mark_granted_name(&configuration.name)
             {
                 configuration.name = marker;
             }
         }
+    }
+
+    /// Values can turn off a single webhook, so a path is probed only while its template still renders it.
+    fn mark_paths(&mut self, target: &Target<'m>, probed: &mut spec::Target) {
         for path in &mut probed.paths {
             let dial = target
                 .dials
                 .iter()
                 .find(|(dial, _)| dial.called_path() == Some(path));
-            if let Some(file) = dial
-                .and_then(|(dial, _)| template_of(dial.object))
-                .filter(|_| crate::syntax::url::url_path(path) == *path)
-            {
-                let is_on = format!(
-                    "(contains {} (get $texts {}))",
-                    literal(path),
-                    literal(&file.join(" "))
-                );
-                *path = format!(
-                    "/{}",
-                    self.mark(
-                        "path",
-                        &format!(
-                            "ternary {} {} {is_on}",
-                            literal(&path[1..]),
-                            literal(TURNED_OFF)
-                        )
-                    )
-                );
+            let Some(file) = dial.and_then(|(dial, _)| template_of(dial.object)) else {
+                continue;
+            };
+            // What replaces a marker is not URL-encoded, so a path that needs encoding stays as it is.
+            if url_path(path) != *path {
+                continue;
             }
+
+            let is_on = format!(
+                "(contains {} (get $texts {}))",
+                literal(path),
+                literal(&file.join(" "))
+            );
+            let expression = format!(
+                "ternary {} {} {is_on}",
+                literal(&path[1..]),
+                literal(TURNED_OFF)
+            );
+            *path = format!("/{}", self.mark("path", &expression));
         }
     }
 
+    /// Has the gate's pod copy the workload's scheduling in each release, except where an option sets it.
     fn follow_scheduling(
         &mut self,
         pod: &mut Value,
@@ -338,41 +383,50 @@ impl<'m> Writer<'m> {
         let Some(found) = self.find(workload) else {
             return;
         };
-        let inherited = [
+
+        let fields = [
             ("tolerations", given.tolerations.is_none()),
             ("nodeSelector", given.node_selector.is_none()),
             ("imagePullSecrets", given.image_pull_secrets.is_empty()),
         ];
-        for (field, _) in inherited
-            .into_iter()
-            .filter(|(_, is_inherited)| *is_inherited)
-        {
-            pod[field] = self
-                .mark(field, &format!("{found} | default dict | dig \"spec\" \"template\" \"spec\" \"{field}\" nil"))
-                .into();
+        for (field, is_inherited) in fields {
+            if is_inherited {
+                let expression = format!(
+                    "{found} | default dict | dig \"spec\" \"template\" \"spec\" \"{field}\" nil"
+                );
+                pod[field] = self.mark(field, &expression).into();
+            }
         }
     }
 
+    /// Writes the objects as YAML, with an action in place of each string that holds a marker.
     fn as_template(&self, mut objects: Vec<Value>) -> String {
         let mut actions = IndexMap::new();
-        objects
-            .iter_mut()
-            .for_each(|object| self.extract_actions(object, &mut actions));
-        let text = yaml_stream(&objects).replace("{{", "{{ \"{{\" }}");
-        actions
-            .iter()
-            .fold(text, |text, (token, action)| text.replace(token, action))
+        for object in &mut objects {
+            self.extract_actions(object, &mut actions);
+        }
+
+        // Braces in the objects' own text are escaped first, so that only our actions run.
+        let mut text = yaml_stream(&objects).replace("{{", "{{ \"{{\" }}");
+        for (token, action) in &actions {
+            text = text.replace(token, action);
+        }
+        text
     }
 
     /// Swaps each string that holds a marker for a token, and notes the action that replaces it.
     fn extract_actions(&self, value: &mut Value, actions: &mut IndexMap<String, String>) {
         match value {
-            Value::Array(items) => items
-                .iter_mut()
-                .for_each(|item| self.extract_actions(item, actions)),
-            Value::Object(map) => map
-                .values_mut()
-                .for_each(|item| self.extract_actions(item, actions)),
+            Value::Array(items) => {
+                for item in items {
+                    self.extract_actions(item, actions);
+                }
+            }
+            Value::Object(map) => {
+                for item in map.values_mut() {
+                    self.extract_actions(item, actions);
+                }
+            }
             Value::String(text) if self.variables.keys().any(|marker| text.contains(marker)) => {
                 let token = format!("action{:016x}", names::digest(text));
                 let expression = self
@@ -387,20 +441,21 @@ impl<'m> Writer<'m> {
         }
     }
 
+    /// Splits `text` into arguments for `print`: a variable for each marker, and literals between them.
     fn pieces(&self, text: &str) -> Vec<String> {
-        match self
-            .variables
-            .iter()
-            .find_map(|(marker, expression)| Some((text.split_once(marker)?, expression)))
-        {
-            Some(((before, after), expression)) => [
-                self.pieces(before),
-                vec![expression.clone()],
-                self.pieces(after),
-            ]
-            .concat(),
-            None if text.is_empty() => Vec::new(),
-            None => vec![literal(text)],
+        for (marker, variable) in &self.variables {
+            if let Some((before, after)) = text.split_once(marker) {
+                let mut pieces = self.pieces(before);
+                pieces.push(variable.clone());
+                pieces.extend(self.pieces(after));
+                return pieces;
+            }
+        }
+
+        if text.is_empty() {
+            Vec::new()
+        } else {
+            vec![literal(text)]
         }
     }
 }

@@ -17,6 +17,7 @@ pub(super) fn container(gate: &Gate) -> Container {
         Prober::Native(image) => native(image, &gate.spec),
         Prober::Script(image) => script::container(image, &gate.spec),
     };
+
     let is_sentinel = gate.spec.sentinel;
     // Common policies demand a readiness probe and a liveness probe, and that the two differ. A Job
     // has no use for them, so there they start only after its deadline.
@@ -26,9 +27,10 @@ pub(super) fn container(gate: &Gate) -> Container {
         initial_delay_seconds: (!is_sentinel).then(|| runner::deadline_seconds(gate)),
         ..has_passed(gate)
     };
+
     Container {
         name: "gate".to_owned(),
-        // The other two start only once this one has passed.
+        // The readiness and liveness probes start only once this one has passed.
         startup_probe: is_sentinel.then(|| Probe {
             failure_threshold: Some(i32::MAX),
             ..every(1)
@@ -50,17 +52,15 @@ pub(super) fn container(gate: &Gate) -> Container {
     }
 }
 
+/// Runs this program's `probe` command. A long spec is split over several arguments.
 fn native(image: &str, spec: &Spec) -> Container {
     let json: Vec<char> = spec.to_json().chars().collect();
-    let parts = json.chunks(MAX_ARGUMENT_CHARS).map(String::from_iter);
+    let mut args = vec!["probe".to_owned(), "--".to_owned()];
+    args.extend(json.chunks(MAX_ARGUMENT_CHARS).map(String::from_iter));
+
     Container {
         image: Some(image.to_owned()),
-        args: Some(
-            ["probe".to_owned(), "--".to_owned()]
-                .into_iter()
-                .chain(parts)
-                .collect(),
-        ),
+        args: Some(args),
         ..Default::default()
     }
 }
@@ -73,6 +73,7 @@ fn has_passed(gate: &Gate) -> Probe {
         }),
         ..Default::default()
     };
+
     match gate.prober {
         Prober::Script(_) => exec(["test", "-f", &format!("{SCRATCH_DIR}/{PASSED_FILE}")]),
         // The image may keep the binary anywhere, but it is always the container's first process.

@@ -38,7 +38,8 @@ pub(super) fn object(gate: &Gate) -> Value {
     }
 }
 
-/// The gate, with the URLs in its spec by which its pod finds its own scale and its HelmRelease.
+/// A copy of the gate whose spec holds two URLs for its pod: that of its HelmRelease, and that of
+/// the `scale` subresource through which a sentinel scales itself to zero.
 pub(super) fn with_own_urls<'m>(gate: &Gate<'m>) -> Gate<'m> {
     let mut gate = gate.clone();
     if let Some(release) = &gate.release {
@@ -49,6 +50,7 @@ pub(super) fn with_own_urls<'m>(gate: &Gate<'m>) -> Gate<'m> {
             patch::GROUP
         ));
     }
+
     if let Some((plural, name)) = scaled(&gate) {
         let namespace = url_segment(&gate.namespace);
         gate.spec.scale = Some(format!(
@@ -60,8 +62,11 @@ pub(super) fn with_own_urls<'m>(gate: &Gate<'m>) -> Gate<'m> {
 
 /// The resource and the name of a sentinel that scales itself to zero.
 pub(super) fn scaled(gate: &Gate) -> Option<(&'static str, String)> {
+    if !gate.scales_down() {
+        return None;
+    }
+
     match gate.runner {
-        _ if !gate.scales_down() => None,
         Runner::Job => None,
         Runner::Deployment => Some((Deployment::URL_PATH_SEGMENT, gate.name.clone())),
         Runner::StatefulSet => Some((StatefulSet::URL_PATH_SEGMENT, gate.name.clone())),
@@ -72,7 +77,7 @@ pub(super) fn scaled(gate: &Gate) -> Option<(&'static str, String)> {
     }
 }
 
-/// The pod names its own ReplicaSet, so that name is left out of what the version follows.
+/// A digest of the pod, for the ReplicaSet's name. The scale URL is left out, because it holds that name.
 fn replica_set_version(gate: &Gate) -> String {
     let mut unscaled = gate.clone();
     unscaled.spec.scale = None;
@@ -107,6 +112,7 @@ fn job(gate: &Gate) -> Job {
     } else {
         gate.position.name.clone()
     };
+
     Job {
         metadata: metadata(gate, &name, Part::Runner),
         spec: Some(spec),
@@ -116,20 +122,6 @@ fn job(gate: &Gate) -> Job {
 
 /// A pod that is evicted, preempted or deleted is replaced. The first rule that matches decides.
 fn only_a_verdict_counts() -> PodFailurePolicy {
-    let ignore_condition = |name: &str, statuses: &[&str]| {
-        let pattern = |status: &&str| json!({"type": name, "status": status});
-        let patterns = statuses
-            .iter()
-            .map(pattern)
-            .flat_map(serde_json::from_value);
-        PodFailurePolicyRule {
-            action: "Ignore".to_owned(),
-            on_pod_conditions: Some(
-                patterns.collect::<Vec<PodFailurePolicyOnPodConditionsPattern>>(),
-            ),
-            on_exit_codes: None,
-        }
-    };
     let count_other_exits = PodFailurePolicyRule {
         action: "Count".to_owned(),
         on_exit_codes: Some(PodFailurePolicyOnExitCodesRequirement {
@@ -139,13 +131,30 @@ fn only_a_verdict_counts() -> PodFailurePolicy {
         }),
         on_pod_conditions: None,
     };
-    // Every pod has the last condition, so that rule takes one that was deleted, even before it started.
+
+    // Every pod has the condition PodScheduled. So the last rule catches all that is left: a pod
+    // that was killed or deleted, even before it started.
     let rules = vec![
         ignore_condition("DisruptionTarget", &["True"]),
         count_other_exits,
         ignore_condition("PodScheduled", &["True", "False"]),
     ];
     PodFailurePolicy { rules }
+}
+
+/// A rule by which a failed pod does not count if its condition `name` has one of `statuses`.
+fn ignore_condition(name: &str, statuses: &[&str]) -> PodFailurePolicyRule {
+    let patterns: Vec<PodFailurePolicyOnPodConditionsPattern> = statuses
+        .iter()
+        .map(|status| json!({"type": name, "status": status}))
+        .flat_map(serde_json::from_value)
+        .collect();
+
+    PodFailurePolicyRule {
+        action: "Ignore".to_owned(),
+        on_pod_conditions: Some(patterns),
+        on_exit_codes: None,
+    }
 }
 
 fn deployment(gate: &Gate) -> Deployment {
@@ -162,6 +171,7 @@ fn deployment(gate: &Gate) -> Deployment {
         template: pod::template(gate),
         ..Default::default()
     };
+
     Deployment {
         metadata: metadata(gate, &gate.name, Part::Runner),
         spec: Some(spec),
@@ -180,6 +190,7 @@ fn stateful_set(gate: &Gate) -> StatefulSet {
         template: pod::template(gate),
         ..Default::default()
     };
+
     StatefulSet {
         metadata: metadata(gate, &gate.name, Part::Runner),
         spec: Some(spec),
@@ -189,7 +200,8 @@ fn stateful_set(gate: &Gate) -> StatefulSet {
 
 /// A ReplicaSet never replaces its pod, so each version has its own name and selects only its own pod.
 fn replica_set(gate: &Gate) -> ReplicaSet {
-    let (mut template, mut selector) = (pod::template(gate), selector(gate));
+    let mut template = pod::template(gate);
+    let mut selector = selector(gate);
     let version = replica_set_version(gate);
     for labels in [
         &mut template.metadata.get_or_insert_default().labels,
@@ -199,6 +211,7 @@ fn replica_set(gate: &Gate) -> ReplicaSet {
             .get_or_insert_default()
             .insert(REVISION_ANNOTATION.to_owned(), version.clone());
     }
+
     let spec = ReplicaSetSpec {
         replicas: Some(1),
         selector,

@@ -10,37 +10,57 @@ pub(super) const NEEDS: Needs = Needs {
 };
 
 /// The policies that restrict egress.
-pub(super) struct EgressPolicies<'m>(&'m Manifest<'m>, Vec<&'m Object<'m>>);
+pub(super) struct EgressPolicies<'m> {
+    manifest: &'m Manifest<'m>,
+    policies: Vec<&'m Object<'m>>,
+}
 
 impl<'m> EgressPolicies<'m> {
     pub(super) fn new(manifest: &'m Manifest<'m>) -> Self {
-        let restricts_egress = |policy: &&Object| match policy.spec()["policyTypes"].items() {
-            [] => !policy.spec()["egress"].items().is_empty(),
-            _ => policy.spec()["policyTypes"].has_item("Egress"),
-        };
-        Self(
-            manifest,
-            manifest
-                .of_kind("networking.k8s.io", "NetworkPolicy")
-                .filter(restricts_egress)
-                .collect(),
-        )
+        let policies = manifest
+            .of_kind("networking.k8s.io", "NetworkPolicy")
+            .filter(|policy| restricts_egress(policy))
+            .collect();
+        Self { manifest, policies }
     }
 
-    /// The apiserver's address is not known here, so only a rule that allows everything surely lets it through.
+    /// Whether the policies select the gate's pod, and may keep it from the apiserver.
+    ///
+    /// The apiserver's address is not known here, so only a rule that allows everything surely lets the pod through.
     pub(super) fn shut_in(&self, gate: &Gate) -> bool {
-        let Self(manifest, policies) = self;
         let mut labels = gate.inherited_labels.clone();
         labels.extend(gate.pod_labels.clone());
-        let applies = |policy: &&&Object| {
-            manifest.may_be_in(policy, &gate.namespace)
-                && selector_matches(&policy.spec()["podSelector"], &labels)
-        };
-        let applying: Vec<_> = policies.iter().filter(applies).collect();
-        let mut rules = applying
-            .iter()
-            .flat_map(|policy| policy.spec()["egress"].items());
-        !applying.is_empty()
-            && !rules.any(|rule| rule["to"].items().is_empty() && rule["ports"].items().is_empty())
+
+        let mut is_selected = false;
+        for policy in &self.policies {
+            let applies = self.manifest.may_be_in(policy, &gate.namespace)
+                && selector_matches(&policy.spec()["podSelector"], &labels);
+            if !applies {
+                continue;
+            }
+            if policy.spec()["egress"]
+                .items()
+                .iter()
+                .any(allows_everything)
+            {
+                return false;
+            }
+            is_selected = true;
+        }
+        is_selected
     }
+}
+
+/// Without `policyTypes`, Kubernetes restricts egress only if the policy has egress rules.
+fn restricts_egress(policy: &Object) -> bool {
+    let types = &policy.spec()["policyTypes"];
+    if types.items().is_empty() {
+        !policy.spec()["egress"].items().is_empty()
+    } else {
+        types.has_item("Egress")
+    }
+}
+
+fn allows_everything(rule: &serde_json::Value) -> bool {
+    rule["to"].items().is_empty() && rule["ports"].items().is_empty()
 }

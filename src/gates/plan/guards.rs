@@ -24,14 +24,23 @@ pub(super) const NEEDS: Needs = Needs {
     ..Needs::NOTHING
 };
 
-/// An `apiVersion` and a `kind`.
-type Kind = (&'static str, &'static str);
+#[derive(Clone, Copy)]
+struct Kind {
+    api_version: &'static str,
+    name: &'static str,
+}
 
 const fn kind<R: Resource>() -> Kind {
-    (R::API_VERSION, R::KIND)
+    Kind {
+        api_version: R::API_VERSION,
+        name: R::KIND,
+    }
 }
 
 const WRITES: [&str; 3] = ["CREATE", "UPDATE", "DELETE"];
+const CREATION: [&str; 1] = ["CREATE"];
+const CHANGES: [&str; 2] = ["UPDATE", "DELETE"];
+
 const OWN_KINDS: [Kind; 12] = [
     kind::<Job>(),
     kind::<Deployment>(),
@@ -58,6 +67,7 @@ impl Runner {
     }
 }
 
+/// The release's webhooks that refuse writes while they are broken.
 pub(super) struct Guards<'a, 'm> {
     manifest: &'m Manifest<'m>,
     catalog: &'a Catalog<'m>,
@@ -78,23 +88,27 @@ impl<'a, 'm> Guards<'a, 'm> {
         }
     }
 
-    /// Gives `gate` the kinds of object that the webhooks pass over. Returns notes on what is left.
+    /// Builds `gate` from kinds of object that the webhooks do not intercept, as far as there is a choice.
+    /// Returns notes for the user on what that costs, and on what is still intercepted.
     pub(super) fn evade(&self, gate: &mut Gate<'m>) -> Vec<String> {
         let labels = gate.exempt_labels();
         let namespace = gate.namespace.clone();
         let guards =
             |kind: Kind, operations: &[&str]| self.guards(kind, operations, &namespace, &labels);
         let is_free = |kind: Kind| guards(kind, &WRITES).is_empty();
+
         if gate.runner != Runner::Job {
             gate.runner = sentinel_kinds(gate)
-                .find(|it| is_free(it.kind()))
+                .into_iter()
+                .find(|runner| is_free(runner.kind()))
                 .unwrap_or(Runner::Deployment);
         }
-        gate.has_local_role = !is_free(kind::<ClusterRole>()) && is_free(kind::<Role>());
+
         let mut notes = Vec::new();
+        gate.has_local_role = !is_free(kind::<ClusterRole>()) && is_free(kind::<Role>());
         if gate.has_local_role && !gate.spec.strict && !self.guards_the_charts_bindings(&namespace)
         {
-            // Without a ClusterRole the gate can read no configuration. Its twins then stand alone.
+            // Without a ClusterRole the gate can read no configuration. It then relies on its twins alone.
             for target in &mut gate.spec.targets {
                 target.configurations.clear();
                 target.listed = None;
@@ -107,19 +121,24 @@ impl<'a, 'm> Guards<'a, 'm> {
         }
 
         // A hook is made and removed only once the release's own objects are in place.
-        let runner = (!gate.runs_as_hook()).then_some(gate.runner.kind());
-        let kinds: Vec<_> = runner.into_iter().chain(support_kinds(gate)).collect();
-        let surely_creating = kinds
+        let mut kinds = Vec::new();
+        if !gate.runs_as_hook() {
+            kinds.push(gate.runner.kind());
+        }
+        kinds.extend(support_kinds(gate));
+
+        gate.intercepted_by = kinds
             .iter()
-            .flat_map(|&kind| guards(kind, &WRITES[..1]))
-            .filter(|it| it.1 == Match::Yes);
-        gate.intercepted_by = surely_creating
+            .flat_map(|&kind| guards(kind, &CREATION))
+            .filter(|(_, answer)| *answer == Match::Yes)
             .map(|(dial, _)| dial.object)
-            .min_by_key(|it| it.document.span.start);
-        if let Some((kind, dial)) = kinds
-            .iter()
-            .find_map(|&it| Some((it.1, guards(it, &WRITES[1..]).first()?.0)))
-        {
+            .min_by_key(|configuration| configuration.document.span.start);
+
+        let first_guarded = kinds.iter().find_map(|&kind| {
+            let (dial, _) = *guards(kind, &CHANGES).first()?;
+            Some((kind.name, dial))
+        });
+        if let Some((kind, dial)) = first_guarded {
             notes.push(format!(
                 "while the {dial} is broken, it may refuse changes to the gate's {kind}: \
                  exempt objects with the label webhook-gate/gate from it"
@@ -130,14 +149,16 @@ impl<'a, 'm> Guards<'a, 'm> {
 
     /// The Services of the webhooks that surely intercept the creation of one of the gate's hooks.
     pub(super) fn in_the_way_of_hooks(&self, gate: &Gate) -> Vec<Address> {
+        let mut hooks = Vec::new();
+        if gate.support_is_hook {
+            hooks.extend(support_kinds(gate));
+        }
+        hooks.push(kind::<Job>());
+
         let labels = gate.exempt_labels();
-        let support = support_kinds(gate)
+        hooks
             .into_iter()
-            .filter(|_| gate.support_is_hook);
-        let guards = support
-            .chain([kind::<Job>()])
-            .flat_map(|kind| self.guards(kind, &WRITES[..1], &gate.namespace, &labels));
-        guards
+            .flat_map(|kind| self.guards(kind, &CREATION, &gate.namespace, &labels))
             .filter(|(dial, answer)| {
                 *answer == Match::Yes && !is_among(dial.object, &gate.runs_before)
             })
@@ -160,10 +181,11 @@ impl<'a, 'm> Guards<'a, 'm> {
         namespace: &str,
         labels: &Labels,
     ) -> Vec<(&Dial<'m>, Match)> {
-        let object = json!({"apiVersion": kind.0, "kind": kind.1, "metadata": {"labels": labels}});
+        let object = json!({"apiVersion": kind.api_version, "kind": kind.name, "metadata": {"labels": labels}});
         let mut creation = self.catalog.creation(&object, Some(namespace));
         // A namespace that the stream does not show most likely has no labels of its own.
         creation.namespace_labels.get_or_insert_default();
+
         let answer = |dial: &Dial| {
             let requests = operations.iter().map(|&operation| Request {
                 operation,
@@ -174,6 +196,7 @@ impl<'a, 'm> Guards<'a, 'm> {
                 .max()
                 .unwrap_or(Match::No)
         };
+
         let answers = self
             .webhooks
             .candidates(&creation)
@@ -181,51 +204,36 @@ impl<'a, 'm> Guards<'a, 'm> {
         answers.filter(|(_, answer)| *answer != Match::No).collect()
     }
 
-    /// Takes the way out that a webhook's own `objectSelector` offers.
+    /// Gives the gate's objects the labels that a webhook's own `objectSelector` exempts.
     pub(super) fn exempt(&self, gate: &mut Gate) {
         for kind in OWN_KINDS {
             for (dial, _) in self.guards(kind, &WRITES, &gate.namespace, &gate.exempt_labels()) {
-                let requirements = dial.entry["objectSelector"]["matchExpressions"]
-                    .items()
-                    .iter();
-                let mut ways_out = requirements.filter_map(|requirement| {
-                    let value = match requirement["operator"].text() {
-                        "DoesNotExist" => "true".to_owned(),
-                        "NotIn" => requirement["values"][0].scalar()?,
-                        _ => return None,
-                    };
-                    Some((requirement["key"].nonempty()?.to_owned(), value))
-                });
-                gate.exemption
-                    .extend(ways_out.find(|(key, _)| !gate.labels.contains_key(key)));
+                let requirements = dial.entry["objectSelector"]["matchExpressions"].items();
+                let label = requirements
+                    .iter()
+                    .filter_map(exempting_label)
+                    .find(|(key, _)| !gate.labels.contains_key(key));
+                gate.exemption.extend(label);
             }
         }
-        // The label may be the operator's own, and a pod that has it would pass for one of the operator's.
+
+        // The pod gets these labels only if no Service or workload of the chart would then select it.
         let pod_labels: Labels = gate
             .exemption
             .clone()
             .into_iter()
             .chain(gate.pod_labels.clone())
             .collect();
-        let claims_pod = |object: &Object| {
-            let selector = &object.spec()["selector"];
-            let selector = if object.pod().is_some() {
-                &selector["matchLabels"]
-            } else {
-                selector
-            };
-            (object.pod().is_some() || object.is("", "Service"))
-                && selects(&selector.labels(), &pod_labels)
-        };
+        let claims_pod = |object: &Object| selects_pod(object, &pod_labels);
         if !gate.exemption.is_empty() && !self.manifest.objects().any(claims_pod) {
             gate.pod_labels = pod_labels;
         }
     }
 
-    /// Where it does, our ClusterRoleBinding blocks nothing that the chart's own does not.
+    /// Whether a webhook guards one of the chart's own ClusterRoleBindings. If so, ours adds no new risk.
     fn guards_the_charts_bindings(&self, namespace: &str) -> bool {
         let kind = kind::<ClusterRoleBinding>();
-        let mut bindings = self.manifest.of_kind(ClusterRoleBinding::GROUP, kind.1);
+        let mut bindings = self.manifest.of_kind(ClusterRoleBinding::GROUP, kind.name);
         bindings.any(|binding| {
             !self
                 .guards(kind, &WRITES, namespace, &binding.labels())
@@ -234,39 +242,66 @@ impl<'a, 'm> Guards<'a, 'm> {
     }
 }
 
+/// The label that makes an object fail this requirement of a selector, if a label can.
+fn exempting_label(requirement: &serde_json::Value) -> Option<(String, String)> {
+    let value = match requirement["operator"].text() {
+        "DoesNotExist" => "true".to_owned(),
+        "NotIn" => requirement["values"][0].scalar()?,
+        _ => return None,
+    };
+    Some((requirement["key"].nonempty()?.to_owned(), value))
+}
+
+/// Whether `object` is a workload or a Service that selects a pod with these labels.
+fn selects_pod(object: &Object, pod_labels: &Labels) -> bool {
+    let selector = if object.pod().is_some() {
+        &object.spec()["selector"]["matchLabels"]
+    } else if object.is("", "Service") {
+        &object.spec()["selector"]
+    } else {
+        return false;
+    };
+    selects(&selector.labels(), pod_labels)
+}
+
 /// The kinds of the gate's objects, without its runner and its canary.
 fn support_kinds(gate: &Gate) -> Vec<Kind> {
     let spec = &gate.spec;
     let reads_configurations =
         !spec.proxy_only && spec.targets.iter().any(Target::reads_configurations);
-    let optional = [
-        (!spec.proxy_only, kind::<ConfigMap>()),
-        (gate.has_local_role, kind::<Role>()),
-        (
-            !gate.has_local_role || reads_configurations,
-            kind::<ClusterRole>(),
-        ),
-        (reads_configurations, kind::<ClusterRoleBinding>()),
-        (gate.pod.network_policy, kind::<NetworkPolicy>()),
-    ];
-    let present = optional
-        .into_iter()
-        .filter_map(|(is_present, kind)| is_present.then_some(kind));
-    [kind::<ServiceAccount>(), kind::<RoleBinding>()]
-        .into_iter()
-        .chain(present)
-        .collect()
+
+    let mut kinds = vec![kind::<ServiceAccount>(), kind::<RoleBinding>()];
+    if !spec.proxy_only {
+        kinds.push(kind::<ConfigMap>());
+    }
+    if gate.has_local_role {
+        kinds.push(kind::<Role>());
+    }
+    if !gate.has_local_role || reads_configurations {
+        kinds.push(kind::<ClusterRole>());
+    }
+    if reads_configurations {
+        kinds.push(kind::<ClusterRoleBinding>());
+    }
+    if gate.pod.network_policy {
+        kinds.push(kind::<NetworkPolicy>());
+    }
+    kinds
 }
 
 /// The kinds that can be a sentinel, the best first.
-fn sentinel_kinds(gate: &Gate) -> impl Iterator<Item = Runner> + use<> {
+fn sentinel_kinds(gate: &Gate) -> Vec<Runner> {
+    let mut kinds = vec![Runner::Deployment, Runner::StatefulSet];
     // The operator's Deployment could adopt a ReplicaSet that has the operator's own label as its exemption.
-    let replica_set = gate.exemption.is_empty().then_some(Runner::ReplicaSet);
-    // Some hosts pass a ReplicaSet whose pod is refused, which is right with `--warn-only` alone.
-    let is_lenient = gate.host.passes_empty_replica_set;
-    let first = replica_set.filter(|_| is_lenient && gate.spec.warn_only);
-    first
-        .into_iter()
-        .chain([Runner::Deployment, Runner::StatefulSet])
-        .chain(replica_set.filter(|_| !is_lenient))
+    if !gate.exemption.is_empty() {
+        return kinds;
+    }
+
+    if !gate.host.passes_empty_replica_set {
+        kinds.push(Runner::ReplicaSet);
+    } else if gate.spec.warn_only {
+        // This host passes a ReplicaSet even if its pod is refused. Only `--warn-only` wants that.
+        kinds.insert(0, Runner::ReplicaSet);
+    }
+    kinds
 }

@@ -4,7 +4,7 @@
 use crate::k8s::manifest::{Manifest, Object};
 use crate::targets::Target;
 
-/// An object of the release. No two releases can own the same one.
+/// One object that stands for the release in a gate's name. No two releases can own the same object.
 pub(super) struct Owner {
     pub identity: String,
     /// Without a namespace, the identity may also be that of a release in another namespace.
@@ -21,12 +21,15 @@ impl Owner {
         if targets.iter().all(|target| target.service.is_some()) {
             return None;
         }
+
         if let Some(own) = targets.iter().find(|target| target.service.is_some()) {
             return Some(Self {
                 identity: own.address.service.clone(),
                 is_unique: true,
             });
         }
+
+        // The least rank wins: an ordinary object before a hook, and a known namespace before an unknown one.
         let rank = |object: &Object| {
             let namespace = manifest.namespace_of(object).or(release_namespace);
             (

@@ -14,6 +14,9 @@ use crate::targets::{CaSource, Target, may_write_ca};
 /// This is past the weights that charts use, since some hosts hide the chart's hooks from us.
 const LAST_WEIGHT: i64 = 1000;
 
+/// This leaves room for a dash and a revision of 8 characters, within the 63 that a Job's name may have.
+const MAX_NAME_LENGTH: usize = 54;
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Position {
     pub weight: i64,
@@ -30,6 +33,7 @@ impl Position {
     }
 }
 
+/// The chart's post hooks, in the order in which they run.
 pub(super) struct PostHooks<'a, 'm> {
     hooks: Vec<(Position, &'m Object<'m>)>,
     manifest: &'m Manifest<'m>,
@@ -43,16 +47,15 @@ impl<'a, 'm> PostHooks<'a, 'm> {
         dialect: HookDialect,
     ) -> Self {
         let place = |hook: &'m Object<'m>| {
-            Some((
-                Position {
-                    weight: hook.post_weight(dialect == HookDialect::Waves)?,
-                    name: hook.name().to_owned(),
-                },
-                hook,
-            ))
+            let position = Position {
+                weight: hook.post_weight(dialect == HookDialect::Waves)?,
+                name: hook.name().to_owned(),
+            };
+            Some((position, hook))
         };
         let mut hooks: Vec<_> = manifest.objects().filter_map(place).collect();
-        hooks.sort_by(|a, b| a.0.cmp(&b.0));
+        hooks.sort_by(|(left, _), (right, _)| left.cmp(right));
+
         Self {
             hooks,
             manifest,
@@ -99,15 +102,32 @@ impl<'a, 'm> PostHooks<'a, 'm> {
 
     /// A gate that is no hook under this host gets the last place, in case a later tool runs it as one.
     pub(super) fn position(&self, gate: &Gate, targets: &[&Target]) -> Position {
-        let name = &gate.name;
+        if gate.runs_as_hook()
+            && let Some(index) = self.first_to_follow(gate, targets)
+        {
+            let before = index.checked_sub(1).map(|before| &self.hooks[before].0);
+            let (after, _) = &self.hooks[index];
+            return between(before, after, &gate.name);
+        }
+
+        let heaviest = self.hooks.last().map_or(0, |(position, _)| position.weight);
+        Position {
+            weight: LAST_WEIGHT.max(heaviest.saturating_add(1)),
+            name: gate.name.clone(),
+        }
+    }
+
+    /// The index of the first hook that has to wait for the gate. It comes after all that the targets need.
+    fn first_to_follow(&self, gate: &Gate, targets: &[&Target]) -> Option<usize> {
         let comes_later = |hook: &Object| is_among(hook, &gate.runs_before);
         let dials = || targets.iter().flat_map(|target| &target.dials);
-        let ca_is_open = dials().any(|(_, source)| {
+        let job_may_write_ca = dials().any(|(_, source)| {
             matches!(
                 source,
                 CaSource::Hook | CaSource::Operator | CaSource::Unknown
             )
         });
+
         let last_needed = self
             .hooks
             .iter()
@@ -115,36 +135,24 @@ impl<'a, 'm> PostHooks<'a, 'm> {
         let last_job = self
             .hooks
             .iter()
-            .rposition(|(_, hook)| ca_is_open && matches!(hook.kind(), "Job" | "Pod"));
-        // The webhook refuses such a hook until the caBundle is written. So any Job that writes it runs
-        // earlier, and the gate can go here. A hook that is only perhaps refused shows nothing of the
-        // kind, so it does not pull the gate ahead of any Job.
-        let first_intercepted = (0..self.hooks.len())
-            .filter(|&index| Some(index) > last_needed)
-            .find(|&index| {
-                comes_later(self.hooks[index].1)
-                    || dials().any(|(dial, _)| {
-                        match self.intercepts(dial.entry, self.hooks[index].1) {
-                            Match::No => false,
-                            Match::Yes if dial.fails_closed() => true,
-                            _ => Some(index) > last_job,
-                        }
-                    })
-            });
-        match first_intercepted.filter(|_| gate.runs_as_hook()) {
-            Some(index) => between(
-                index.checked_sub(1).map(|before| &self.hooks[before].0),
-                &self.hooks[index].0,
-                name,
-            ),
-            None => {
-                let heaviest = self.hooks.last().map_or(0, |(position, _)| position.weight);
-                Position {
-                    weight: LAST_WEIGHT.max(heaviest.saturating_add(1)),
-                    name: name.to_owned(),
-                }
-            }
-        }
+            .rposition(|(_, hook)| job_may_write_ca && matches!(hook.kind(), "Job" | "Pod"));
+
+        // A hook that a fail-closed webhook surely intercepts is refused until the caBundle is written.
+        // So the chart must run the Job that writes it earlier, and the gate can go just before that hook.
+        // Any other hook proves no such order, so it does not pull the gate ahead of a Job.
+        let needs_webhook = |index: usize, hook: &Object| {
+            dials().any(|(dial, _)| match self.intercepts(dial.entry, hook) {
+                Match::No => false,
+                Match::Yes if dial.fails_closed() => true,
+                _ => last_job.is_none_or(|job| index > job),
+            })
+        };
+
+        let start = last_needed.map_or(0, |index| index + 1);
+        (start..self.hooks.len()).find(|&index| {
+            let (_, hook) = self.hooks[index];
+            comes_later(hook) || needs_webhook(index, hook)
+        })
     }
 
     /// `entry` is a webhook, or the `spec` of a CRD or an APIService.
@@ -154,20 +162,22 @@ impl<'a, 'm> PostHooks<'a, 'm> {
         {
             return Match::Yes;
         }
+
         let namespace = self.manifest.namespace_of(hook);
         let requests = [self.catalog.creation(&hook.value, namespace)]
             .into_iter()
             .chain(self.catalog.pod_creation(hook, namespace));
-        match requests
+        let answer = requests
             .map(|request| admission::intercepts(entry, &request))
             .max()
-            .unwrap_or(Match::No)
-        {
-            // An operator's own kinds are seldom exempt from its webhook, and no Job needs one to write a CA.
-            Match::May if hook.group().contains('.') && !hook.group().ends_with(".k8s.io") => {
-                Match::Yes
-            }
-            answer => answer,
+            .unwrap_or(Match::No);
+
+        // An operator's own kinds are seldom exempt from its webhook, and no Job needs one to write a CA.
+        let is_custom_resource = hook.group().contains('.') && !hook.group().ends_with(".k8s.io");
+        if answer == Match::May && is_custom_resource {
+            Match::Yes
+        } else {
+            answer
         }
     }
 }
@@ -183,19 +193,21 @@ fn is_needed(hook: &Object, targets: &[&Target]) -> bool {
         matches!(hook.kind(), "Secret" | "ConfigMap")
             && workload.spec().any_text(&|text| text == hook.name())
     };
+    let issues_certificate = |webhook: &serde_json::Value, source: &CaSource| {
+        *source == CaSource::CertManager
+            && hook.group() == "cert-manager.io"
+            && !intercepts_group(webhook, "cert-manager.io")
+    };
     let is_part_of = |target: &&Target| {
+        let mut workloads = target.workloads.iter();
+        let mut dials = target.dials.iter();
         target.service.is_some_and(is_hook)
-            || target
-                .workloads
-                .iter()
-                .any(|workload| is_hook(workload) || is_mounted(workload))
-            || target.dials.iter().any(|(dial, source)| {
-                is_hook(dial.object)
-                    || *source == CaSource::CertManager
-                        && hook.group() == "cert-manager.io"
-                        && !intercepts_group(dial.entry, "cert-manager.io")
+            || workloads.any(|workload| is_hook(workload) || is_mounted(workload))
+            || dials.any(|(dial, source)| {
+                is_hook(dial.object) || issues_certificate(dial.entry, source)
             })
     };
+
     may_write_ca(hook) || targets.iter().any(is_part_of)
 }
 
@@ -207,7 +219,8 @@ fn intercepts_group(webhook: &serde_json::Value, group: &str) -> bool {
         .any(|rule| rule["apiGroups"].has_item(group))
 }
 
-/// Where no weight is free, a name sorts the gate into the gap.
+/// A position between two hooks. Where no weight is free, the gate takes a name that sorts between
+/// theirs. Where that fails too, it runs after both.
 fn between(before: Option<&Position>, after: &Position, name: &str) -> Position {
     let at = |weight, name: String| Position { weight, name };
     let just_before = at(after.weight.saturating_sub(1), name.to_owned());
@@ -217,11 +230,13 @@ fn between(before: Option<&Position>, after: &Position, name: &str) -> Position 
         at(after.weight, format!("0-{name}")),
     ];
     let suffix = &name[name.len() - 8..];
-    choices.extend(
-        before
-            .map(|before| at(before.weight, format!("{}-{suffix}", before.name)))
-            .filter(|it| it.name.len() <= 54),
-    );
+    if let Some(before) = before {
+        let extended = format!("{}-{suffix}", before.name);
+        if extended.len() <= MAX_NAME_LENGTH {
+            choices.push(at(before.weight, extended));
+        }
+    }
+
     let fits = |choice: &Position| before.is_none_or(|before| before < choice) && choice < after;
     choices
         .into_iter()

@@ -249,7 +249,7 @@ fn both_probes_settle_a_failed_get_by_the_twins_review() {
         let doubt = reach(&target, Some("/asked"), &get);
         assert!(is_doubt(&doubt), "{get}");
         let review = review_by_twin(&post, &target.twins[1].call.webhook);
-        let verdict = after_review(doubt, "/asked", review.map(|it| (it, String::new())));
+        let verdict = after_review(doubt, "/asked", review.map(|code| (code, String::new())));
         assert_eq!(verdict.cause, expected, "{get}, then {post}");
 
         let script = Script::new();

@@ -46,7 +46,7 @@ fn only(stage: Stage, phases: &[(Cause, u64)]) -> impl Fn(Stage, u64) -> Cause {
         phases
             .iter()
             .find(|(_, until)| asked == stage && second < *until)
-            .map_or(Cause::Proved, |it| it.0)
+            .map_or(Cause::Proved, |(cause, _)| *cause)
     }
 }
 

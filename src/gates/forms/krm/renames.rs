@@ -102,7 +102,7 @@ fn follow_dials(object: &mut Object, services: &History) -> Result<(), InputErro
 fn follow_binding(binding: &mut Value, accounts: &History, roles: &History) {
     if let Some(role) = roles
         .get(binding["roleRef"]["name"].text())
-        .and_then(|it| it.first())
+        .and_then(|namesakes| namesakes.first())
     {
         binding["roleRef"]["name"] = role.name.clone().into();
     }
@@ -113,9 +113,10 @@ fn follow_binding(binding: &mut Value, accounts: &History, roles: &History) {
         .flatten()
     {
         let namesakes = || accounts.get(subject["name"].text()).into_iter().flatten();
-        let once_in = |namespace: &str| namesakes().find(|it| it.namespaces.contains(namespace));
+        let once_in =
+            |namespace: &str| namesakes().find(|account| account.namespaces.contains(namespace));
         let account = once_in(subject["namespace"].text()).or_else(|| once_in("default"));
-        if let Some(namespace) = account.and_then(|it| it.namespace.clone()) {
+        if let Some(namespace) = account.and_then(|account| account.namespace.clone()) {
             subject["namespace"] = namespace.into();
         }
     }

@@ -42,7 +42,7 @@ fn both_ways(text: &str, settings: &Settings) -> [Result<(String, Vec<String>), 
     };
     [render(&source, settings, choose), in_full()].map(|outcome| {
         outcome
-            .map(|it| (it.pieces(&source).concat(), it.notes))
+            .map(|output| (output.pieces(&source).concat(), output.notes))
             .map_err(|error| error.to_string())
     })
 }
@@ -53,7 +53,7 @@ fn settings(host: &str, service: Option<&str>) -> Settings {
     settings
         .targets
         .services
-        .extend(service.map(|it| it.parse().unwrap()));
+        .extend(service.map(|service| service.parse().unwrap()));
     settings
 }
 
@@ -82,7 +82,10 @@ fn shortcuts_change_no_output_on_the_corpus() {
         .into_iter()
         .map(|entry| entry.unwrap().into_path());
     let streams: Vec<_> = paths
-        .filter(|path| path.extension().is_some_and(|it| it == "yaml"))
+        .filter(|path| {
+            path.extension()
+                .is_some_and(|extension| extension == "yaml")
+        })
         .collect();
     assert!(!streams.is_empty());
     for path in streams {
@@ -128,11 +131,11 @@ proptest! {
         let targets = |reading| {
             let manifest = Manifest::load([&source], reading, None).ok()?;
             let detection = crate::targets::detect(&manifest, &Settings::default().targets).ok()?;
-            Some(detection.targets.iter().map(|it| (it.address.clone(), it.paths(), it.workloads.len())).collect::<Vec<_>>())
+            Some(detection.targets.iter().map(|target| (target.address.clone(), target.paths(), target.workloads.len())).collect::<Vec<_>>())
         };
         prop_assert_eq!(targets(Reading::Objects), targets(Reading::Full));
         // Only the gate's reading refuses a document that is no mapping, so that is the one way for it to differ.
-        let has_non_mapping = source.documents().iter().any(|it| parse_document(it).is_ok_and(|it| !it.is_object() && !it.is_null()));
+        let has_non_mapping = source.documents().iter().any(|document| parse_document(document).is_ok_and(|value| !value.is_object() && !value.is_null()));
         prop_assert_eq!(targets(Reading::Only(&for_gate)), targets(Reading::Full).filter(|_| !has_non_mapping));
     }
 
