@@ -5,11 +5,12 @@
 
 The truth is real admission requests: ten the moment Helm returns, ten 3 s later. Helm's
 success is right only if all work. Helm's failure is right only where the fault is permanent,
-and there its output or a kept Job's log has to hold the scenario's `cause` (Helm 3 prints no pod logs: skipped).
+and there its output or the log of the gate's pod has to hold the scenario's `cause`.
 """
 
 import argparse
 import base64
+import fcntl
 import json
 import os
 import re
@@ -24,6 +25,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import quote
 
 HERE = Path(__file__).resolve().parent
 LAB_HOME = Path(os.environ.get("LAB_HOME", Path.home() / ".cache/kube-lab"))
@@ -91,6 +93,18 @@ def sh(*command: object, stdin: str = "", check: bool = True) -> subprocess.Comp
 
 def load_image(name: str, entrypoint: str, programs: list[Path], extras: dict[str, Path], user: str = "") -> None:
     """Load `extras` (path in the image: source) and the libraries that `programs` need."""
+    if not (shared := os.environ.get("LAB_LOADED")):
+        return build_image(name, entrypoint, programs, extras, user)
+
+    # Runs that share a cluster load each image once, and note that in this folder.
+    with Path(shared, quote(name, safe="")).open("a") as note:
+        fcntl.flock(note, fcntl.LOCK_EX)
+        if not os.fstat(note.fileno()).st_size:
+            build_image(name, entrypoint, programs, extras, user)
+            print("loaded", file=note, flush=True)
+
+
+def build_image(name: str, entrypoint: str, programs: list[Path], extras: dict[str, Path], user: str) -> None:
     with tempfile.TemporaryDirectory() as root:
         os.chmod(root, 0o755)
         libraries = re.findall(r"(/\S+) \(0x", sh("ldd", *programs, check=False).stdout)
@@ -351,8 +365,8 @@ def play(s: Scenario, helm: str, flags: list[str], waits: list[str], work: Path)
     broken = not admission_works(s)
     if mend:
         mend.join()
-    # A gate that does not ask Helm for its log keeps its Job, so the user reads the log there.
-    said = done.stdout + done.stderr + sh("kubectl", "-n", s.ns, "logs", "-l", "webhook-gate/gate", check=False).stdout
+    # A gate that does not ask Helm for its log keeps its pod, so the user reads the log there.
+    said = done.stdout + done.stderr + sh("kubectl", "-n", s.ns, "logs", "-l", "webhook-gate/gate", "--tail=30", check=False).stdout
     remove(s)
     if done.returncode == 0:
         return ("FALSE-PASS" if broken else "right"), seconds
@@ -361,7 +375,7 @@ def play(s: Scenario, helm: str, flags: list[str], waits: list[str], work: Path)
         return "FALSE-FAIL", seconds
     if not broken:
         return "FAULT-NOT-INJECTED", seconds
-    return ("right" if (helm == "3" and not RELAY) or re.search(s.cause, said) else "right, unexplained"), seconds
+    return ("right" if re.search(s.cause, said) else "right, unexplained"), seconds
 
 
 def main(scenarios: Sequence[Scenario], play: Callable[..., tuple[str, float]] = play, about: str | None = __doc__) -> int:
@@ -379,6 +393,8 @@ def main(scenarios: Sequence[Scenario], play: Callable[..., tuple[str, float]] =
     chosen = [s for s in scenarios if not options.only or s.name in options.only]
     if options.part:
         chosen = [s for s in chosen if s.freeze == (options.part == "alone")]
+    if not chosen:
+        return 0
     load_images()
     if options.image:
         name, binary = options.image.split("=", 1)
