@@ -49,6 +49,14 @@ fleet-tests *arguments:
 cluster-tests *arguments:
     tests/cluster/run -q "$@"
 
+# The gate's scenarios on a real cluster, each in one combination. They need root
+gate-scenarios:
+    tests/lab/gate-scenarios "$WEBHOOK_GATE"
+
+# The same for `webhook-gate helm`
+helm-scenarios:
+    tests/lab/with-cluster -- tests/lab/helm-scenarios "$WEBHOOK_GATE"
+
 # Write the generated docs again: the reference of findings, and the config file's schema
 docs:
     cp templates/rules.md docs/checks.md

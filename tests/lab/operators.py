@@ -244,7 +244,9 @@ allowed := false if input.request.object.metadata.name == "bad"
 def opa(programs: Path, gate: Path, work: Path) -> Iterator[str]:
     """Its webhook fails open, so only a denial shows that it works."""
     (work / "policy.rego").write_text(POLICY)
-    load_image("lab.test/opa:1", "/opa", [], {"/opa": programs / "opa", "/policy.rego": work / "policy.rego"})
+    # It needs no library, but it does need the system's loader.
+    files = {"/opa": programs / "opa", "/policy.rego": work / "policy.rego"}
+    load_image("lab.test/opa:1", "/opa", [Path("/bin/true")], files)
     values = {
         "image": {"repository": "lab.test/opa", "tag": "1"},
         "admissionController": {"enabled": True},
