@@ -366,7 +366,9 @@ def play(s: Scenario, helm: str, flags: list[str], waits: list[str], work: Path)
     if mend:
         mend.join()
     # A gate that does not ask Helm for its log keeps its pod, so the user reads the log there.
-    said = done.stdout + done.stderr + sh("kubectl", "-n", s.ns, "logs", "-l", "webhook-gate/gate", "--tail=30", check=False).stdout
+    said = (
+        done.stdout + done.stderr + sh("kubectl", "-n", s.ns, "logs", "-l", "webhook-gate/gate", "--tail=30", check=False).stdout
+    )
     remove(s)
     if done.returncode == 0:
         return ("FALSE-PASS" if broken else "right"), seconds
