@@ -48,7 +48,7 @@ struct Cli {
     #[command(flatten)]
     render: render::Arguments,
     /// Print each program that is run and each decision to stderr
-    #[arg(long, global = true, display_order = 900)]
+    #[arg(long, global = true, display_order = 900, help_heading = None)]
     verbose: bool,
 }
 

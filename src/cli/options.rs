@@ -71,7 +71,7 @@ pub(super) struct ProbeFlags {
     /// Use only the service proxy: no canary and no other right
     #[arg(long)]
     proxy_only: bool,
-    /// Take a 404 for an answer, for handlers that route only POST
+    /// Check no path: any answer will do
     #[arg(long)]
     accept_404: bool,
 }
@@ -146,10 +146,10 @@ struct PodFlags {
     /// Replaces the workload's tolerations (repeatable)
     #[arg(long = "toleration", value_name = "KEY[=VALUE][:EFFECT]", value_parser = toleration)]
     tolerations: Vec<Toleration>,
-    /// The pod's affinity, as JSON
+    /// The pod's affinity, as JSON, in place of the workload's required nodes
     #[arg(long, value_name = "JSON", value_parser = affinity)]
     affinity: Option<Affinity>,
-    /// Replaces the workload's priority class
+    /// The pod's priority class. It inherits none
     #[arg(long, value_name = "NAME")]
     priority_class_name: Option<String>,
     /// Adds to the workload's pull secrets (repeatable)
@@ -158,7 +158,7 @@ struct PodFlags {
     /// Set no user or group ID, for OpenShift
     #[arg(long)]
     omit_uid: bool,
-    /// Add a NetworkPolicy that lets the pod's TCP traffic out
+    /// Add the NetworkPolicy that lets the pod's TCP traffic out, also under --proxy-only
     #[arg(long)]
     network_policy: bool,
     /// Run the pod on its node's network

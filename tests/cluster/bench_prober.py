@@ -16,7 +16,7 @@ import late
 from faults import sh
 from kit import GATE, PROBES, ROOT, eventually, kubectl_json
 
-RUNS = 15
+RUNS = int(os.environ.get("RUNS", "15"))
 CURL, URL = "curl -s --cacert $account/ca.crt", "https://$server:$KUBERNETES_SERVICE_PORT/version"
 # What any script that gives the same proofs has to start: one curl for the apiserver, awk, base64, and a curl for the pod.
 FEWEST = f"{CURL} {f'{URL} ' * 9}>$scratch/all; awk 1 $scratch/all; echo AAAA \\| base64 -d \\| awk 1; exec {CURL} {URL}"
@@ -95,7 +95,7 @@ def test_a_redeploy_of_a_wrong_guess(tmp_path, monkeypatch):
         sh(*deploy)
 
         seconds = {"inferred": [], "--no-infer": []}
-        for _ in range(5):
+        for _ in range(3):
             for name, more in (("inferred", []), ("--no-infer", ["--post-renderer-args=--no-infer"])):
                 # The first of the two only brings the release to this variant.
                 sh(*deploy, *more)

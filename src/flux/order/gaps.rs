@@ -259,7 +259,7 @@ impl<'m> Analysis<'m> {
         if self.scope != Scope::Files && first.need.is_sure() {
             remedy += &format!(
                 "\nIf {provider} is installed before Flux, add `{0}` to the list `preinstalled` in .webhook-gate.yaml, \
-                 or `{0}=crds` if only those are.",
+                 or `{0}=crds` if only its CRDs are.",
                 provider.id
             );
         }
