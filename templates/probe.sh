@@ -211,11 +211,12 @@ judge_workload() {
     if (at[".kind"] == "DaemonSet") { n = at[s "desiredNumberScheduled"] + 0; print n, n, at[s "updatedNumberScheduled"] + 0, at[s "numberReady"] + 0 }
     else print at[".spec.replicas"] + 0, at[s "replicas"] + 0, at[s "updatedReplicas"] + 0, at[s "readyReplicas"] + 0
     print (at[s "observedGeneration"] + 0 < at[".metadata.generation"] + 0), at[".spec.updateStrategy.rollingUpdate.partition"] + 0,
-      (at[".spec.paused"] == "true" || at[".spec.updateStrategy.type"] == "OnDelete")'; then
+      (at[".spec.paused"] == "true" || at[".spec.updateStrategy.type"] == "OnDelete"), at[".metadata.generation"] + 0'; then
     if [ "$code" = 404 ]; then saw workload-missing "$workload does not exist"; else saw unseen "$(no_answer)"; fi
     return
   fi
-  { read -r wanted total updated ready; read -r unnoticed held_back paused; } <$scratch/found
+  { read -r wanted total updated ready; read -r unnoticed held_back paused generation; } <$scratch/found
+  [ "$generation" -le 1 ] || had_old_pods=1
   counts="$workload has $updated new pods of $total, and $ready ready of $wanted wanted"
   if [ "$unnoticed" = 1 ]; then saw rolling "the controller has not seen the change to $workload"
   elif [ $((paused && updated < total)) = 1 ]; then saw paused "$workload does not replace its pods by itself"
@@ -228,7 +229,7 @@ judge_workload() {
 
 reach() {
   survey
-  needs_handler=1 unauthorized='' tries=$streak
+  needs_handler=1 unauthorized='' is_shut_out='' tries=$streak
   set -- $paths
   [ $# != 0 ] || { needs_handler=''; set -- /; }
   for shown; do
@@ -294,14 +295,15 @@ resolve_doubt() {
   if [ -n "$needs_handler" ] && [ -z "$PROXY_ONLY" ]; then
     [ -z "$answered" ] || { saw handler-fails "only some requests are answered: $doubt_text"; return; }
     review_by_twin $handlers
-    [ -n "$outcome" ] || review_directly
+    # A twin speaks for one pod, which may even be an old one, so a good answer is checked at each ready pod.
+    case $outcome in '' | answered) review_directly <$scratch/pods ;; esac
   fi
   case $outcome:$doubt in
     answered:*) ;;
     not-found:*) saw no-handler "no handler on $shown (404)" ;;
     refused:*) saw lacks-client-certificate "$heard" ;;
-    # A healthy handler may fail a review of a kind that is not its own, and here no GET got through.
-    *:denied) saw denied "$doubt_text" ;;
+    # A healthy handler may fail a review of a kind that is not its own, and no GET has reached it yet.
+    failed:denied) answers_get <$scratch/pods || saw handler-fails "a review fails: $heard" ;;
     failed:*) saw handler-fails "$doubt_text, and a review fails too: $heard" ;;
     # The canary tells whether anything listens behind a dropped connection.
     :dropped) if [ -n "$PROXY_ONLY" ]; then saw dropped "$doubt_text"; else saw dropped "$doubt_text" $unproved; fi ;;
@@ -311,7 +313,10 @@ resolve_doubt() {
 
 review_by_twin() {
   while [ $# != 0 ] && [ "$1" != "$shown" ]; do shift 2; done
-  [ $# != 0 ] && call_twin "$2" || return
+  [ $# != 0 ] || return
+  # The ClusterIP leads to an old pod for a moment longer, and the twin would keep that connection.
+  find_age; [ "$age" -ge 3 ] || sleep $((3 - age))
+  call_twin "$2" || return
   heard=$(said)
   case $message in
     *'denied the request'*) outcome=answered ;;
@@ -324,16 +329,28 @@ review_by_twin() {
 }
 
 review_directly() {
-  read -r address pod <$scratch/pods || return
   review='<admission review>'
   ! has "$conversions" "$shown" || review='<conversion review>'
-  heard=$(dial "$shown" -k -H Content-Type:application/json -d "$review" -w '%{http_code}' 2>/dev/null)
-  case $?:$heard:$doubt in
-    0:404:*) outcome=not-found ;;
-    0:429:* | 0:5??:*) outcome=failed heard="HTTP $heard" ;;
-    0:*) outcome=answered ;;
-    52:*:dropped | 92:*:dropped) outcome=failed heard='no answer' ;;
-  esac
+  while [ -z "$is_shut_out" ] && read -r address pod; do
+    answer=$(dial "$shown" -k -H Content-Type:application/json -d "$review" -w '%{http_code}' 2>/dev/null)
+    case $?:$answer:$doubt:$outcome in
+      0:404:*) outcome=not-found; return ;;
+      0:429:* | 0:5??:*) outcome=failed heard="HTTP $answer"; return ;;
+      0:*) outcome=answered ;;
+      # Only a twin can have the client certificate that the lost connection may be about.
+      52:*:dropped: | 92:*:dropped:) outcome=failed heard='no answer'; return ;;
+      28:*) is_shut_out=1 ;;
+    esac
+  done
+}
+
+answers_get() {
+  has_answered=''
+  while read -r address pod; do
+    case $(dial "$shown" -k -w '%{http_code}' 2>/dev/null) in 000 | 404 | 429 | 5??) return 1 ;; esac
+    has_answered=1
+  done
+  [ -n "$has_answered" ]
 }
 
 # The admission stage.
@@ -402,8 +419,8 @@ trust_entry() {
   # A hook that runs after the gate may still replace the caBundle of a configuration that the chart declares.
   if [ "$arrival" = certain ] || [ -n "$is_listed" ] && [ "$arrival" != later ]; then mismatch=$fault; else mismatch=$slow; fi
   if find_twin <$scratch/survey && trust_by_twin "$twin"; then
-    # A twin keeps its connection, so it speaks for one replica.
-    [ "$level" = $proved ] && [ "$pods" -gt 1 ] || return
+    # A twin keeps its connection, so it speaks for one replica. After an upgrade that may be an old one.
+    [ "$level" = $proved ] && [ $((pods > 1 || had_old_pods)) = 1 ] || return
     by_twin=1
   fi
   write_cas; has_negative=$?
@@ -469,6 +486,7 @@ visit_replicas() {
   done <$scratch/pods
   # A refusal by all proves nothing, since some network policies refuse rather than drop.
   [ -z "$served" ] || [ -z "$refusing" ] || saw replica-not-listening "pod $refusing is ready, but the connection to it was refused"
+  [ "$by_twin:$pods" != 1:1 ] || return 0
   [ -z "$blocked$refusing" ] || [ -z "$twin_is_empty" ] || saw twin-behind "the gate's own twin has no caBundle yet"
   [ -z "$blocked$refusing" ] || saw pods-blocked "cannot reach pod $blocked$refusing from here, so its certificate was not seen"
   [ "$pods" != 0 ] || saw no-endpoint "the Service has no ready endpoint"
@@ -495,12 +513,17 @@ go_may_accept() {
 
 restart_clock() { started=0; clock; started=$now now=0 since=0 fault_since=''; }
 
+# How many seconds ago a pod last joined or left the Service. It is 0 where that is not known.
+find_age() {
+  age=0
+  case $changed in [0-9]*) age=$(($(date +%s) - $(date -u -d "$changed" +%s))) ;; esac
+  age=$((age < 0 ? 0 : age))
+}
+
 # An operator has had its time to register since its pods last changed, so a later deploy need not wait again.
 find_quiet_since() {
   [ -z "$quiet_since" ] || return 0
-  age=0
-  case $changed in [0-9]*) age=$(($(date +%s) - $(date -u -d "$changed" +%s))) ;; esac
-  quiet_since=$((age < 0 ? now : now - age))
+  find_age; quiet_since=$((now - age))
 }
 
 # Sets the time at which the present symptom is given up on, and how it then ends.
@@ -599,7 +622,7 @@ read_target() {
     shift 2
   done
   target=$namespace/$service:$port host=$service.$namespace.svc
-  streak=36 changed='' quiet_since='' is_surveyed='' is_loaded='' system_trusts='' is_over=''
+  streak=36 had_old_pods=0 changed='' quiet_since='' is_surveyed='' is_loaded='' system_trusts='' is_over=''
 }
 
 finish() {

@@ -22,6 +22,8 @@ use crate::syntax::url::url_segment;
 
 const REQUESTS_AT_ONCE: usize = 4;
 const VISITS_AT_ONCE: usize = 128;
+/// The ClusterIP leads to an old pod for a moment longer, and a twin would keep that connection.
+const ROUTES_SETTLE: Duration = Duration::from_secs(3);
 /// kube-proxy ends its refusal of a ClusterIP just before it adds the route. A dial in between hangs until it times out.
 const SECOND_CALL_AFTER: Duration = Duration::from_millis(300);
 
@@ -52,6 +54,8 @@ pub(super) struct Observer<'a> {
     surveyor: Surveyor<'a>,
     /// The canary's call was verified without a caBundle.
     system_trusts: Cell<bool>,
+    /// How long the Service's pods had been unchanged when this round began.
+    quiet_for: Cell<Duration>,
     warnings: RefCell<Vec<String>>,
 }
 
@@ -69,6 +73,7 @@ impl<'a> Observer<'a> {
             },
             surveyor: Surveyor::new(api, target, vantage),
             system_trusts: Cell::new(false),
+            quiet_for: Cell::default(),
             warnings: RefCell::default(),
         }
     }
@@ -94,6 +99,7 @@ impl<'a> Observer<'a> {
         let (slices, dialling) = tokio::join!(self.surveyor.slices(), self.surveyor.dialling());
         round.is_dialled = !dialling.entries.is_empty();
         round.quiet_for = slices.as_deref().ok().and_then(judge::last_change).map(age);
+        self.quiet_for.set(round.quiet_for.unwrap_or_default());
         let endpoints = slices.map(|slices| judge::ready_endpoints(self.target, &slices));
 
         let known = endpoints.as_deref().ok();
@@ -194,6 +200,15 @@ impl<'a> Observer<'a> {
         }
 
         let review = self.review(path, &doubt, dialling, endpoints).await;
+        // A healthy handler may fail a review of a kind that is not its own, and no GET has reached it yet.
+        if doubt.cause == Cause::Denied && matches!(review, Some((Review::Failed, _))) {
+            let visits = self
+                .visit_all(endpoints, Request { path, review: None })
+                .await;
+            if judge::all_answer(path, &visits) {
+                return Verdict::PROVED;
+            }
+        }
         judge::after_review(doubt, path, review)
     }
 
@@ -206,7 +221,7 @@ impl<'a> Observer<'a> {
         judge::reach(self.target, path, &reply)
     }
 
-    /// Sends the handler a review: by a twin where there is one, and else straight to a pod.
+    /// Sends the handler a review: by a twin where there is one, and straight to each pod.
     async fn review(
         &self,
         path: &str,
@@ -214,10 +229,14 @@ impl<'a> Observer<'a> {
         dialling: &Dialling,
         endpoints: &[Endpoint],
     ) -> Option<(Review, String)> {
-        if let Some((twin, reply)) = self.caller.test_handler(path, dialling).await
-            && let Some(review) = judge::review_by_twin(&reply, &twin.webhook)
-        {
-            return Some((review, judge::call_error(&reply)));
+        sleep(ROUTES_SETTLE.saturating_sub(self.quiet_for.get())).await;
+        let called = self.caller.test_handler(path, dialling).await;
+        let by_twin = called.and_then(|(twin, reply)| {
+            let review = judge::review_by_twin(&reply, &twin.webhook)?;
+            Some((review, judge::call_error(&reply)))
+        });
+        if matches!(&by_twin, Some((review, _)) if *review != Review::Answered) {
+            return by_twin;
         }
 
         let entry = dialling.entry_for(path);
@@ -230,7 +249,12 @@ impl<'a> Observer<'a> {
             path,
             review: Some(body),
         };
-        judge::review_by_visit(doubt, &self.visit(endpoints.first()?, request).await)
+        judge::joint_review(doubt, by_twin, &self.visit_all(endpoints, request).await)
+    }
+
+    async fn visit_all(&self, endpoints: &[Endpoint], request: Request<'_>) -> Vec<Visit> {
+        let visits = stream::iter(endpoints).map(|endpoint| self.visit(endpoint, request));
+        visits.buffered(VISITS_AT_ONCE).collect().await
     }
 
     async fn admission(&self, endpoints: Option<&[Endpoint]>) -> Verdict {

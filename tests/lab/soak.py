@@ -105,7 +105,8 @@ def story(seed: int, number: int, flags: dict[str, list[str]], work: Path) -> li
             rough.guarding("deployments", "jobs")(objects)
 
     options = (f"--image={IMAGE}",) if probe == "native" else ()
-    port = BLOCKED_PORT if chance.random() < 0.2 else 9443
+    # A twin speaks for one pod. A second one that nothing else can reach is among the cases that cannot be decided.
+    port = BLOCKED_PORT if chance.random() < 0.2 and replicas == 1 else 9443
     env = {"POST_ONLY": "1"} if chance.random() < 0.15 else {}
     base = Rough(f"soak-{seed}-{number}", edit=edit, replicas=replicas, gate=options, port=port, env=env)
     revisions = [Revision.draw(1, chance), Revision.draw(2, chance)]

@@ -13,7 +13,8 @@ pub(crate) use classify::{Review, is_called, review_by_twin};
 pub(crate) use dialling::{Dialling, Entry, Readings, dialled_services};
 pub(crate) use endpoints::{Endpoint, last_change, ready_endpoints};
 pub(crate) use proxy::{
-    admission, after_review, call_error, is_doubt, name_pod, reach, review_by_visit, streak, uneven,
+    admission, after_review, all_answer, call_error, is_doubt, joint_review, name_pod, reach,
+    streak, uneven,
 };
 pub(crate) use rollout::{release, rollout};
 pub(crate) use trust::{Heard, Survey, Visit, expiry_warnings, replicas, trust};

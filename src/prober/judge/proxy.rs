@@ -68,16 +68,60 @@ pub(crate) fn after_review(
         Review::Answered => Verdict::PROVED,
         Review::NotFound => Cause::NoHandler.seen(format!("no handler on {path} (404)")),
         Review::Refused => Cause::LacksClientCertificate.seen(words),
-        // A healthy handler may fail a review of a kind that is not its own, and here no GET got through.
-        Review::Failed if doubt.cause == Cause::Denied => doubt,
+        Review::Failed if doubt.cause == Cause::Denied => {
+            Cause::HandlerFails.seen(format!("a review fails: {words}"))
+        }
         Review::Failed => {
             Cause::HandlerFails.seen(format!("{}, and a review fails too: {words}", doubt.text))
         }
     }
 }
 
+/// Joins what a twin's review has shown with the prober's own visits to each ready pod.
+///
+/// A twin speaks for one pod, which may even be an old one. So a pod's bad answer overrules its good one.
+pub(crate) fn joint_review(
+    doubt: &Verdict,
+    by_twin: Option<(Review, String)>,
+    visits: &[Visit],
+) -> Option<(Review, String)> {
+    let mut joint = by_twin;
+    for visit in visits {
+        // Only a twin can have the client certificate that a lost connection may be about.
+        if joint.is_some()
+            && !matches!(
+                visit,
+                Visit::Served {
+                    answer: Some(_),
+                    ..
+                }
+            )
+        {
+            continue;
+        }
+        match review_by_visit(doubt, visit) {
+            Some(answered @ (Review::Answered, _)) => joint = Some(answered),
+            Some(bad) => return Some(bad),
+            None => {}
+        }
+    }
+    joint
+}
+
+/// Whether each of these visits has had an answer to its GET of `path` that shows a handler.
+pub(crate) fn all_answer(path: &str, visits: &[Visit]) -> bool {
+    let answers = |visit: &Visit| match visit {
+        Visit::Served {
+            answer: Some(answer),
+            ..
+        } => handler(Some(path), answer).is_proved(),
+        _ => false,
+    };
+    !visits.is_empty() && visits.iter().all(answers)
+}
+
 /// How a review that the prober has posted itself has fared.
-pub(crate) fn review_by_visit(doubt: &Verdict, visit: &Visit) -> Option<(Review, String)> {
+fn review_by_visit(doubt: &Verdict, visit: &Visit) -> Option<(Review, String)> {
     let Visit::Served { answer, .. } = visit else {
         return None;
     };

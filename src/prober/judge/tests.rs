@@ -235,7 +235,7 @@ fn both_probes_settle_a_failed_get_by_the_twins_review() {
             Cause::LacksClientCertificate,
         ),
         (no_proxy.clone(), http(200, "{}"), Cause::Proved),
-        (no_proxy, failed(server_error), Cause::Denied),
+        (no_proxy, failed(server_error), Cause::HandlerFails),
         // A twin whose own CA is wrong says nothing of the handler.
         (
             http(500, ""),
@@ -253,6 +253,8 @@ fn both_probes_settle_a_failed_get_by_the_twins_review() {
         assert_eq!(verdict.cause, expected, "{get}, then {post}");
 
         let script = Script::new();
+        give_pods(&script, 1, LONG_AGO);
+        script.write("visits", "28 000\n");
         script.reply("asked", &get);
         script.reply(CANARY, &good_canary());
         script.reply("handler", &post);
@@ -261,8 +263,30 @@ fn both_probes_settle_a_failed_get_by_the_twins_review() {
 }
 
 #[test]
+fn a_new_pod_without_a_handler_overrules_a_twin_that_an_old_pod_answered() {
+    let (target, get) = (target_with_twins(), http(404, "404 page not found\n"));
+    let doubt = reach(&target, Some("/asked"), &get);
+    let visit = Visit::Served {
+        chain: crate::k8s::pki::Certificates::from_pem(b""),
+        answer: Some(get.clone()),
+    };
+    let review = joint_review(&doubt, Some((Review::Answered, String::new())), &[visit]);
+    let verdict = after_review(doubt, "/asked", review);
+    assert_eq!(verdict.cause, Cause::NoHandler);
+
+    let script = Script::new();
+    give_pods(&script, 1, LONG_AGO);
+    script.reply("asked", &get);
+    script.reply(CANARY, &good_canary());
+    script.reply("handler", &http(200, "{}"));
+    script.write("visits", "0 404\n");
+    assert_agree(&verdict, &script.look(&target, "reach"), get);
+}
+
+#[test]
 fn a_twin_that_is_not_loaded_answers_for_no_handler() {
     let script = Script::new();
+    give_pods(&script, 1, LONG_AGO);
     script.reply("asked", &http(500, ""));
     for name in [CANARY, "handler"] {
         script.reply(name, &http(200, "{}"));
@@ -288,7 +312,7 @@ fn both_probes_settle_a_failed_get_by_their_own_review() {
             chain: crate::k8s::pki::Certificates::from_pem(b""),
             answer: code.map(|code| http(code, "")),
         };
-        let review = review_by_visit(&doubt, &visit);
+        let review = joint_review(&doubt, None, &[visit]);
         let verdict = after_review(doubt, "/asked", review);
         assert_eq!(verdict.cause, expected, "{get}, then {code:?}");
 

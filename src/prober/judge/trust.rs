@@ -211,11 +211,12 @@ fn no_certificate(survey: &Survey) -> Verdict {
 }
 
 pub(crate) fn replicas(target: &Target, survey: &Survey) -> Verdict {
-    if survey.twins_cover_all() {
-        return Verdict::PROVED;
-    }
     if survey.chains().next().is_none() {
-        return no_certificate(survey);
+        return if survey.twins_cover_all() {
+            Verdict::PROVED
+        } else {
+            no_certificate(survey)
+        };
     }
 
     let mut verdicts = Vec::new();
@@ -247,16 +248,15 @@ fn replica(endpoint: &Endpoint, visit: &Visit, target: &Target, survey: &Survey)
             .and_then(|own| odd_answer(own, target, survey)),
     );
 
-    // Where all replicas serve one certificate, the apiserver's verdict on it holds for each.
-    let is_common = survey.chains().all(|(_, other)| other.0 == chain.0);
+    // Just after an upgrade, a twin's connection may lead to an old pod. So its good verdict does
+    // not spare a replica, unless we cannot judge the certificate ourselves.
     for entry in &survey.dialling.entries {
-        if is_common && survey.is_verified_by_twin(entry) {
-            continue;
-        }
         // A fault that no certificate could mend belongs to the trust stage alone.
         let without_certificate = own_verdict(entry, target, survey, None);
         let verdict = own_verdict(entry, target, survey, Some(chain));
-        if verdict.cause != without_certificate.cause {
+        let is_left_to_twin =
+            verdict.cause == Cause::UnknownAlgorithm && survey.is_verified_by_twin(entry);
+        if verdict.cause != without_certificate.cause && !is_left_to_twin {
             verdicts.push(verdict);
         }
     }
