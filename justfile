@@ -55,7 +55,7 @@ gate-scenarios:
 
 # The same for `webhook-gate helm`
 helm-scenarios:
-    tests/lab/with-cluster -- tests/lab/helm-scenarios "$WEBHOOK_GATE"
+    tests/lab/helm-scenarios "$WEBHOOK_GATE"
 
 # Write the generated docs again: the reference of findings, and the config file's schema
 docs:
