@@ -397,11 +397,13 @@ class Rough(Scenario):
     requests: int = 0  # how many requests the truth takes, where only some of them fail
 
 
+# However short the lab's faults are set, the gate's pod has to run for long enough to be disturbed.
+SLOW_ENOUGH = {**SLOW, "LISTEN_AFTER": "28"}
 DEPLOYMENTS = guarding("deployments")
 SCENARIOS = [
     # The release is healthy, or is being mended. The gate must do no harm.
     Rough("slow-rollout", env={"LISTEN_AFTER": "140"}, edit=probed, story=with_defaults),
-    Rough("evicted", env=SLOW, story=disturbed(evict)),
+    Rough("evicted", env=SLOW_ENOUGH, story=disturbed(evict)),
     Rough("quota", given=quota({"limits.cpu": "600m"}), edit=sized, excuse="exceeded quota"),
     Rough("limit-range", given=limit_range(max={"cpu": "250m"}), edit=sized, excuse="maximum cpu"),
     Rough(
@@ -416,7 +418,7 @@ SCENARIOS = [
     Rough("guard-uninstall", edit=DEPLOYMENTS, story=uninstall),
     Rough("guard-all", edit=guarding_all(exempt_by_label=True), story=mend_by_upgrade),
     Rough("guard-no-label", edit=guarding_all(exempt_by_label=False), story=mend_by_upgrade),
-    Rough("deleted", env=SLOW, story=disturbed(delete)),
+    Rough("deleted", env=SLOW_ENOUGH, story=disturbed(delete)),
     Rough("drain", story=drain),
     Rough("neighbour", story=neighbour),
     Rough("no-jobs", given=quota({"count/jobs.batch": "0"}), story=uninstall),
