@@ -382,6 +382,40 @@ fn the_script_has_a_row_for_each_cause_that_it_names() {
 }
 
 #[test]
+fn the_script_can_see_each_cause_but_those_of_the_native_prober_alone() {
+    let native_only = [
+        // The script starts each look with this, and has no other name for a proof.
+        "proved",
+        "publicly-trusted",
+        // These stand in the native prober's summary, for a stage that was not looked at.
+        "left-out",
+        "out-of-time",
+        // A gate always brings its canary, but `wait` may have no right to make one.
+        "no-canary",
+        // The script's word for a certificate that it cannot judge is `beyond-curl`.
+        "unknown-algorithm",
+    ];
+
+    // The refusal of an unknown name lists every cause, each in backticks.
+    let refusal = serde_json::from_value::<Cause>("?".into())
+        .unwrap_err()
+        .to_string();
+    let (_, every_cause) = refusal.split_once("expected one of").unwrap();
+    let names = every_cause.split('`').skip(1).step_by(2);
+
+    let script: &str = &crate::gates::objects::script::SCRIPT;
+    let unseen: Vec<_> = names
+        .filter(|name| !script.contains(&format!("    {name}) is ")))
+        .collect();
+    let missing: Vec<_> = unseen
+        .iter()
+        .filter(|name| !native_only.contains(name))
+        .collect();
+    assert!(missing.is_empty(), "the script never sees {missing:?}");
+    assert_eq!(unseen.len(), native_only.len(), "{unseen:?}");
+}
+
+#[test]
 fn the_script_takes_its_pause_from_retry_after() {
     let script = Script::new();
     script.reply("asked", &http(503, ""));

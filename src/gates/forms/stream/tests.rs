@@ -57,6 +57,25 @@ fn settings(host: &str, service: Option<&str>) -> Settings {
     settings
 }
 
+/// An operator whose target is inferred, so that its rights have to be read too.
+const REGISTERS_AT_RUN_TIME: &str = "---
+{apiVersion: v1, kind: Service, metadata: {name: late, namespace: late}, spec: {selector: {app: late}, ports: [{name: webhook, port: 443}]}}
+---
+{apiVersion: apps/v1, kind: Deployment, metadata: {name: late, namespace: late}, spec: {template: {metadata: {labels: {app: late}},
+  spec: {serviceAccountName: late, containers: [{name: late, image: late}]}}}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: late}
+rules: [{apiGroups: [admissionregistration.k8s.io], resources: [validatingwebhookconfigurations], verbs: [create]}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: late}
+roleRef: {kind: ClusterRole, name: late}
+subjects: [{kind: ServiceAccount, name: late, namespace: late}]
+";
+
 proptest! {
     #![proptest_config(runs(300))]
 
@@ -126,6 +145,7 @@ proptest! {
     fn reading_less_gives_the_same_targets(noise in near_yaml(), place in 0..80_usize) {
         let mut lines: Vec<_> = OPERATOR.split_inclusive('\n').collect();
         lines.insert(place.min(lines.len()), &noise);
+        lines.push(REGISTERS_AT_RUN_TIME);
         let source = source(&lines.concat());
         let for_gate = plan::needs();
         let targets = |reading| {
