@@ -76,7 +76,7 @@ pub(crate) struct Spec {
     pub targets: Vec<Target>,
 }
 
-pub(super) fn is_false(flag: &bool) -> bool {
+fn is_false(flag: &bool) -> bool {
     !flag
 }
 
@@ -330,11 +330,13 @@ mod tests {
 
     #[test]
     fn a_stored_spec_is_read_whole() {
-        let written = Spec::from_json(STORED).unwrap().to_json();
-        let written: Value = serde_json::from_str(&written).unwrap();
+        for stored in [STORED, include_str!("../../fixtures/v1/spec-8afd093.json")] {
+            let written = Spec::from_json(stored).unwrap().to_json();
+            let written: Value = serde_json::from_str(&written).unwrap();
 
-        let renamed = STORED.replace("\"canary\":", "\"call\":");
-        assert_eq!(written, serde_json::from_str::<Value>(&renamed).unwrap());
+            let renamed = stored.replace("\"canary\":", "\"call\":");
+            assert_eq!(written, serde_json::from_str::<Value>(&renamed).unwrap());
+        }
     }
 
     #[test]
