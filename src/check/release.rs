@@ -32,7 +32,11 @@ impl<'m> Release<'m> {
     ) -> Result<Self, DetectError> {
         Ok(Self {
             manifest,
-            detection: targets::detect_or_assume(manifest, targets, Some("default"))?,
+            detection: targets::detect_with(
+                manifest,
+                targets,
+                targets::Hints::in_namespace("default"),
+            )?,
             catalog: Catalog::new(manifest.objects()),
             gates: ExistingGates::new(manifest),
             certificates: serving::Index::new(manifest),

@@ -38,188 +38,176 @@ pub(super) struct Arguments {
 pub(super) fn run(arguments: &Arguments) -> Result<Answer> {
     let settings = arguments.targets.settings()?.targets;
     let sources = files::read_all(&arguments.files)?;
-    let manifest = Manifest::load(
-        &sources,
-        Reading::Only(&needs()),
-        settings.namespace.as_deref(),
-    )?;
+    let namespace = settings.namespace.as_deref();
+    let manifest = Manifest::load(&sources, Reading::Only(&needs()), namespace)?;
+
     let detection = detect(&manifest, &settings)?;
-    let targets: Vec<_> = detection.targets.iter().map(target_json).collect();
-    files::print(&[&match arguments.format {
-        Format::Text => {
-            as_text(&detection, &targets)
-                + &format!("\nNot seen: {}.\n", unseen(&manifest).join("; "))
-        }
-        Format::Json => {
-            let skipped: Vec<_> = detection.skipped.iter().map(skipped_json).collect();
-            let unsure: Vec<_> = detection.doubts.iter().map(doubt_json).collect();
-            format!(
-                "{:#}\n",
-                json!({"targets": targets, "skipped": skipped, "unsure": unsure, "unseen": unseen(&manifest)})
-            )
-        }
-    }])?;
+    let unseen = unseen(&manifest);
+
+    let report = match arguments.format {
+        Format::Text => as_text(&detection, &unseen),
+        Format::Json => as_json(&detection, &unseen),
+    };
+    files::print(&[&report])?;
     Ok(Answer::Yes)
 }
 
-fn target_json(target: &Target) -> Value {
-    let dials = || target.dials.iter();
-    json!({
-        "namespace": target.address.namespace,
-        "service": target.address.service,
-        "port": target.address.port,
-        "portName": target.port_name(),
-        "origin": match &target.origin {
-            Origin::Declared => "declared".to_owned(),
-            Origin::KnownOperator(name) => format!("known operator: {name}"),
-            Origin::Annotation => "annotation".to_owned(),
-            Origin::Option => "option".to_owned(),
-            Origin::Inferred(_) => "inferred".to_owned(),
-        },
-        "evidence": evidence(target),
-        "workloads": target.workloads.iter().map(ToString::to_string).collect::<Vec<_>>(),
-        "configurations": dials().map(|(dial, _)| dial.object.to_string()).collect::<BTreeSet<_>>(),
-        "certificateSources": dials().map(|(_, source)| source).collect::<BTreeSet<_>>(),
-        "paths": target.paths(),
-    })
+/// What could hide a webhook from this stream, so that nobody takes an empty list for a proof.
+fn unseen(manifest: &Manifest) -> Vec<&'static str> {
+    let mut unseen = vec![
+        "CRDs in crds/, unless rendered with --include-crds",
+        "what an operator registers or creates at run time",
+    ];
+    if !manifest.objects().any(|object| object.hook().is_some()) {
+        unseen.push("hooks, if the stream is from a host that hides them");
+    }
+    unseen
 }
 
-fn evidence(target: &Target) -> String {
-    let configurations: BTreeSet<_> = target
-        .dials
-        .iter()
-        .map(|(dial, _)| dial.object.to_string())
-        .collect();
-    let named: BTreeSet<_> = target
-        .known_configurations
-        .iter()
-        .map(|known| known.name.as_str())
-        .collect();
+fn origin(target: &Target) -> String {
     match &target.origin {
-        Origin::Declared if configurations.is_empty() => {
-            "a CRD with one version names it for conversion".to_owned()
-        }
-        Origin::Declared if configurations.len() > 3 => {
-            format!("{} configurations dial it", configurations.len())
-        }
-        Origin::Declared => format!(
-            "it is dialled by {}",
-            Vec::from_iter(configurations).join(", ")
-        ),
+        Origin::Declared => "declared".to_owned(),
+        Origin::KnownOperator(name) => format!("known operator: {name}"),
+        Origin::Annotation => "annotation".to_owned(),
+        Origin::Option => "option".to_owned(),
+        Origin::Inferred(_) => "inferred".to_owned(),
+    }
+}
+
+fn workloads(target: &Target) -> Vec<String> {
+    target.workloads.iter().map(ToString::to_string).collect()
+}
+
+fn configurations(target: &Target) -> Vec<String> {
+    let names = target.dials.iter().map(|(dial, _)| dial.object.to_string());
+    Vec::from_iter(BTreeSet::from_iter(names))
+}
+
+fn certificate_sources(target: &Target) -> Vec<String> {
+    let sources: BTreeSet<_> = target.dials.iter().map(|(_, source)| source).collect();
+    sources
+        .iter()
+        .map(|source| json!(source).text().to_owned())
+        .collect()
+}
+
+/// Why `target` is taken for a webhook.
+fn evidence(target: &Target) -> String {
+    match &target.origin {
+        Origin::Declared => match configurations(target).as_slice() {
+            [] => "a CRD with one version names it for conversion".to_owned(),
+            many if many.len() > 3 => format!("{} configurations dial it", many.len()),
+            few => format!("it is dialled by {}", few.join(", ")),
+        },
         Origin::KnownOperator(name) => {
             format!("it fits the entry for {name}, which registers its webhook at run time")
         }
         Origin::Annotation => format!("its Service has the annotation {PORTS_ANNOTATION}"),
         Origin::Option => "--service names it".to_owned(),
-        Origin::Inferred(evidence) if named.is_empty() => evidence.clone(),
-        Origin::Inferred(evidence) => format!(
-            "{evidence}. Its rights name {}",
-            Vec::from_iter(named).join(", ")
-        ),
-    }
-}
-
-/// What could hide a webhook from this stream, so that an empty list does not read as safety.
-fn unseen(manifest: &Manifest) -> Vec<&'static str> {
-    let has_hooks = manifest.objects().any(|object| object.hook().is_some());
-    let hooks = (!has_hooks).then_some("hooks, if the stream is from a host that hides them");
-    let always = [
-        "CRDs in crds/, unless rendered with --include-crds",
-        "what an operator registers or creates at run time",
-    ];
-    always.into_iter().chain(hooks).collect()
-}
-
-fn doubt_json(
-    Doubt {
-        workload,
-        service,
-        evidence,
-        ..
-    }: &Doubt,
-) -> Value {
-    json!({"workload": workload, "evidence": evidence, "flag": service.as_ref().map(|service| format!("--service {service}"))})
-}
-
-fn skipped_json(Skipped { subject, reason }: &Skipped) -> Value {
-    match subject {
-        Subject::Service(it) => {
-            json!({"namespace": it.namespace, "service": it.service, "port": it.port, "reason": reason.to_string()})
-        }
-        Subject::Url(url) => {
-            json!({"namespace": null, "service": null, "port": null, "url": url, "reason": reason.to_string()})
+        Origin::Inferred(evidence) if target.known_configurations.is_empty() => evidence.clone(),
+        Origin::Inferred(evidence) => {
+            let known = target.known_configurations.iter();
+            let names: BTreeSet<_> = known.map(|known| known.name.as_str()).collect();
+            format!(
+                "{evidence}. Its rights name {}",
+                Vec::from_iter(names).join(", ")
+            )
         }
     }
 }
 
-fn as_text(detection: &Detection, details: &[Value]) -> String {
-    let joined = |list: &Value| match list.items() {
-        [] => "-".to_owned(),
-        items => items.iter().map(View::text).collect::<Vec<_>>().join(", "),
-    };
-    let mut rows = vec![
-        ["TARGET", "WORKLOAD", "CA FROM", "FOUND BY"]
-            .map(str::to_owned)
-            .into(),
-    ];
-    rows.extend(
-        detection
-            .targets
-            .iter()
-            .zip(details)
-            .map(|(target, detail)| {
-                vec![
-                    target.address.to_string(),
-                    joined(&detail["workloads"]),
-                    joined(&detail["certificateSources"]),
-                    detail["origin"].text().to_owned(),
-                ]
-            }),
-    );
-    let mut report = if details.is_empty() {
-        "Nothing to gate.\n".to_owned()
-    } else {
-        text::table(&rows)
-    };
+fn as_json(detection: &Detection, unseen: &[&str]) -> String {
+    let report = json!({
+        "targets": Value::from_iter(detection.targets.iter().map(target_json)),
+        "skipped": Value::from_iter(detection.skipped.iter().map(skipped_json)),
+        "unsure": Value::from_iter(detection.doubts.iter().map(doubt_json)),
+        "unseen": unseen,
+    });
+    format!("{report:#}\n")
+}
 
-    let mut section = |header: [&str; 2], rows: Vec<Vec<String>>| {
-        if !rows.is_empty() {
-            report = format!(
-                "{report}\n{}",
-                text::table(&[vec![header.map(str::to_owned).into()], rows].concat())
-            );
-        }
-    };
-    section(
-        ["TARGET", "EVIDENCE"],
-        detection
-            .targets
-            .iter()
-            .map(|target| vec![target.address.to_string(), evidence(target)])
-            .collect(),
-    );
-    section(
-        ["SKIPPED", "REASON"],
-        detection
-            .skipped
-            .iter()
-            .map(|skipped| vec![skipped.subject.to_string(), skipped.reason.to_string()])
-            .collect(),
-    );
+fn target_json(target: &Target) -> Value {
+    json!({
+        "namespace": target.address.namespace,
+        "service": target.address.service,
+        "port": target.address.port,
+        "portName": target.port_name(),
+        "origin": origin(target),
+        "evidence": evidence(target),
+        "workloads": workloads(target),
+        "configurations": configurations(target),
+        "certificateSources": certificate_sources(target),
+        "paths": target.paths(),
+    })
+}
 
-    let flag = |doubt: &Doubt| {
-        format!(
-            "--service {}",
-            doubt.service.as_deref().unwrap_or("NAMESPACE/NAME:PORT")
-        )
-    };
-    section(
-        ["NOT GATED, UNLESS", "EVIDENCE"],
-        detection
-            .doubts
-            .iter()
-            .map(|doubt| vec![flag(doubt), doubt.evidence.clone()])
-            .collect(),
-    );
-    report
+fn skipped_json(skipped: &Skipped) -> Value {
+    let address = skipped.subject.address();
+    let mut entry = json!({
+        "namespace": address.map(|address| &address.namespace),
+        "service": address.map(|address| &address.service),
+        "port": address.map(|address| address.port),
+    });
+
+    if let Subject::Url(url) = &skipped.subject {
+        entry["url"] = json!(url);
+    }
+    entry["reason"] = json!(skipped.reason.to_string());
+    entry
+}
+
+fn doubt_json(doubt: &Doubt) -> Value {
+    let flag = doubt
+        .service
+        .as_ref()
+        .map(|service| format!("--service {service}"));
+    json!({"workload": doubt.workload, "evidence": doubt.evidence, "flag": flag})
+}
+
+fn as_text(detection: &Detection, unseen: &[&str]) -> String {
+    let targets = detection.targets.iter().map(|target| {
+        [
+            target.address.to_string(),
+            cell(&workloads(target)),
+            cell(&certificate_sources(target)),
+            origin(target),
+        ]
+    });
+    let reasons = detection
+        .targets
+        .iter()
+        .map(|target| [target.address.to_string(), evidence(target)]);
+    let skipped = detection
+        .skipped
+        .iter()
+        .map(|skip| [skip.subject.to_string(), skip.reason.to_string()]);
+    let doubts = detection.doubts.iter().map(|doubt| {
+        let service = doubt.service.as_deref().unwrap_or("NAMESPACE/NAME:PORT");
+        [format!("--service {service}"), doubt.evidence.clone()]
+    });
+
+    let targets = table(["TARGET", "WORKLOAD", "CA FROM", "FOUND BY"], targets);
+    let mut sections = vec![targets.unwrap_or_else(|| "Nothing to gate.\n".to_owned())];
+    sections.extend(table(["TARGET", "EVIDENCE"], reasons));
+    sections.extend(table(["SKIPPED", "REASON"], skipped));
+    sections.extend(table(["NOT GATED, UNLESS", "EVIDENCE"], doubts));
+    sections.push(format!("Not seen: {}.\n", unseen.join("; ")));
+    sections.join("\n")
+}
+
+fn cell(items: &[String]) -> String {
+    if items.is_empty() {
+        return "-".to_owned();
+    }
+    items.join(", ")
+}
+
+/// Returns `None` where there is no row to put below the header.
+fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> Option<String> {
+    let mut lines = vec![Vec::from(header.map(str::to_owned))];
+    lines.extend(rows.map(Vec::from));
+    (lines.len() > 1).then(|| text::table(&lines))
 }

@@ -13,7 +13,6 @@ use serde_json::Value;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use crate::contract::spec::ConfigurationKind;
 use crate::syntax::json::View;
 use crate::syntax::url::url_segment;
 
@@ -325,9 +324,4 @@ pub(crate) fn all<R: Resource>(namespace: &str) -> String {
         namespace,
         R::URL_PATH_SEGMENT,
     )
-}
-
-/// The URL of all configurations of one kind.
-pub(crate) fn configurations(kind: ConfigurationKind) -> String {
-    kind.url()
 }

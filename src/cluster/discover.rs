@@ -83,7 +83,7 @@ impl Search<'_> {
             };
             let listed = live
                 .list(
-                    api::configurations(kind),
+                    kind.url(),
                     &format!("{}/v1", kind.group()),
                     kind.kind(),
                     demand,
@@ -161,7 +161,8 @@ impl Search<'_> {
                 || is_named(address, settings)
                 || is_live && blocks_requests(address, manifest)
         };
-        let detection = targets::detect_or_assume(manifest, settings, Some(self.namespace))?;
+        let hints = targets::Hints::in_namespace(self.namespace);
+        let detection = targets::detect_with(manifest, settings, hints)?;
 
         let mut found = Found::default();
         for target in &detection.targets {

@@ -71,7 +71,7 @@ impl Inventory {
     async fn add_configurations(&mut self, api: &Api) -> Result<BTreeSet<String>, ListError> {
         let mut namespaces = BTreeSet::new();
         for kind in ConfigurationKind::ALL {
-            let (path, api_version) = (api::configurations(kind), format!("{}/v1", kind.group()));
+            let (path, api_version) = (kind.url(), format!("{}/v1", kind.group()));
             let listed = self.list(api, path, &api_version, kind.kind()).await?;
 
             for configuration in listed.unwrap_or_default() {

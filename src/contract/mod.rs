@@ -2,6 +2,7 @@
 
 pub(crate) mod canary;
 pub(crate) mod cause;
+mod entry;
 pub(crate) mod marks;
 pub(crate) mod names;
 pub(crate) mod patch;

@@ -46,7 +46,7 @@ pub(crate) struct Surroundings {
 
 /// Every configuration in the cluster, unless one kind cannot be listed.
 pub(crate) async fn configurations(api: &Api) -> Option<Vec<Value>> {
-    let paths = ConfigurationKind::ALL.map(api::configurations);
+    let paths = ConfigurationKind::ALL.map(ConfigurationKind::url);
     let lists = futures_util::future::try_join_all(paths.iter().map(|path| api.list(path)))
         .await
         .ok()?;

@@ -11,6 +11,7 @@ pub(crate) mod own_canary;
 pub(crate) mod patience;
 pub(crate) mod summary;
 mod survey;
+mod vantage;
 pub(crate) mod verdict;
 
 use std::time::Duration;
@@ -18,7 +19,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep, timeout_at};
 
-pub(crate) use observe::Vantage;
+pub(crate) use vantage::Vantage;
 
 use crate::cluster::api::Api;
 use crate::contract::spec::{Spec, Target};

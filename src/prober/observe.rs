@@ -9,6 +9,7 @@ use futures_util::{StreamExt, stream};
 use k8s_openapi::jiff::Timestamp;
 use tokio::time::sleep;
 
+use super::Vantage;
 use super::calls::Caller;
 use super::direct::{self, Request};
 use super::judge::{self, Dialling, Endpoint, Heard, Review, Survey, Visit};
@@ -26,14 +27,6 @@ const VISITS_AT_ONCE: usize = 128;
 const ROUTES_SETTLE: Duration = Duration::from_secs(3);
 /// kube-proxy ends its refusal of a ClusterIP just before it adds the route. A dial in between hangs until it times out.
 const SECOND_CALL_AFTER: Duration = Duration::from_millis(300);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Vantage {
-    /// The gate's pod. Its RBAC is new, so a refusal may pass.
-    Pod,
-    /// A user's machine, with rights that will not change.
-    Outside,
-}
 
 /// What one round has seen.
 #[derive(Debug, Default)]

@@ -14,7 +14,7 @@ use super::call::{Call, METADATA_LIST};
 use super::context::Context;
 use super::record::Place;
 use super::terminating;
-use crate::cluster::api::{self, Api, persist};
+use crate::cluster::api::{Api, persist};
 use crate::contract::spec::ConfigurationKind;
 use crate::k8s::manifest::{Manifest, Object, View, parse_document};
 use crate::syntax::stream::HELM4_FILENAME;
@@ -49,7 +49,7 @@ impl Owner {
 }
 
 pub(super) fn path(name: &str) -> String {
-    let all = api::configurations(ConfigurationKind::CustomResourceDefinition);
+    let all = ConfigurationKind::CustomResourceDefinition.url();
     format!("{all}/{}", url_segment(name))
 }
 
@@ -144,7 +144,7 @@ impl Used {
 
     async fn create(&self, api: &Api, owner: &Owner) -> Result<()> {
         // The apiserver reads YAML as Helm does, where 0644 is a number and `yes` a boolean.
-        let all = api::configurations(ConfigurationKind::CustomResourceDefinition);
+        let all = ConfigurationKind::CustomResourceDefinition.url();
         let trial = Call::new(Method::POST, all, self.text.clone())
             .with_query("dryRun=All")
             .with_header(header::CONTENT_TYPE, "application/yaml");
@@ -238,7 +238,7 @@ fn lists(groups: &Value, name: &str, version: &str) -> bool {
 /// All CRDs together can take many megabytes. Their metadata is small, and its `managedFields`
 /// show which ones have a `clientConfig`.
 pub(super) async fn with_conversion(api: &Api) -> Vec<Value> {
-    let all = api::configurations(ConfigurationKind::CustomResourceDefinition);
+    let all = ConfigurationKind::CustomResourceDefinition.url();
     let list = Call::new(Method::GET, all, "").with_header(header::ACCEPT, METADATA_LIST);
     let list = list.exchange(api).await.object().unwrap_or_default();
 

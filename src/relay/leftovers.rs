@@ -52,10 +52,7 @@ async fn list(api: &Api, kinds: impl Iterator<Item = ConfigurationKind>) -> Vec<
     let lists = join_all(kinds.map(async |kind| {
         let objects = match kind {
             ConfigurationKind::CustomResourceDefinition => definitions::with_conversion(api).await,
-            _ => api
-                .list(&api::configurations(kind))
-                .await
-                .unwrap_or_default(),
+            _ => api.list(&kind.url()).await.unwrap_or_default(),
         };
 
         let api_version = format!("{}/v1", kind.group());

@@ -7,8 +7,8 @@ use std::str::FromStr;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
+use super::gate_options::GateOptions;
 use super::hosts::Controller;
-use super::layers::GateOptions;
 use crate::syntax::json::{Labels, View};
 
 /// Helm's own default depends on how it was built, and is often too old for a chart.

@@ -1,15 +1,12 @@
 //! Options that come from several places, laid over each other key by key.
 
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::Settings;
+use super::gate_options::{GateOptions, Options};
 use crate::contract::spec::API_VERSION;
 use crate::k8s::manifest::parse_document;
 use crate::syntax::stream::{InputError, Source};
-
-/// Some of the config file's keys, with their values.
-pub(crate) type Options = Map<String, Value>;
 
 impl Settings {
     pub(crate) fn options(&self) -> Options {
@@ -49,17 +46,6 @@ impl Settings {
     }
 }
 
-/// The options with which `fleet` makes a gate. The gate records them, so that a later run keeps them.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub(crate) struct GateOptions {
-    /// This is `None` where no config file was read.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    file: Option<Options>,
-    #[serde(skip_serializing_if = "Map::is_empty")]
-    flags: Options,
-}
-
 impl GateOptions {
     /// Keeps the options that shape a gate. The others, such as variables, must not end up in one.
     pub(crate) fn new(mut file: Option<Options>, mut flags: Options) -> Self {
@@ -71,25 +57,6 @@ impl GateOptions {
             });
         }
         Self { file, flags }
-    }
-
-    /// This run's options, over those that a gate has recorded. A config file replaces the recorded one as a whole. A
-    /// recorded flag stays until it is given anew, or its key changes in the file.
-    pub(crate) fn over(&self, recorded: &Self) -> Self {
-        let file = self.file.clone().or(recorded.file.clone());
-        let key_in = |file: &Option<Options>, key: &str| {
-            file.as_ref().and_then(|options| options.get(key).cloned())
-        };
-
-        let mut flags = recorded.flags.clone();
-        flags.retain(|key, _| {
-            key_in(&file, key).is_none() || key_in(&file, key) == key_in(&recorded.file, key)
-        });
-        flags.extend(self.flags.clone());
-        Self {
-            file: file.filter(|options| !options.is_empty()),
-            flags,
-        }
     }
 
     pub(crate) fn settings(&self) -> Result<Settings, InputError> {

@@ -2,8 +2,10 @@
 
 mod catalog;
 mod fleet;
+mod gate_options;
 pub(crate) mod hosts;
 mod layers;
+mod names;
 mod read;
 pub(crate) mod rule;
 #[cfg(test)]
@@ -17,8 +19,8 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use catalog::{DatabaseKind, KnownConfiguration, KnownOperator};
 pub(crate) use fleet::{DEFAULT_KUBE_VERSION, FleetSettings, Preinstalled};
-pub(crate) use layers::GateOptions;
-pub(crate) use validate::is_dns_label;
+pub(crate) use gate_options::GateOptions;
+pub(crate) use names::is_dns_label;
 pub(crate) use values::{Delivery, NamespacedName, ServiceRef, Timeout};
 
 use crate::syntax::json::Labels;

@@ -2,6 +2,7 @@
 
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
+use super::names::{is_dns_label, is_label_word};
 use super::{FleetSettings, PodSettings, ProbeSettings, Settings, TargetSettings};
 
 /// The gate sets the labels and annotations whose keys start like this.
@@ -124,12 +125,6 @@ fn is_version(text: &str) -> bool {
     matches!((numbers.next(), numbers.next()), (Some(Ok(_)), Some(Ok(_))))
 }
 
-/// Whether `text` can be the name of a namespace or a Service.
-pub(crate) fn is_dns_label(text: &str) -> bool {
-    let is_allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-');
-    is_label_word(text) && text.bytes().all(is_allowed)
-}
-
 fn is_quantity(text: &str) -> bool {
     let suffixes = [
         "", "n", "u", "m", "k", "M", "G", "T", "P", "E", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei",
@@ -138,17 +133,6 @@ fn is_quantity(text: &str) -> bool {
         .iter()
         .filter_map(|suffix| text.strip_suffix(suffix)?.parse::<f64>().ok())
         .any(|number| number.is_finite() && number >= 0.0)
-}
-
-/// Whether `text` can be a label's value, or its key without a prefix.
-fn is_label_word(text: &str) -> bool {
-    let is_alphanumeric = |character: char| character.is_ascii_alphanumeric();
-    let is_allowed = |character| is_alphanumeric(character) || "-_.".contains(character);
-
-    text.len() <= 63
-        && text.starts_with(is_alphanumeric)
-        && text.ends_with(is_alphanumeric)
-        && text.chars().all(is_allowed)
 }
 
 fn is_qualified_name(key: &str) -> bool {

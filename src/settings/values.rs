@@ -9,6 +9,16 @@ use serde_json::Value;
 use super::is_dns_label;
 use crate::k8s::manifest::{Address, View};
 
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub(crate) enum ValueError {
+    #[error("{0:?} is not a time from 1s to 24h, such as 90s or 2m30s")]
+    Time(String),
+    #[error("{0:?} is not NAMESPACE/NAME, in lower-case letters, digits and '-'")]
+    Name(String),
+    #[error("{0:?} is not NAMESPACE/NAME:PORT with a port from 1 to 65535")]
+    Port(String),
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
@@ -34,9 +44,9 @@ impl Default for Timeout {
 }
 
 impl FromStr for Timeout {
-    type Err = String;
+    type Err = ValueError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, ValueError> {
         const DAY: u64 = 24 * 60 * 60;
         let seconds = text
             .parse()
@@ -44,17 +54,15 @@ impl FromStr for Timeout {
             .or_else(|| Some(humantime::parse_duration(text).ok()?.as_secs()));
         match seconds {
             Some(seconds @ 1..=DAY) => Ok(Self { seconds }),
-            _ => Err(format!(
-                "{text:?} is not a time from 1s to 24h, such as 90s or 2m30s"
-            )),
+            _ => Err(ValueError::Time(text.to_owned())),
         }
     }
 }
 
 impl TryFrom<Value> for Timeout {
-    type Error = String;
+    type Error = ValueError;
 
-    fn try_from(value: Value) -> Result<Self, String> {
+    fn try_from(value: Value) -> Result<Self, ValueError> {
         value.scalar().unwrap_or_default().parse()
     }
 }
@@ -75,22 +83,20 @@ pub(crate) struct NamespacedName {
 
 impl NamespacedName {
     /// Unlike a Service, most kinds of object may have dots in their name.
-    pub(crate) fn of_object(text: &str) -> Result<Self, String> {
+    pub(crate) fn of_object(text: &str) -> Result<Self, ValueError> {
         let is_allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.');
         Self::parse(text, |name| {
             !name.is_empty() && name.bytes().all(is_allowed)
         })
     }
 
-    fn parse(text: &str, is_name: impl Fn(&str) -> bool) -> Result<Self, String> {
+    fn parse(text: &str, is_name: impl Fn(&str) -> bool) -> Result<Self, ValueError> {
         let (namespace, name) = match text.split_once('/') {
             Some((namespace, name)) => (Some(namespace), name),
             None => (None, text),
         };
         if !is_name(name) || !namespace.is_none_or(is_dns_label) {
-            return Err(format!(
-                "{text:?} is not NAMESPACE/NAME, in lower-case letters, digits and '-'"
-            ));
+            return Err(ValueError::Name(text.to_owned()));
         }
         Ok(Self {
             namespace: namespace.map(str::to_owned),
@@ -108,9 +114,9 @@ impl NamespacedName {
 }
 
 impl FromStr for NamespacedName {
-    type Err = String;
+    type Err = ValueError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, ValueError> {
         Self::parse(text, is_dns_label)
     }
 }
@@ -133,18 +139,16 @@ pub(crate) struct ServiceRef {
 }
 
 impl FromStr for ServiceRef {
-    type Err = String;
+    type Err = ValueError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, ValueError> {
         let (service, port) = text.split_once(':').unwrap_or((text, "443"));
         match port.parse() {
             Ok(port @ 1..) => Ok(Self {
                 service: service.parse()?,
                 port,
             }),
-            _ => Err(format!(
-                "{text:?} is not NAMESPACE/NAME:PORT with a port from 1 to 65535"
-            )),
+            _ => Err(ValueError::Port(text.to_owned())),
         }
     }
 }
@@ -159,9 +163,9 @@ impl fmt::Display for ServiceRef {
 macro_rules! stored_as_string {
     ($($name:ty),*) => {$(
         impl TryFrom<String> for $name {
-            type Error = String;
+            type Error = ValueError;
 
-            fn try_from(text: String) -> Result<Self, String> {
+            fn try_from(text: String) -> Result<Self, ValueError> {
                 text.parse()
             }
         }

@@ -1,6 +1,7 @@
 //! Finds out which program started this one. Helm 3 leaves no sure sign in the stream or the
 //! environment, so this looks at the parent processes.
 
+use std::cell::OnceCell;
 use std::fs::{File, OpenOptions};
 use std::io::{Read, Write};
 
@@ -24,6 +25,8 @@ pub(crate) struct Caller {
     helm: Option<Helm>,
     /// This is `None` in a container, where we are the first process.
     parent: Option<Pid>,
+    /// Finding this out reads the parent's whole executable, so it is done once at most.
+    parent_may_be_helm: OnceCell<bool>,
 }
 
 impl Caller {
@@ -31,6 +34,7 @@ impl Caller {
         let mut caller = Self {
             helm: None,
             parent: None,
+            parent_may_be_helm: OnceCell::new(),
         };
         let Ok(mut system) = System::new() else {
             return caller;
@@ -66,7 +70,8 @@ impl Caller {
         }
 
         let is_helms = stream.starts_with("---\n# Source: ");
-        if is_helms && self.parent.is_none_or(has_helm_inside) {
+        let look_at_parent = || self.parent.is_none_or(has_helm_inside);
+        if is_helms && *self.parent_may_be_helm.get_or_init(look_at_parent) {
             CallerKind::MaybeHelm
         } else {
             CallerKind::Other

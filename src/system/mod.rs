@@ -5,4 +5,5 @@ pub(crate) mod files;
 pub(crate) mod plugins;
 pub(crate) mod programs;
 pub(crate) mod replace;
+mod running;
 pub(crate) mod signals;

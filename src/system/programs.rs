@@ -1,13 +1,15 @@
 //! The one place that starts a program.
 
 use std::ffi::{OsStr, OsString};
+use std::io::Read;
 use std::path::PathBuf;
-use std::process::Output;
+use std::process::{Command, Output};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 
 use super::files;
+use super::running::Running;
 use crate::syntax::stream::Source;
 
 /// A program that waits for a server or a password must not hold a CI job for ever.
@@ -87,30 +89,15 @@ impl Program {
         let first = arguments.first().cloned().unwrap_or_default();
         tracing::debug!("running {} {}", self.path.display(), first.display());
 
-        let mut command = duct::cmd(&self.path, arguments)
-            .stdout_capture()
-            .stderr_capture()
-            .unchecked();
-        for (name, value) in &self.variables {
-            command = command.env(name, value);
-        }
-        command = match stdin {
-            Some(text) => command.stdin_bytes(text),
-            None => command.stdin_null(),
-        };
-
-        let child = command
-            .start()
+        let mut command = Command::new(&self.path);
+        command.args(arguments).envs(self.variables.clone());
+        let running = Running::start(&mut command, stdin)
             .with_context(|| format!("cannot start {}", self.path.display()))?;
-        if child.wait_timeout(TIME_LIMIT)?.is_none() {
-            child.kill()?;
-            bail!(
-                "{} did not end within {}",
-                self.name(),
-                humantime::format_duration(TIME_LIMIT)
-            );
-        }
-        Ok(child.into_output()?)
+
+        running.output_within(TIME_LIMIT)?.with_context(|| {
+            let limit = humantime::format_duration(TIME_LIMIT);
+            format!("{} did not end within {limit}", self.name())
+        })
     }
 
     /// What a run has printed, or an error with its stderr if it has failed.
@@ -159,36 +146,32 @@ impl Filter {
             .with_context(|| format!("{name} has no command"))?;
         tracing::debug!("running {name}");
 
-        let mut command = duct::cmd(program, own.iter().chain(arguments));
-        for (key, value) in &self.variables {
-            command = command.env(key, value);
-        }
-        let started = command
-            .stdin_bytes(input)
-            .stderr_capture()
-            .unchecked()
-            .reader();
-        let child = started.with_context(|| format!("cannot start {name}"))?;
+        let mut command = Command::new(program);
+        command
+            .args(own)
+            .args(arguments)
+            .envs(self.variables.clone());
+        let mut running = Running::start(&mut command, Some(input))
+            .with_context(|| format!("cannot start {name}"))?;
 
-        // It still runs only if its output has passed the limit.
-        let output = files::read_limited(&child, &format!("the output of {name}"), input.len());
-        let Some(ended) = child.try_wait()? else {
-            child.kill()?;
+        let output_name = format!("the output of {name}");
+        let output = files::read_limited(&mut running.stdout, &output_name, input.len());
+        // There is more to read only if its output has passed the limit.
+        if running.stdout.read(&mut [0])? > 0 {
+            running.kill()?;
             return Ok((output?, String::new()));
-        };
+        }
 
-        let stderr = String::from_utf8_lossy(&ended.stderr).into_owned();
-        if ended.status.success() {
+        let (status, stderr) = running.wait()?;
+        let stderr = String::from_utf8_lossy(&stderr).into_owned();
+        if status.success() {
             return Ok((output?, stderr));
         }
 
         // Its stdout is not quoted, since that may hold the release's Secrets.
         match stderr.trim_end() {
-            "" => bail!(
-                "{name} failed ({}): it wrote nothing to stderr",
-                ended.status
-            ),
-            said => bail!("{name} failed ({}): {said}", ended.status),
+            "" => bail!("{name} failed ({status}): it wrote nothing to stderr"),
+            said => bail!("{name} failed ({status}): {said}"),
         }
     }
 }

@@ -30,7 +30,8 @@ pub(crate) enum CaSource {
     Unknown,
 }
 
-#[derive(Debug)]
+/// What in the release could write a caBundle.
+#[derive(Debug, Default)]
 pub(crate) struct Evidence {
     has_writing_hook: bool,
     /// Kinds that a long-running workload may update.
@@ -41,28 +42,20 @@ pub(crate) struct Evidence {
 
 impl Evidence {
     pub(super) fn given(manifest: &Manifest, bindings: &Bindings) -> Self {
-        let (hooks, ordinary): (Vec<_>, Vec<_>) =
-            manifest.objects().partition(|object| object.is_any_hook());
-        // kustomize moves a binding's subjects to the new namespace only after we have run, so the name alone counts.
-        let workloads = ordinary.iter().filter(|object| object.pod().is_some());
-        let rights: Vec<_> = workloads
-            .map(|workload| bindings.of(workload, None))
-            .collect();
-        Self {
-            has_writing_hook: hooks
-                .iter()
-                .any(|hook| hook.is_installed() && may_write_ca(hook)),
-            updatable: rights
-                .iter()
-                .flat_map(|granted| &granted.updates)
-                .copied()
-                .collect(),
-            meant_to_be_updated: rights
-                .iter()
-                .flat_map(|granted| &granted.is_meant_to_update)
-                .copied()
-                .collect(),
+        let mut evidence = Self::default();
+        for object in manifest.objects() {
+            if object.is_any_hook() {
+                evidence.has_writing_hook |= object.is_installed() && may_write_ca(object);
+            } else if object.pod().is_some() {
+                // kustomize moves a binding's subjects to the new namespace only after we have run, so the name alone counts.
+                let rights = bindings.of(object, None);
+                evidence.updatable.extend(&rights.updates);
+                evidence
+                    .meant_to_be_updated
+                    .extend(&rights.is_meant_to_update);
+            }
         }
+        evidence
     }
 
     /// Whether something in the release may replace a caBundle that the render shows.
@@ -85,12 +78,12 @@ impl Evidence {
                 .annotation(annotation)
                 .is_some_and(|value| value.eq_ignore_ascii_case("true"))
         };
+        let asks_cert_manager =
+            has(INJECT_FROM_CERTIFICATE) || has(INJECT_FROM_SECRET) || is_on(INJECT_APISERVER_CA);
+
         if dial.skips_verification() {
             CaSource::Unverified
-        } else if has(INJECT_FROM_CERTIFICATE)
-            || has(INJECT_FROM_SECRET)
-            || is_on(INJECT_APISERVER_CA)
-        {
+        } else if asks_cert_manager {
             CaSource::CertManager
         } else if INJECT_OPENSHIFT_CA.into_iter().any(is_on) {
             CaSource::Openshift
@@ -113,6 +106,7 @@ pub(crate) fn injector_annotations(configuration: &Object) -> Labels {
         INJECT_FROM_SECRET,
         INJECT_APISERVER_CA,
     ];
+
     keys.into_iter()
         .chain(INJECT_OPENSHIFT_CA)
         .filter_map(|key| Some((key.to_owned(), configuration.annotation(key)?)))
@@ -134,6 +128,7 @@ pub(crate) fn may_write_ca(hook: &Object) -> bool {
         let text = text.to_ascii_lowercase();
         SIGNS.iter().any(|sign| text.contains(sign))
     };
+
     matches!(hook.kind(), "Job" | "Pod")
         && hook
             .containers()

@@ -6,9 +6,10 @@ use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexMap;
 
+use super::candidate::{Candidate, Indexed};
 use super::ports::{Port, ports};
 use super::rights::Rights;
-use super::{Candidate, Indexed, Origin, SKIP_ANNOTATION};
+use super::{Origin, SKIP_ANNOTATION};
 use crate::contract::spec::WorkloadKind;
 use crate::k8s::manifest::{Address, Manifest, Object, View, WorkloadIndex};
 use crate::settings::{KnownConfiguration, TargetSettings};

@@ -4,8 +4,9 @@ use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexMap;
 
+use super::candidate::{Candidate, Indexed};
 use super::ports::{may_serve, webhook_ports};
-use super::{Candidate, Evidence, INJECT_FROM_CERTIFICATE, Indexed};
+use super::{Evidence, INJECT_FROM_CERTIFICATE};
 use crate::contract::spec::ConfigurationKind;
 use crate::k8s::manifest::{Address, Dial, Manifest, Needs, Object, View};
 use crate::settings::TargetSettings;

@@ -47,14 +47,14 @@ fn write_adds_our_entry_and_then_replaces_only_that() {
 fn check_finds_drift_but_not_fresh_secrets() {
     let render = |password: &str, image: &str| {
         let ca = authority("ca");
-        let operator = Operator::with(|it| {
-            it.inline(&issue(&ca, HOST, |_| {}), &ca.pem());
-            it.workload["spec"]["template"]["metadata"]["annotations"] =
+        let operator = Operator::with(|operator| {
+            operator.inline(&issue(&ca, HOST, |_| {}), &ca.pem());
+            operator.workload["spec"]["template"]["metadata"]["annotations"] =
                 json!({"checksum/secret": password});
-            it.pod()["containers"][0]["env"] =
+            operator.pod()["containers"][0]["env"] =
                 json!([{"name": "ADMIN_PASSWORD", "value": password}]);
-            it.pod()["containers"][0]["args"] = json!([format!("--join-token={password}")]);
-            it.pod()["containers"][0]["image"] = image.into();
+            operator.pod()["containers"][0]["args"] = json!([format!("--join-token={password}")]);
+            operator.pod()["containers"][0]["image"] = image.into();
         });
         operator.yaml()
     };
@@ -115,7 +115,8 @@ fn settings_that_turn_the_gate_off_are_refused() {
 
 #[test]
 fn a_render_that_flux_would_not_make_is_refused() {
-    let homeless = Operator::with(|it| it.service["metadata"]["namespace"] = json!(null)).yaml();
+    let homeless =
+        Operator::with(|operator| operator.service["metadata"]["namespace"] = json!(null)).yaml();
     let elsewhere = RELEASE.replace("namespace: widgets", "namespace: flux-system");
     assert_has!(
         flux(&holding(&elsewhere), &[], &homeless).refused(),

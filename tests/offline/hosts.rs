@@ -134,13 +134,12 @@ fn pulumi_and_terraform_are_told_by_their_process() {
     let folder = Folder::new();
     let kind_under = |program: &str| {
         std::os::unix::fs::symlink("/bin/sh", folder.path(program)).unwrap();
-        let caller = duct::cmd!(
-            folder.path(program),
-            "-c",
-            "\"$0\" --warn-only; true",
-            env!("CARGO_BIN_EXE_webhook-gate")
-        );
-        objects(&caller.stdin_bytes(OPERATOR).read().unwrap())
+        let output = assert_cmd::Command::new(folder.path(program))
+            .args(["-c", "\"$0\" --warn-only; true"])
+            .arg(env!("CARGO_BIN_EXE_webhook-gate"))
+            .write_stdin(OPERATOR)
+            .unwrap();
+        objects(&String::from_utf8(output.stdout).unwrap())
             .pop()
             .unwrap()["kind"]
             .clone()

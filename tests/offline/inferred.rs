@@ -356,9 +356,8 @@ fn real_charts_give_their_targets() {
         ("dapr", &["dapr-sidecar-injector", "dapr-webhook"]),
         ("portainer", &[]),
     ] {
-        let text = duct::cmd!("gzip", "-dc", folder.join(format!("{name}.yaml.gz")))
-            .read()
-            .unwrap();
+        let packed = std::fs::File::open(folder.join(format!("{name}.yaml.gz"))).unwrap();
+        let text = std::io::read_to_string(flate2::read::GzDecoder::new(packed)).unwrap();
         let listed = run(&["list", "--format=json"], text).json();
         assert_eq!(
             listed["targets"]

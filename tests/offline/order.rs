@@ -71,7 +71,11 @@ impl Fleet {
         let done = self.order(&["--fix", "--format=json"]);
         assert_eq!(
             done.code,
-            i32::from(done.findings().iter().any(|it| it.starts_with("error"))),
+            i32::from(
+                done.findings()
+                    .iter()
+                    .any(|finding| finding.starts_with("error"))
+            ),
             "{}",
             done.stderr
         );
@@ -220,7 +224,7 @@ fn fix_writes_the_fewest_edges() {
 
 #[test]
 fn a_broad_webhook_is_one_finding_for_each_release() {
-    let everything = gated(&Operator::with(|it| it.intercept("", "*")).yaml());
+    let everything = gated(&Operator::with(|operator| operator.intercept("", "*")).yaml());
     let many = stream(
         &(0..50)
             .map(|n| object("v1", "ConfigMap", &format!("c{n}")))

@@ -5,22 +5,23 @@
 //! kubeconfig or the output of a plugin.
 
 mod credentials;
+mod error;
+mod issuer;
 mod kubeconfig;
 mod plugin;
 mod proxy;
 mod tls;
 mod transport;
 
-use std::io;
 use std::path::PathBuf;
-use std::process::ExitStatus;
 use std::time::Duration;
 
 use super::api::CONNECT_LIMIT;
 use crate::system::caller::variable;
 use kubeconfig::{Cluster, Kubeconfig, Profile, User};
 
-pub(crate) use transport::{is_connection_lost, was_turned_away};
+pub(crate) use error::LoginError;
+pub(crate) use transport::{Connection, is_connection_lost, was_turned_away};
 
 /// Each of Helm's variables, and the flag that it stands for.
 const HELMS_VARIABLES: [(&str, &str); 7] = [
@@ -41,54 +42,6 @@ const HELMS_CONNECT_LIMIT: Duration = Duration::from_secs(30);
 
 /// The kubelet mounts a pod's token, CA and namespace here.
 const POD_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
-
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum LoginError {
-    #[error(transparent)]
-    Read(#[from] io::Error),
-    #[error("the kubeconfig {} is not valid YAML near line {line}", file.display())]
-    NotYaml { file: PathBuf, line: usize },
-    #[error("in the kubeconfig {}, `{field}` has the wrong type", file.display())]
-    WrongType { file: PathBuf, field: String },
-    #[error("the kubeconfig has no context {0:?}")]
-    NoContext(String),
-    #[error("no kubeconfig names a cluster, and this is no pod")]
-    NoCluster,
-    #[error("the kubeconfig's context names no cluster with a server")]
-    NoServer,
-    #[error("the kubeconfig's {0} is not valid")]
-    Invalid(&'static str),
-    #[error("the token holds a character that an Authorization header cannot carry")]
-    BadToken,
-    #[error("a group can be impersonated only along with a user")]
-    GroupWithoutUser,
-    #[error("{0} takes true or false")]
-    NotBoolean(String),
-    #[error("{0} cannot be honoured through the relay, so nothing was run")]
-    UnknownFlag(String),
-    #[error("the auth-provider {0:?} is no longer supported: use an exec plugin")]
-    Provider(String),
-    #[error("cannot start the login plugin {command}: {cause}. {hint}")]
-    PluginStart {
-        command: String,
-        cause: io::Error,
-        hint: String,
-    },
-    #[error("the login plugin {0} needs a terminal")]
-    PluginNeedsTerminal(String),
-    #[error("the login plugin {command} failed ({status})")]
-    PluginFailed { command: String, status: ExitStatus },
-    #[error("the login plugin {0} printed no ExecCredential with a token or a certificate")]
-    PluginOutput(String),
-    #[error("cannot set up TLS: {0}")]
-    Tls(rustls::Error),
-}
-
-/// A client that is logged in. Its default namespace is the one that Helm would take.
-pub(crate) struct Connection {
-    pub client: kube::Client,
-    pub server: String,
-}
 
 /// What the command line lays over the kubeconfig. It can hold a token, so it cannot be printed.
 #[derive(Default)]

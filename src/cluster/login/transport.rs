@@ -22,10 +22,11 @@ use rustls::client::danger::ServerCertVerifier;
 use tokio::sync::Mutex;
 use tower::{BoxError, ServiceBuilder};
 
-use super::credentials::{Credentials, Issuer};
+use super::credentials::Credentials;
+use super::issuer::Issuer;
 use super::kubeconfig::{Cluster, User};
 use super::tls::{self, Identity};
-use super::{Connection, LoginError, proxy};
+use super::{LoginError, proxy};
 use crate::system::caller::variable;
 
 /// These are client-go's limits for noticing a connection that has died.
@@ -34,6 +35,12 @@ const PING_LIMIT: Duration = Duration::from_secs(15);
 
 /// A pool of connections, whatever kind of proxy they go through.
 type Pool = Arc<dyn Fn(Request<Body>) -> ResponseFuture + Send + Sync>;
+
+/// A client that is logged in. Its default namespace is the one that Helm would take.
+pub(crate) struct Connection {
+    pub client: kube::Client,
+    pub server: String,
+}
 
 pub(super) async fn connect(
     cluster: Cluster,

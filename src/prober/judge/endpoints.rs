@@ -3,7 +3,9 @@
 use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 
+use crate::cluster::api::Reply;
 use crate::contract::spec::Target;
+use crate::k8s::pki::Certificates;
 use crate::syntax::json::View;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -11,6 +13,18 @@ pub(crate) struct Endpoint {
     pub pod: String,
     pub address: String,
     pub port: u16,
+}
+
+/// How a direct connection to one pod went.
+#[derive(Clone, Debug)]
+pub(crate) enum Visit {
+    /// `answer` is to the one request that the visit made.
+    Served {
+        chain: Certificates,
+        answer: Option<Reply>,
+    },
+    Refused,
+    Blocked(String),
 }
 
 /// The ready pods behind the target. A pod that is in two slices gets the address from the first.

@@ -11,13 +11,13 @@ mod trust;
 
 pub(crate) use classify::{Review, is_called, review_by_twin};
 pub(crate) use dialling::{Dialling, Entry, Readings, dialled_services};
-pub(crate) use endpoints::{Endpoint, last_change, ready_endpoints};
+pub(crate) use endpoints::{Endpoint, Visit, last_change, ready_endpoints};
 pub(crate) use proxy::{
     admission, after_review, all_answer, call_error, is_doubt, joint_review, name_pod, reach,
     streak, uneven,
 };
 pub(crate) use rollout::{release, rollout};
-pub(crate) use trust::{Heard, Survey, Visit, expiry_warnings, replicas, trust};
+pub(crate) use trust::{Heard, Survey, expiry_warnings, replicas, trust};
 
 use super::Vantage;
 use super::verdict::Verdict;

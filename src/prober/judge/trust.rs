@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use super::classify::{self, TwinTrust};
 use super::dialling::{Dialling, Entry};
-use super::{Endpoint, absent, proxy, unseen};
+use super::{Endpoint, Visit, absent, proxy, unseen};
 use crate::cluster::api::Reply;
 use crate::contract::canary::Call;
 use crate::contract::cause::{Cause, Level};
@@ -16,17 +16,6 @@ use crate::k8s::pki::{Certificates, Distrust, EXPIRY_WARNING_SECONDS};
 use crate::prober::Vantage;
 use crate::prober::verdict::Verdict;
 use crate::syntax::json::decode_base64;
-
-#[derive(Clone, Debug)]
-pub(crate) enum Visit {
-    /// `answer` is to the one request that the visit made.
-    Served {
-        chain: Certificates,
-        answer: Option<Reply>,
-    },
-    Refused,
-    Blocked(String),
-}
 
 #[derive(Debug)]
 pub(crate) struct Survey<'a> {
