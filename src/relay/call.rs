@@ -102,6 +102,16 @@ impl Call {
         self
     }
 
+    /// The answer of an apiserver that has stored the body as it is.
+    pub(super) fn echo(&self) -> Response<Body> {
+        let mut response = Response::new(self.body.clone().into());
+        if let Some(encoding) = self.headers.get(header::CONTENT_TYPE) {
+            let headers = response.headers_mut();
+            headers.insert(header::CONTENT_TYPE, encoding.clone());
+        }
+        response
+    }
+
     pub(super) async fn send(&self, api: &Api) -> Answer {
         for _ in 0..MAX_RESENDS {
             match self.send_once(api).await {

@@ -32,8 +32,9 @@ use crate::syntax::stream::MAX_STREAM_BYTES;
 
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
 
-/// Helm sends all objects of one kind at once. Beyond this many, it opens another connection.
-const MAX_STREAMS: u32 = 1000;
+/// Helm sends all objects of one kind at once, and dials anew for each request beyond this many.
+/// That costs a handshake and a file each, so no release may reach it. With no limit, Go takes 1,000.
+const MAX_STREAMS: u32 = 1 << 20;
 
 pub(super) struct Listener {
     socket: TcpListener,

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import yaml
 from faults import sh
-from twin import CRDS, Done, Scenario, Site, api, configmap, finish, invalid_hook, main, soon
+from twin import CONFIGS, CRDS, Done, Scenario, Site, api, configmap, finish, invalid_hook, main, soon
 from umbrella import CONFIG, need, stamp
 
 SOON = ["--timeout", "4s"]
@@ -231,6 +231,23 @@ def piped_twice(s: Site) -> None:
     need(done.output.count("Installing it now") == 1 and "Error" not in done.output, f"it printed {done.output[:300]}")
 
 
+def refused_replace(s: Site) -> None:
+    """An install with --replace that we refuse leaves the old record as it was, so that it can be run again."""
+    s.given(s.chart(configmap("old")))
+    s.run("uninstall", "--keep-history", plain=True).succeeds()
+
+    leftover = s.operator(None)[CONFIG]
+    assert api(CONFIGS, leftover), "the cluster took no leftover"
+    chart = s.chart(s.widget("first"), crds=[s.definition("v1")])
+    done = s.run("install", chart, "--replace")
+    need("dials a Service that is gone" in done.output, f"no cause in {done}")
+    need(s.history() == ["uninstalled"], f"the release is {s.history()} after {done}")
+
+    api(f"{CONFIGS}/{s.ns}", method="DELETE")
+    s.deployed(s.run("install", chart, "--replace"))
+    need(s.history() == ["superseded", "deployed"], f"the release is {s.history()}")
+
+
 SCENARIOS: list[Scenario] = [
     terminating_on_upgrade,
     unserved_rollback,
@@ -249,6 +266,7 @@ SCENARIOS: list[Scenario] = [
     killed_helm,
     records_in_configmaps,
     piped_twice,
+    refused_replace,
 ]
 
 if __name__ == "__main__":

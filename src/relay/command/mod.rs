@@ -53,7 +53,6 @@ pub(crate) struct CommandLine {
     tail: Vec<String>,
     /// The chart, and the files that Helm reads values from.
     inputs: Vec<String>,
-    replaces: bool,
     pub(super) action: Action,
     pub(super) release: Option<String>,
     pub(super) namespace: Option<String>,
@@ -143,7 +142,6 @@ impl CommandLine {
             head: Vec::new(),
             tail: Vec::new(),
             inputs: inputs.iter().map(|input| input.trim().to_owned()).collect(),
-            replaces: is_on(parsed, "--replace"),
             action,
             release: parsed.operands.get(1).map(|name| (*name).to_owned()),
             namespace: value("--namespace").map(str::to_owned),
@@ -213,8 +211,7 @@ impl CommandLine {
             !is_stdin(input) && metadata.is_ok_and(|found| !found.is_file() && !found.is_dir())
         };
 
-        // With `--replace`, Helm changes the old record before it creates the new one.
-        !self.replaces && self.own_renderer.program.is_none() && !self.inputs.iter().any(is_pipe)
+        self.own_renderer.program.is_none() && !self.inputs.iter().any(is_pipe)
     }
 }
 

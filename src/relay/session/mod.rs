@@ -64,6 +64,8 @@ pub(super) struct Session {
     /// Turns true when the output of the trial is to be shown.
     output_release: watch::Sender<bool>,
 
+    /// With `--replace`, Helm's write of the old record. It is sent only with the new record.
+    postponed: RefCell<Option<Call>>,
     /// The last is the present one. An atomic upgrade that fails is followed by a rollback.
     revisions: RefCell<Vec<Rc<Revision>>>,
     uninstall: RefCell<Option<Rc<Uninstall>>>,
@@ -99,6 +101,7 @@ impl Session {
             overheard: RefCell::default(),
             trial: Cell::new(Trial::Over),
             output_release: watch::Sender::new(false),
+            postponed: RefCell::default(),
             revisions: RefCell::default(),
             uninstall: RefCell::default(),
             new_versions: RefCell::default(),

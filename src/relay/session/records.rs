@@ -3,9 +3,13 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use http::Response;
+use kube::client::Body;
+
 use super::revision::{Purpose, Revision};
 use super::{Session, Trial, Uninstall, refusal, signed};
 use crate::relay::call::{Answer, Call, Failure};
+use crate::relay::command::Action;
 use crate::relay::record::{Record, Status};
 use crate::relay::removal::Removal;
 use crate::relay::route::Verb;
@@ -25,6 +29,12 @@ impl Session {
         let is_pending = matches!(record.status, Status::Pending | Status::PendingRollback);
         if is_pending && record.place.route.verb == Verb::Create {
             return self.begin(&record, call).await;
+        }
+        if record.status == Status::Superseded
+            && self.action == Action::Deploy
+            && self.revision().is_none()
+        {
+            return Ok(self.postpone(call));
         }
         if record.status == Status::Uninstalling {
             self.note_uninstall(&record).await;
@@ -53,6 +63,16 @@ impl Session {
             _ => {}
         }
         call.send(&self.context.api).await
+    }
+
+    /// `--replace` supersedes the old record before Helm creates the new one, which we may refuse.
+    /// No later install could then take the release's name, so Helm is only told that it is done.
+    fn postpone(&self, call: Call) -> Response<Body> {
+        tracing::debug!("the old record is replaced only when the new one is accepted");
+
+        let response = call.echo();
+        self.postponed.replace(Some(call));
+        response
     }
 
     async fn begin(&self, record: &Record, call: Call) -> Answer {
@@ -89,6 +109,13 @@ impl Session {
             }
             Err(failure) => return Err(failure),
         };
+
+        if let Some(postponed) = self.postponed.take() {
+            let response = postponed.send(&self.context.api).await?;
+            if !response.status().is_success() {
+                return Ok(response);
+            }
+        }
 
         // A record that the apiserver refuses may be that of another run, which we must never amend.
         let response = call.send(&self.context.api).await?;
