@@ -51,7 +51,12 @@ fn a_converting_crd_is_left_if_it_is_kept_or_in_crds() {
 
     assert_variants(
         "left-after-uninstall.conversion",
-        &[("", &delete_job("pre-delete"), ""), KEPT_SERVICE],
+        &[
+            ("", &delete_job("pre-delete"), ""),
+            KEPT_SERVICE,
+            // A Knative operator writes its conversion's path only at run time.
+            (", path: /convert", "", "warning"),
+        ],
     );
     assert_variants(
         "left-after-uninstall.not-post-delete-twin",
