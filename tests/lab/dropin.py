@@ -16,7 +16,7 @@ from pathlib import Path
 
 import yaml
 from faults import sh
-from twin import CONFIGS, CRDS, Done, Scenario, Site, api, configmap, finish, invalid_hook, main, soon
+from twin import CONFIGS, CRDS, Balancer, Done, Pause, Scenario, Site, api, configmap, finish, invalid_hook, main, soon
 from umbrella import CONFIG, need, stamp
 
 SOON = ["--timeout", "4s"]
@@ -248,11 +248,40 @@ def refused_replace(s: Site) -> None:
     need(s.history() == ["superseded", "deployed"], f"the release is {s.history()}")
 
 
+def conversion_drops_out(s: Site) -> None:
+    """A conversion stops working between Helm's read of a Widget and its write, as in a rollout. The upgrade waits for it."""
+    op = s.operator()
+    client = op.pop(CONFIG)["webhooks"][0]["clientConfig"]
+    client["service"]["path"] = "/convert"
+    conversion = {"strategy": "Webhook", "webhook": {"conversionReviewVersions": ["v1"], "clientConfig": client}}
+    base = [*op.values(), s.definition("v1", "v2", conversion=conversion)]
+    s.deployed(s.run("install", s.chart(*base, s.widget("first", "v2", size=1))))
+
+    def convert_through(service: str) -> None:
+        webhook = {"clientConfig": {"service": {"name": service}}}
+        assert api(f"{CRDS}/widgets.{s.group}", {"spec": {"conversion": {"webhook": webhook}}}, "PATCH")
+
+    pause = Pause("widgets/first")
+    chart = s.chart(*base, s.widget("first", "v2", size=2))
+    process = s.start(*s.line("upgrade", chart, "--kube-apiserver", Balancer(pause).url))
+    need(pause.holds(process), "the upgrade never wrote the Widget")
+
+    convert_through("gone")
+    assert soon(lambda: not api(f"{s.widgets('v2')}/first")), "the conversion still works"
+    pause.over.set()
+    time.sleep(2)
+    convert_through("op")
+
+    s.deployed(finish(process))
+    need(api(f"{s.widgets()}/first").get("spec") == {"size": 2}, "the Widget is not the new one")
+
+
 SCENARIOS: list[Scenario] = [
     terminating_on_upgrade,
     unserved_rollback,
     unserved_uninstall,
     helmfile,
+    conversion_drops_out,
     report,
     missing_secret,
     new_version_atomic,

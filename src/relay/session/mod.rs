@@ -8,6 +8,7 @@ mod ending;
 mod objects;
 mod records;
 mod render;
+mod retries;
 mod revision;
 
 use std::cell::{Cell, RefCell};

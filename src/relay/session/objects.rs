@@ -1,22 +1,18 @@
 //! Helm's reads, writes and deletes of the release's objects.
 
-use std::collections::BTreeSet;
 use std::rc::Rc;
-use std::time::Duration;
 
-use http::{StatusCode, header};
-use tokio::time::{Instant, sleep};
+use http::header;
+use tokio::time::Instant;
 
 use super::revision::{Purpose, Revision};
 use super::{Session, refusal};
 use crate::relay::call::{Answer, Call, Failure, Whole};
 use crate::relay::command::Action;
 use crate::relay::plan::{Item, Turn};
-use crate::relay::route::{Route, Verb};
+use crate::relay::route::Route;
 use crate::relay::versions::NewVersions;
-use crate::relay::{definitions, leftovers, terminating};
-
-const RETRY_PAUSE: Duration = Duration::from_millis(500);
+use crate::relay::{definitions, terminating};
 
 impl Session {
     /// Forwards what is about no object. Discovery gains the versions that an upgrade will add.
@@ -75,7 +71,8 @@ impl Session {
             return Ok(response);
         }
         let whole = Whole::read(response).await?;
-        let description = terminating::describe_reply(&route, &whole.reply());
+        let reply = whole.reply();
+        let description = terminating::describe_reply(&route, &reply);
 
         match (revision, description) {
             (None, Some(description)) => {
@@ -89,7 +86,12 @@ impl Session {
                     .await?;
                 return self.send_patiently(&route, &call).await;
             }
-            (Some(revision), None) => self.note_present(&revision, &route),
+            (Some(revision), None) => {
+                self.note_present(&revision, &route);
+                revision
+                    .last_read
+                    .note(&revision.plan.contents, &route, &reply);
+            }
             _ => {}
         }
         Ok(whole.into_response())
@@ -223,75 +225,6 @@ impl Session {
             .inspect_err(|cause| revision.fail(cause))
             .map_err(refusal)
     }
-
-    /// Sends the request again while a webhook cannot be called. That covers those of other releases.
-    async fn send_patiently(&self, route: &Route, call: &Call) -> Answer {
-        let started = Instant::now();
-        let mut progress = None;
-
-        loop {
-            let response = call.send(&self.context.api).await?;
-            if response.status() != StatusCode::INTERNAL_SERVER_ERROR {
-                self.report_retries(route, progress.is_some(), started, response.status());
-                return Ok(response);
-            }
-
-            let whole = Whole::read(response).await?;
-            let message = whole.reply().status_message().unwrap_or_default();
-            if !Box::pin(self.is_worth_retrying(route, &message, started)).await {
-                let status = StatusCode::INTERNAL_SERVER_ERROR;
-                self.report_retries(route, progress.is_some(), started, status);
-                return Ok(whole.into_response());
-            }
-
-            let progress = progress.get_or_insert_with(|| self.context.progress(route));
-            progress.show(&format!("refused, trying again: {message}"));
-            sleep(RETRY_PAUSE).await;
-        }
-    }
-
-    fn report_retries(
-        &self,
-        route: &Route,
-        has_retried: bool,
-        started: Instant,
-        status: StatusCode,
-    ) {
-        if has_retried {
-            let has_passed = !status.is_server_error();
-            let mut report = self.context.report.borrow_mut();
-            report.add(route, "a webhook's answer", started.elapsed(), has_passed);
-        }
-    }
-
-    async fn is_worth_retrying(&self, route: &Route, message: &str, started: Instant) -> bool {
-        if self.has_given_up.get() || !is_unanswered_and_unstored(route, message) {
-            return false;
-        }
-        if started.elapsed() >= self.context.patience() {
-            self.has_given_up.set(true);
-            return false;
-        }
-
-        let Some(revision) = self.revision() else {
-            return true;
-        };
-
-        // Helm creates that Service only once this write is through.
-        let awaited = revision.still_to_come(|item| {
-            item.is_service() && message.contains(&format!("service \"{}\" not found", item.name))
-        });
-        if let Some(service) = awaited {
-            self.has_given_up.set(true);
-            let name = (
-                service.namespace.clone().unwrap_or_default(),
-                service.name.clone(),
-            );
-            leftovers::tell_of_services(&self.context, &BTreeSet::from([name])).await;
-            return false;
-        }
-        !revision.has_broken_webhook()
-    }
 }
 
 fn in_version(route: &Route, version: &str) -> Route {
@@ -305,49 +238,4 @@ fn in_version(route: &Route, version: &str) -> Route {
 fn is_about_to_adopt(revision: &Revision, route: &Route) -> bool {
     let item = revision.plan.contents.find(route);
     revision.is_open() && item.is_some_and(|item| !item.is_hook())
-}
-
-/// Whether `message` says that a webhook gave no answer, at a point where nothing was stored.
-fn is_unanswered_and_unstored(route: &Route, message: &str) -> bool {
-    if message.contains("denied the request") {
-        return false;
-    }
-
-    // The error names the version that was to be converted. From any other than the request's own,
-    // it may be the stored object on its way back.
-    let conversion = match route.verb {
-        Verb::Read => "conversion webhook for ".to_owned(),
-        _ => format!("conversion webhook for {}/{}, ", route.group, route.version),
-    };
-    message.contains("failed calling webhook") || message.contains(&conversion)
-}
-
-#[cfg(test)]
-mod tests {
-    use http::Method;
-
-    use super::*;
-
-    #[test]
-    fn a_write_is_sent_again_only_where_nothing_was_stored() {
-        let repeats = |method, message| {
-            let route = Route::read(&method, "/apis/lab.test/v2/widgets/w", b"").unwrap();
-            is_unanswered_and_unstored(&route, message)
-        };
-        let way_in = "conversion webhook for lab.test/v2, Kind=Widget failed: refused";
-        let way_back = "conversion webhook for lab.test/v1, Kind=Widget failed: refused";
-
-        assert!(repeats(
-            Method::PATCH,
-            "failed calling webhook \"a\": refused"
-        ));
-        assert!(repeats(Method::PATCH, way_in));
-        assert!(repeats(Method::GET, way_back));
-        assert!(!repeats(Method::PATCH, way_back));
-        assert!(!repeats(
-            Method::PATCH,
-            "\"a\" denied the request: failed calling webhook"
-        ));
-        assert!(!repeats(Method::PATCH, "etcdserver: request timed out"));
-    }
 }

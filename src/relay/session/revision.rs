@@ -9,6 +9,7 @@ use futures_util::future::{join_all, try_join_all};
 use tokio::sync::{Mutex, OnceCell, watch};
 use tokio::time::{Instant, timeout};
 
+use super::retries::LastRead;
 use crate::k8s::manifest::Manifest;
 use crate::relay::context::Context;
 use crate::relay::foreign::Foreign;
@@ -57,6 +58,7 @@ pub(super) struct Revision {
     pub prober: Rc<Prober>,
     pub foreign: Foreign,
     pub new_paths: NewPaths,
+    pub last_read: LastRead,
     /// The apiserver has accepted the record that calls it deployed.
     pub has_concluded: Cell<bool>,
     /// The records that a rollback has marked as superseded.
@@ -88,6 +90,7 @@ impl Revision {
             plan: Plan::new(manifest, detection),
             foreign: Foreign::default(),
             new_paths: NewPaths::default(),
+            last_read: LastRead::default(),
             has_concluded: Cell::new(false),
             superseded: RefCell::default(),
             fault: RefCell::default(),
