@@ -32,7 +32,7 @@ SCALARS = [
 TIMES = re.compile(r"LAST DEPLOYED: .*|\d{4}-\d\d-\d\dT[\d:.]+(Z|[+-][\d:]+)")
 
 
-def template(s: Site, chance: random.Random) -> str:
+def template(s: Site, chance: random.Random, has_crd: bool) -> str:
     pieces = []
     for name in chance.sample("abcde", chance.randrange(4)):
         data = "".join(f"  key{number}: {chance.choice(SCALARS)}" for number in range(chance.randint(1, 3)))
@@ -46,7 +46,7 @@ def template(s: Site, chance: random.Random) -> str:
         (0.3, hook),
         (0.3, thing("v1", "Secret", "word", stringData={"status": "failed"})),
         (0.3, thing("v1", "Service", "plain", spec={"clusterIP": "None"})),
-        (0.3, s.widget("first", size=chance.randrange(3))),
+        (0.8 * has_crd, s.widget("first", size=chance.randrange(3))),
         (0.2, thing("v1", "List", "", items=[configmap("listed")])),
         (0.1, thing("v1", "Service", "invalid", spec={"ports": [{"port": 99999}]})),
         (0.1, invalid_hook(chance.choice(["pre-upgrade", "post-install", "post-upgrade"]))),
@@ -58,13 +58,15 @@ def template(s: Site, chance: random.Random) -> str:
     return "".join(pieces)
 
 
-def command(s: Site, chance: random.Random, is_first: bool) -> list[str]:
-    verb = chance.choice(["install", "upgrade -i"] if is_first else ["upgrade", "upgrade --install", "rollback", "uninstall"])
+def command(s: Site, chance: random.Random, is_first: bool, has_crd: bool) -> list[str]:
+    later = ["upgrade", "upgrade --install", "rollback", "uninstall", "install --replace"]
+    verb = chance.choice(["install", "upgrade -i"] if is_first else later)
     operands, flags = [s.ns], ["--no-hooks", "--timeout=1m", "--timeout 0.5m", "--wait", "-v 1", "--kube-as-user="]
     if verb == "uninstall":
         flags += ["--keep-history", "--cascade foreground --wait", "--dry-run"]
     elif verb != "rollback":
-        operands.append(str(s.chart(text=template(s, chance), crds=[s.definition("v1")])))
+        crds = [s.definition("v1")] if has_crd else []
+        operands.append(str(s.chart(text=template(s, chance, has_crd), crds=crds)))
         flags += [s.atomic, "-f -", "--set word=set", "--description --wait", "-l status-of=failed", "--skip-crds", "-o table"]
 
     namespace = chance.choice([f"-n {s.ns}", f"-n{s.ns}", f"--namespace={s.ns}"])
@@ -101,9 +103,13 @@ def draw(seed: int) -> Scenario:
         chance, steps = random.Random(seed), []
         env = {name: value for name, value in os.environ.items() if not AMBIENT.match(name)}
         env["KUBECACHEDIR"] = env["XDG_CACHE_HOME"] = str(s.work / "cache")
+        env["GOGC"] = "off"  # Helm is short-lived, and collecting its garbage only takes time
+
+        # Each CRD makes the apiserver build its schemas again, which costs more than the rest of a draw.
+        has_crd = chance.random() < 0.25
 
         for number in range(chance.randint(1, 3)):
-            words = [*(s.prefix or [f"helm{s.helm}"]), *command(s, chance, is_first=number == 0)]
+            words = [*(s.prefix or [f"helm{s.helm}"]), *command(s, chance, number == 0, has_crd)]
             done = subprocess.run(words, input="word: piped", env=env, text=True, capture_output=True)
             steps.append({"code": done.returncode, "stdout": TIMES.sub("", done.stdout), "cluster": state(s)})
         return steps
