@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use super::tree::Tree;
-use super::{logins, versions};
+use super::{logins, netrc, versions};
 use crate::system::programs::Program;
 
 /// A URL comes from the repository, and must not name one of git's helper programs.
@@ -29,8 +29,8 @@ pub(crate) struct Git {
 }
 
 impl Git {
-    /// Returns `None` if git is not on the PATH.
-    pub(super) fn find(checkout: &Path) -> Result<Option<Self>> {
+    /// Returns `None` if git is not on the PATH. `work` is a private folder that lasts as long as the result.
+    pub(super) fn find(checkout: &Path, work: &Path) -> Result<Option<Self>> {
         let Some(program) = Program::find("git", &[("GIT_ALLOW_PROTOCOL", PLAIN_PROTOCOLS)]) else {
             return Ok(None);
         };
@@ -45,8 +45,11 @@ impl Git {
         let listing = program.run(arguments)?;
 
         let listing = String::from_utf8_lossy(&listing);
-        let environment =
-            logins::environment(&logins::parse(&listing), |name| std::env::var(name).ok());
+        let settings = logins::parse(&listing);
+        let mut environment = logins::environment(&settings, |name| std::env::var(name).ok());
+        let origin_host = logins::origin_host(&settings);
+        environment.extend(netrc::environment(origin_host.as_deref(), work)?);
+
         Ok(Some(Self {
             program: program.with_variables(&environment),
             environment,

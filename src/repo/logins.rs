@@ -43,13 +43,27 @@ pub(super) fn parse(listing: &str) -> Vec<Setting<'_>> {
     settings
 }
 
+/// The scheme and the host from which the checkout was cloned.
+fn origin(settings: &[Setting]) -> Option<String> {
+    let url = settings
+        .iter()
+        .rfind(|setting| setting.key == "remote.origin.url")?;
+    web_origin(url.value)
+}
+
+/// The same host alone, as a netrc file names it.
+pub(super) fn origin_host(settings: &[Setting]) -> Option<String> {
+    let address: ureq::http::Uri = origin(settings)?.parse().ok()?;
+    Some(address.host()?.to_owned())
+}
+
 /// The environment for git, and for a program that runs git. `variable` reads the present one.
 pub(super) fn environment(
     settings: &[Setting],
     variable: impl Fn(&str) -> Option<String>,
 ) -> Vec<(&'static str, String)> {
     let last = |key: &str| settings.iter().rfind(|setting| setting.key == key);
-    let origin = last("remote.origin.url").and_then(|setting| web_origin(setting.value));
+    let origin = origin(settings);
     let configured_askpass = last("core.askpass").filter(|setting| !setting.is_local);
     let askpass = variable("GIT_ASKPASS")
         .or(configured_askpass.map(|setting| setting.value.to_owned()))

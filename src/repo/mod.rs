@@ -7,6 +7,7 @@ pub(crate) mod git;
 pub(crate) mod kustomize;
 mod logins;
 pub(crate) mod memo;
+mod netrc;
 mod registry;
 pub(crate) mod tools;
 pub(crate) mod tree;

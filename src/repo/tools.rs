@@ -45,8 +45,10 @@ impl Tools {
                  https://kubectl.docs.kubernetes.io/installation/kustomize/",
             )?;
 
+        let cache = Cache::open(cache_folder, is_offline)?;
+
         // kustomize fetches a remote base with git.
-        let git = Git::find(checkout)?;
+        let git = Git::find(checkout, cache.work.path())?;
         let mut variables = git
             .as_ref()
             .map(|git| git.environment.clone())
@@ -59,7 +61,7 @@ impl Tools {
             build_command,
             helm: Program::helm("helm", BRIEF_GO),
             git,
-            cache: Cache::open(cache_folder, is_offline)?,
+            cache,
             downloads: Memo::default(),
         })
     }

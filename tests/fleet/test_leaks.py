@@ -45,7 +45,7 @@ def got_word(server):
     return any(WORD.encode() in base64.b64decode(header.split()[-1]) for header in server.seen if header)
 
 
-@pytest.mark.parametrize("login", ["GIT_ASKPASS", "core.askPass", "credential.helper", "http.extraHeader"])
+@pytest.mark.parametrize("login", ["GIT_ASKPASS", "core.askPass", "credential.helper", "http.extraHeader", ".netrc"])
 def test_a_git_login_goes_only_to_the_origin_or_to_the_host_that_it_names(repo, serve, tmp_path, monkeypatch, login):
     origin, named, stranger, base = serve(), serve(), serve(), serve()
     askpass, helper = tmp_path / "askpass", f"!f() {{ echo username=ci; echo password={WORD}; }}; f"
@@ -55,6 +55,13 @@ def test_a_git_login_goes_only_to_the_origin_or_to_the_host_that_it_names(repo, 
     sh("git", "config", "--global", f"credential.{named.url}.helper", helper)
     if login == "GIT_ASKPASS":
         monkeypatch.setenv(login, str(askpass))
+    elif login == ".netrc":
+        # A netrc file knows no ports, so the origin needs a host name of its own. Git's settings lie beside the file.
+        origin.url = origin.url.replace("127.0.0.1", "localhost")
+        (tmp_path / ".netrc").write_text(f"default login ci password {WORD}\n")
+        (tmp_path / "gitconfig").rename(tmp_path / ".gitconfig")
+        monkeypatch.delenv("GIT_CONFIG_GLOBAL")
+        monkeypatch.setenv("HOME", str(tmp_path))
     else:
         header = "Authorization: Basic " + base64.b64encode(WORD.encode()).decode()
         sh("git", "config", "--global", login, {"core.askPass": askpass, "credential.helper": helper}.get(login, header))
