@@ -118,15 +118,19 @@ def build_image(name: str, entrypoint: str, programs: list[Path], extras: dict[s
         sh(HERE / "cluster", "image", name, root, entrypoint, user)
 
 
-def load_images() -> None:
+def load_webhook_image(name: str) -> None:
     python = Path("/usr/bin/python3").resolve()
     stdlib = Path("/usr/lib", python.name)
     load_image(
-        "lab.test/webhook:1",
+        name,
         f"{python} -u /webhook.py",
         [python, *stdlib.glob("lib-dynload/_ssl*")],
         {str(python): python, str(stdlib): stdlib, "/webhook.py": HERE / "webhook.py"},
     )
+
+
+def load_images() -> None:
+    load_webhook_image("lab.test/webhook:1")
     # A stand-in: the real image is Alpine's busybox and this version of curl, and no registry is at hand.
     curl = LAB_HOME / "curl/bin/curl"
     # It looks for its libraries in the lib folder beside its own.

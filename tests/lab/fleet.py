@@ -9,6 +9,7 @@ The database's operator is a stand-in: some time after a Cluster appears, this s
 """
 
 import argparse
+import contextlib
 import http.server
 import json
 import os
@@ -17,6 +18,7 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from faults import CURL_IMAGE, LAG, SLOW, Scenario, as_yaml, certificates, load_images, operator_objects, restricted_pod, sh
@@ -49,6 +51,14 @@ def definition(group: str, kind: str) -> dict:
     return thing("apiextensions.k8s.io/v1", "CustomResourceDefinition", f"{kind.lower()}s.{group}", "", spec=spec)
 
 
+def gotk_sync() -> list[dict]:
+    source = {"interval": "1h", "url": f"http://{GIT}/repo", "ref": {"branch": "main"}}
+    return [
+        thing("source.toolkit.fluxcd.io/v1", "GitRepository", "flux-system", "flux-system", spec=source),
+        layer("flux-system", "clusters/lab"),
+    ]
+
+
 def repository(work: Path) -> dict[str, list[dict]]:
     kinds = {"widgets.example": "Widget", "postgresql.cnpg.io": "Cluster"}
     operator = operator_objects(OPERATOR, certificates(OPERATOR, work), OPERATOR.env)
@@ -57,12 +67,8 @@ def repository(work: Path) -> dict[str, list[dict]]:
     password = {"name": "PASSWORD", "valueFrom": {"secretKeyRef": {"name": "pg-app", "key": "password", "optional": True}}}
     migration = {"name": "migrate", "image": CURL_IMAGE, "command": ["sh", "-c", 'test -n "$PASSWORD"'], "env": [password]}
     job = {"backoffLimit": 0, "template": {"spec": restricted_pod(migration, restartPolicy="Never")}}
-    source = {"interval": "1h", "url": f"http://{GIT}/repo", "ref": {"branch": "main"}}
     return {
-        "clusters/lab/flux-system/gotk-sync.yaml": [
-            thing("source.toolkit.fluxcd.io/v1", "GitRepository", "flux-system", "flux-system", spec=source),
-            layer("flux-system", "clusters/lab"),
-        ],
+        "clusters/lab/flux-system/gotk-sync.yaml": gotk_sync(),
         "clusters/lab/layers.yaml": [
             thing("v1", "Namespace", NAMESPACE, ""),
             layer("controllers"),
@@ -105,54 +111,91 @@ def run_database() -> None:
     sh("kubectl", "-n", NAMESPACE, "patch", "clusters.postgresql.cnpg.io/pg", "--type=merge", "-p", json.dumps(status))
 
 
-def outcome() -> tuple[dict[str, str], list[str]]:
-    """The reason of each unit's Ready condition once none is at work, and each failed attempt, from Flux's events."""
-    states: dict[str, str] = {}
+def write(root: Path, files: dict[str, list[dict]]) -> None:
+    for name, objects in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(as_yaml(objects))
+
+
+def commit(root: Path) -> str:
+    """Returns the new commit's hash."""
+    git = ["git", "-C", root, "-c", "user.name=lab", "-c", "user.email=lab@git.invalid"]
+    for words in (["init", "-qb", "main"], ["add", "."], ["commit", "-qm", "Change the cluster"]):
+        sh(*git, *words)
+    return sh(*git, "rev-parse", "HEAD").stdout.strip()
+
+
+@contextlib.contextmanager
+def bootstrapped(programs: Path, gate: str, root: Path) -> Iterator[None]:
+    """Runs the three controllers on the Git repository at `root`."""
+    serve(root.parent)
+    flux = Flux(programs.resolve(), gate, [], root.parent)
+    try:
+        flux.up()
+        flux.start_helm_controller()
+        addresses = ["--metrics-addr=0", "--health-addr=127.0.0.1:9443"]
+        flux.start(flux.programs / "kustomize-controller", *addresses, "--requeue-dependency=2s")
+        sh("kubectl", "create", "namespace", "flux-system")
+        apply((root / "clusters/lab/flux-system/gotk-sync.yaml").read_text())
+        yield
+    finally:
+        for process in flux.running:
+            process.kill()
+            process.wait()
+
+
+def state(unit: dict, revision: str) -> str:
+    """The reason of a unit's Ready condition. It is empty until the unit has tried its present spec and `revision`."""
+    status = unit.get("status", {})
+    ready = next((condition for condition in status.get("conditions", []) if condition["type"] == "Ready"), {})
+    has_tried_revision = unit["kind"] == "HelmRelease" or status.get("lastAttemptedRevision", "").endswith(revision)
+    is_current = has_tried_revision and ready.get("observedGeneration") == unit["metadata"]["generation"]
+    return ready["reason"] if is_current else ""
+
+
+def states(revision: str = "") -> dict[str, str]:
+    units = json.loads(sh("kubectl", "get", "kustomizations,helmreleases", "-A", "-o", "json").stdout)["items"]
+    return {unit["metadata"]["name"]: state(unit, revision) for unit in units}
+
+
+def outcome(units: int, revision: str = "") -> tuple[bool, list[str]]:
+    """Waits until no unit is at work. Returns whether all are up, and each failed attempt, from Flux's events."""
+    reasons: dict[str, str] = {}
     for _ in range(5 * LAG + 60):
         time.sleep(1)
-        units = json.loads(sh("kubectl", "get", "kustomizations,helmreleases", "-A", "-o", "json").stdout)["items"]
-        ready = [[it for it in unit.get("status", {}).get("conditions", []) if it["type"] == "Ready"] for unit in units]
-        states = {unit["metadata"]["name"]: own[0]["reason"] if own else "" for unit, own in zip(units, ready, strict=True)}
-        if len(states) == 7 and all(reason.endswith(("Succeeded", "Failed")) for reason in states.values()):
+        reasons = states(revision)
+        if len(reasons) == units and all(reason.endswith(("Succeeded", "Failed")) for reason in reasons.values()):
             break
+    is_up = len(reasons) == units and all(reason.endswith("Succeeded") for reason in reasons.values())
+
     events = json.loads(sh("kubectl", "get", "events", "-A", "-o", "json", "--field-selector=type=Warning").stdout)["items"]
-    failed = [it for it in events if it["involvedObject"]["kind"] in ("Kustomization", "HelmRelease")]
-    return states, [f"{it['involvedObject']['name']}: {it['message'].splitlines()[0]}" for it in failed]
+    of_units = [event for event in events if event["involvedObject"]["kind"] in ("Kustomization", "HelmRelease")]
+    failures = [f"{event['involvedObject']['name']}: {event['message'].splitlines()[0]}" for event in of_units]
+    print(reasons, *failures, f"{'up' if is_up else 'not up'}, with {len(failures)} failed attempts", sep="\n", flush=True)
+    return is_up, failures
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+def read_options(description: str | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--programs", type=Path, required=True)
     parser.add_argument("--fix", action="store_true")
     parser.add_argument("gate")
-    options = parser.parse_args()
+    return parser.parse_args()
+
+
+def main() -> int:
+    options = read_options(__doc__)
     load_images()
     with tempfile.TemporaryDirectory() as folder:
         work, root = Path(folder), Path(folder, "repo")
-        for name, objects in repository(work).items():
-            (root / name).parent.mkdir(parents=True, exist_ok=True)
-            (root / name).write_text(as_yaml(objects))
+        write(root, repository(work))
         flags = ["--format=github", f"--cache-dir={work}/cache", *["--fix"] * options.fix]
         subprocess.run([options.gate, "fleet", root, *flags], check=options.fix)
-        for words in (["init", "-qb", "main"], ["add", "."], ["commit", "-qm", "Start"]):
-            sh("git", "-C", root, "-c", "user.name=lab", "-c", "user.email=lab@git.invalid", *words)
-        serve(work)
-        flux = Flux(options.programs.resolve(), options.gate, [], work)
-        try:
-            flux.up()
-            flux.start_helm_controller()
-            addresses = ["--metrics-addr=0", "--health-addr=127.0.0.1:9443"]
-            flux.start(flux.programs / "kustomize-controller", *addresses, "--requeue-dependency=2s")
+        commit(root)
+
+        with bootstrapped(options.programs, options.gate, root):
             threading.Thread(target=run_database, daemon=True).start()
-            sh("kubectl", "create", "namespace", "flux-system")
-            apply((root / "clusters/lab/flux-system/gotk-sync.yaml").read_text())
-            states, failures = outcome()
-        finally:
-            for process in flux.running:
-                process.kill()
-                process.wait()
-    is_up = len(states) == 7 and all(reason.endswith("Succeeded") for reason in states.values())
-    print(states, *failures, f"{'up' if is_up else 'not up'}, with {len(failures)} failed attempts", sep="\n")
+            is_up, failures = outcome(units=7)
     return int(not (is_up and not failures if options.fix else not is_up and failures))
 
 
