@@ -1,5 +1,7 @@
 //! The events of a fleet's units, in a graph that knows at once whether one waits for another.
 
+use std::sync::Arc;
+
 use fixedbitset::FixedBitSet;
 use petgraph::algo::{astar, kosaraju_scc};
 use petgraph::graph::{DiGraph, NodeIndex};
@@ -50,8 +52,9 @@ pub(crate) struct Wait {
 #[derive(Clone)]
 pub(crate) struct Graph {
     edges: DiGraph<(), ()>,
-    /// For each event, all that it waits for, directly or not.
-    awaited: Vec<FixedBitSet>,
+    /// For each event, all that it waits for, directly or not. That is 50 MB at 10,000 units, so the copies of a graph
+    /// share each row until it changes.
+    awaited: Vec<Arc<FixedBitSet>>,
 }
 
 impl Graph {
@@ -70,7 +73,7 @@ impl Graph {
 
         let mut graph = Self {
             edges,
-            awaited: vec![FixedBitSet::with_capacity(events); events],
+            awaited: vec![Arc::default(); events],
         };
         for group in graph.groups() {
             let mut awaited = FixedBitSet::with_capacity(events);
@@ -78,8 +81,10 @@ impl Graph {
                 awaited.insert(next.index());
                 awaited.union_with(&graph.awaited[next.index()]);
             }
+
+            let awaited = Arc::new(awaited);
             for event in group {
-                graph.awaited[event.index()].clone_from(&awaited);
+                graph.awaited[event.index()] = Arc::clone(&awaited);
             }
         }
         graph
@@ -121,11 +126,12 @@ impl Graph {
             return;
         }
 
-        let mut gained = self.awaited[to.index()].clone();
+        let mut gained = FixedBitSet::clone(&self.awaited[to.index()]);
         gained.insert(to.index());
         for (index, awaited) in self.awaited.iter_mut().enumerate() {
-            if index == from.index() || awaited.contains(from.index()) {
-                awaited.union_with(&gained);
+            let is_held = index == from.index() || awaited.contains(from.index());
+            if is_held && !awaited.contains(to.index()) {
+                Arc::make_mut(awaited).union_with(&gained);
             }
         }
     }
