@@ -1,7 +1,7 @@
 //! `webhook-gate fleet`.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -10,9 +10,8 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 
 use super::Answer;
-use super::fleet_report::{Report, ReportFlags};
+use super::fleet_report::{Bootstrap, FOUND_CONFIG, Report, ReportFlags};
 use super::options::{ConfigFile, GateFlags, pair};
-use crate::contract::spec::API_VERSION;
 use crate::flux::fix::Fix;
 use crate::flux::walk::{Location, Parsed, Repository, Survey, Walk, Walker};
 use crate::repo::tools::Tools;
@@ -20,12 +19,8 @@ use crate::report::finding::Finding;
 use crate::settings::hosts::Controller;
 use crate::settings::{FleetSettings, GateOptions, Settings};
 use crate::syntax::path;
-use crate::syntax::text::one_line;
 use crate::syntax::url::url_segment;
 use crate::system::files;
-
-/// The config file that is read from the repository's root, unless the user names another.
-const FOUND_CONFIG: &str = ".webhook-gate.yaml";
 
 #[derive(clap::Args)]
 #[command(
@@ -215,6 +210,9 @@ fn settings(arguments: &Arguments, root: &Path) -> Result<Settings> {
     let file_options = file
         .map(|file| Settings::options_in(&file.source))
         .transpose()?;
+    settings.fleet.lists_preinstalled = file_options
+        .as_ref()
+        .is_some_and(|options| options.contains_key("preinstalled"));
     settings.fleet.gate_options = GateOptions::new(file_options, from_flags);
     Ok(settings)
 }
@@ -252,10 +250,16 @@ fn report(walks: &[Walk], flags: &ReportFlags, settings: &Settings) -> Result<An
     let mut report = Report {
         has_headings: true,
         details: vec![("clusters", json!(summaries))],
-        prologue: preinstalled_list(&surveys),
         epilogue: summaries.iter().map(ToString::to_string).collect(),
         ..Report::default()
     };
+    if !settings.fleet.lists_preinstalled {
+        let providers = surveys
+            .iter()
+            .flat_map(|survey| survey.analysis.likely_preinstalled());
+        report.bootstrap = Bootstrap::of(providers);
+    }
+
     let now = Timestamp::now().as_second();
     for survey in &surveys {
         let prefix = if surveys.len() > 1 {
@@ -276,27 +280,6 @@ fn report(walks: &[Walk], flags: &ReportFlags, settings: &Settings) -> Result<An
         report.analyses.push(&survey.analysis);
     }
     report.print(flags, &settings.lint)
-}
-
-/// Where most findings may have one cause, a bootstrap script, this is the text to paste.
-fn preinstalled_list(surveys: &[Survey]) -> String {
-    let providers: BTreeSet<_> = surveys
-        .iter()
-        .flat_map(|survey| survey.analysis.likely_preinstalled())
-        .collect();
-    if providers.is_empty() {
-        return String::new();
-    }
-
-    let items: String = providers
-        .iter()
-        .map(|provider| format!("  - {}\n", one_line(provider)))
-        .collect();
-    format!(
-        "Many units need these providers and do not wait for them. If a script installs them before Flux,\n\
-         say so in {FOUND_CONFIG}. Add `=crds` to one of which it installs only the CRDs.\n\n\
-         apiVersion: {API_VERSION}\npreinstalled:\n{items}\n"
-    )
 }
 
 /// Keeps each provider's findings together, the gravest provider first. `prefix` names the cluster.

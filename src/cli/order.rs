@@ -53,15 +53,13 @@ pub(super) fn run(arguments: &Arguments) -> Result<Answer> {
     }
 
     if arguments.fix {
-        let edited = in_place::fix(&Analysis::of(
-            Inputs::load(&sources, &renders, namespace)?.fleet(),
-            &settings,
-        ))?;
+        let inputs = Inputs::load(&sources, &renders, namespace)?;
+        let edited = in_place::fix(&Analysis::of(inputs.fleet(), &settings))?;
         files::tell_all(&edited.notes);
-        for source in sources
-            .iter_mut()
-            .chain(renders.iter_mut().flat_map(|render| &mut render.sources))
-        {
+
+        // The report is about the files as they are now.
+        let rendered = renders.iter_mut().flat_map(|render| &mut render.sources);
+        for source in sources.iter_mut().chain(rendered) {
             if let Some(text) = edited.texts.get(&source.name) {
                 source.text.clone_from(text);
             }

@@ -21,6 +21,9 @@ pub struct Entry {
     /// The heading that it stands under in the text.
     #[serde(skip)]
     pub(crate) heading: Option<String>,
+    /// Whether the text only counts it.
+    #[serde(skip)]
+    pub(crate) is_folded: bool,
     #[serde(skip)]
     pub(crate) fingerprint: Option<String>,
 }
@@ -39,6 +42,7 @@ impl Entry {
             remedy: own_remedy.unwrap_or_else(|| finding.rule.remedy()),
             related: other_places.map(Location::from).collect(),
             heading: None,
+            is_folded: false,
             fingerprint: Some(baseline::fingerprint(finding)),
         }
     }

@@ -18,15 +18,16 @@ pub(crate) fn text(entries: &[Entry], is_coloured: bool) -> String {
         Renderer::plain()
     };
 
-    let section = |(index, entry): (usize, &Entry)| {
-        let starts_group = index == 0 || entries[index - 1].heading != entry.heading;
+    let shown: Vec<_> = entries.iter().filter(|entry| !entry.is_folded).collect();
+    let section = |(index, entry): (usize, &&Entry)| {
+        let starts_group = index == 0 || shown[index - 1].heading != entry.heading;
         let heading = match &entry.heading {
             Some(heading) if starts_group => format!("== {} ==\n\n", one_line(heading)),
             _ => String::new(),
         };
         format!("{heading}{}\n\n", render(entry, &renderer))
     };
-    let sections: String = entries.par_iter().enumerate().map(section).collect();
+    let sections: String = shown.par_iter().enumerate().map(section).collect();
 
     sections + &totals(entries)
 }

@@ -30,6 +30,9 @@ pub(crate) struct FleetSettings {
     /// What a script installs before Flux starts.
     #[cfg_attr(test, schemars(with = "Vec<String>"))]
     pub preinstalled: Vec<PreinstalledUnit>,
+    /// Whether the config file has that list, even an empty one.
+    #[serde(skip)]
+    pub lists_preinstalled: bool,
     /// Like `sources`, but each is a path among the checkout's own files.
     #[serde(skip)]
     pub sources_in_checkout: BTreeMap<String, String>,

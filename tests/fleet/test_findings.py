@@ -198,3 +198,27 @@ def test_require_gate_wants_one_where_nothing_depends_on_it(repo):
     own = repo({ALL: layer("a"), "a/all.yaml": operator(), "gate.yaml": {"apiVersion": "webhook-gate/v1", "requireGate": True}})
     assert (own.findings(), own.findings("--config=gate.yaml"), own.fix("--config=gate.yaml")) == ([], ["error gate-missing"], [])
     assert [HR + key for key in own.cluster().gated()] == [HR + "ops/widget-operator"]
+
+
+def test_a_long_first_report_is_a_list_to_paste_and_what_that_would_not_settle(repo):
+    """Each operator lies beside an object of its own kind, which only a script can have installed."""
+    files = {ALL: [layer("a")], "a/all.yaml": []}
+    for name, users in {"common": 4, "rare": 0}.items():
+        definition = {"group": f"{name}.example", "scope": "Namespaced", "names": {"kind": "Gadget", "plural": "gadgets"}}
+        files |= chart(name, thing("apiextensions.k8s.io/v1", "CustomResourceDefinition", name, spec=definition))
+        files["a/all.yaml"] += [release(f"ops/{name}"), thing(f"{name}.example/v1", "Gadget", "ops/own")]
+        for number in range(users):
+            files[ALL].append(layer(f"user{number}", dependsOn=[{"name": "absent"}] * (number == 0)))
+            files[f"user{number}/all.yaml"] = thing(f"{name}.example/v1", "Gadget", f"ops/user{number}")
+    files[ALL] += [layer(f"lost{number}", path="./nowhere") for number in range(3)]
+    own = repo(files)
+
+    first = own.run()
+    assert first.returncode == 1 and "\n2 errors," in first.stdout
+    assert "missing-dependency" not in first.stdout and "dangling-dependency" in first.stdout
+
+    own.write({".webhook-gate.yaml": "apiVersion: webhook-gate/v1\npreinstalled: []\n"})
+    assert own.run().stdout.count("error[missing-dependency]") == 2
+
+    own.write({".webhook-gate.yaml": first.stdout.split("\n\n")[1]})
+    assert not [finding for finding in own.findings() if "missing-dependency" in finding]

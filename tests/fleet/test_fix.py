@@ -8,6 +8,7 @@ import pytest
 from repos import CASES, COMMON, HR, KS, WIDGET, chart, layer, objects_in, operator, release, sh, text_of, thing
 
 ALL = "clusters/prod/all.yaml"
+IMAGE = "registry.example/widget-operator"
 OPERATOR, SHOP = HR + "ops/widget-operator", HR + "retail/shop"
 GATED = {"ops/widget-operator": ["widget-operator-webhook"]}
 MIRROR = [{"kustomize": {"images": [{"name": "registry.example/widget-operator", "newName": "mirror.example/widget-operator"}]}}]
@@ -356,13 +357,56 @@ def test_a_sentinel_keeps_its_options_and_is_never_removed_under_its_health_chec
     own = repo(LAYERED | {ALL: [layer("a"), layer("b")]})
     own.write({"a/operator.yaml": sh("helm", "template", "op", own.root / "charts/widget-operator", "-n", "ops")})
     own.report("--fix", "--curl-image=mirror.example/curl:8")
-    own.edit("a/operator.yaml", "widget-operator:1", "widget-operator:2")
+    own.edit("a/operator.yaml", "name: manager,", "name: manager, args: [--new],")
     assert (own.findings(), own.findings("--fix")) == (["error gate-missing"], [])
     assert "mirror.example/curl:8" in json.dumps(own.cluster().objects)
 
     own.edit("a/operator.yaml", "op-webhook", "renamed")
     before = own.files()
     assert (own.findings("--fix"), own.files()) == (["error gate-missing"], before)
+
+
+def plain_operator(repo, **index):
+    own = repo(INDEXED | {ALL: [layer("a"), layer("b")], "a/kustomization.yaml": {"resources": ["operator.yaml"]} | index})
+    own.write({"a/operator.yaml": sh("helm", "template", "op", own.root / "charts/widget-operator", "-n", "ops")})
+    assert own.findings("--fix") == []
+    return own
+
+
+def sentinel_images(own):
+    pods = [built["spec"]["template"] for built in own.cluster().objects.values() if built["kind"] == "Deployment"]
+    annotations = [pod["metadata"].get("annotations", {}) for pod in pods]
+    return [image for own in annotations for key, image in own.items() if key.startswith("webhook-gate/image-")]
+
+
+def test_a_sentinel_follows_an_image_that_the_kustomize_file_sets_only_by_a_fix(repo):
+    own = plain_operator(repo, images=[{"name": IMAGE, "newTag": "7"}])
+    own.edit("a/kustomization.yaml", "'7'", "'8'")
+    assert (own.findings(), own.findings("--fix")) == (["error gate-missing"], [])
+    assert sentinel_images(own) == [f"{IMAGE}:8"]
+
+
+def test_a_sentinel_whose_operator_is_renamed_is_an_error_with_a_remedy_that_works(repo):
+    own = plain_operator(repo)
+    objects = objects_in((own.root / "a/operator.yaml").read_text())
+    next(built for built in objects if built["kind"] == "Deployment")["metadata"]["name"] = "renamed"
+    own.write({"a/operator.yaml": objects})
+    [finding] = own.report()["findings"]
+    assert (finding["severity"], finding["id"]) == ("error", "gate-missing") and "Delete `replacements`" in finding["remedy"]
+
+    [index] = own.root.rglob("*.sentinel/kustomization.yaml")
+    index.write_text(index.read_text().split("replacements:")[0])
+    own.report("--fix")
+    assert "name: renamed" in index.read_text() and sentinel_images(own) == [f"{IMAGE}:1"]
+
+
+def test_plain_manifests_of_another_source_get_no_advice_to_fix(repo, tmp_path):
+    foreign = layer("a", path="./", wait=True, sourceRef={"kind": "OCIRepository", "name": "operator"})
+    own = repo(LAYERED | {ALL: [foreign, layer("b", after=["a"])]})
+    (tmp_path / "foreign").mkdir()
+    (tmp_path / "foreign/all.yaml").write_text(sh("helm", "template", "op", own.root / "charts/widget-operator", "-n", "ops"))
+    [finding] = own.report(f"--source=flux-system/operator={tmp_path}/foreign")["findings"]
+    assert finding["id"] == "provider-not-gated" and "--fix" not in finding["remedy"]
 
 
 def test_what_was_generated_for_a_release_in_a_chart_follows_that_release(repo):

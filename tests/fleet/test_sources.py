@@ -5,10 +5,8 @@ import http.server
 import json
 import os
 import shutil
-import socket
 import subprocess
 import threading
-import time
 from urllib.request import Request, urlopen
 
 import pytest
@@ -48,28 +46,11 @@ def web(archives):
 
 
 @pytest.fixture
-def registry(archives, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        address = spare.getsockname()
-    host = f"{address[0]}:{address[1]}"
-    config = {"version": "0.1", "http": {"addr": host}, "storage": {"filesystem": {"rootdirectory": str(tmp_path / "blobs")}}}
-    (tmp_path / "registry.yaml").write_text(json.dumps(config))
-    with subprocess.Popen(
-        ["docker-registry", "serve", tmp_path / "registry.yaml"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    ) as server:
-        try:
-            for _ in range(100):
-                with socket.socket() as probe:
-                    if probe.connect_ex(address) == 0:
-                        break
-                time.sleep(0.1)
-            push = ["helm", "push", "--plain-http"]
-            said = [
-                subprocess.getoutput(" ".join([*push, f"{archives}/shop-{it}.tgz", f"oci://{host}/charts"])) for it in VERSIONS
-            ]
-            yield f"oci://{host}/charts", said[0].split("Digest: ")[1].strip(), server
-        finally:
-            server.terminate()
+def registry(archives, empty_registry):
+    host, server = empty_registry
+    push = ["helm", "push", "--plain-http"]
+    said = [subprocess.getoutput(" ".join([*push, f"{archives}/shop-{it}.tgz", f"oci://{host}/charts"])) for it in VERSIONS]
+    return f"oci://{host}/charts", said[0].split("Digest: ")[1].strip(), server
 
 
 def from_repository(name, repository, version=None):

@@ -7,18 +7,28 @@ import json
 import os
 import re
 import sys
+from urllib.request import Request, urlopen
 
 import pytest
-from repos import HR, cases, sh, text_of
+from repos import HR, cases, sh, text_of, thing
 
 
-# It plays `flux-operator build resourceset` for a set with plain inputs.
+# It plays `flux-operator build resourceset` for a set with plain inputs. As there, a repeated flag keeps its last value.
 OPERATOR_PROGRAM = f"""#!{sys.executable}
 import re, sys, yaml
-spec = yaml.safe_load(open(sys.argv[sys.argv.index("-f") + 1]))["spec"]
-for inputs in spec["inputs"]:
+files = dict(word.split("=", 1) for word in sys.argv if word.startswith("--"))
+spec = yaml.safe_load(open(files["--filename"]))["spec"]
+providers = yaml.safe_load_all(open(files["--inputs-from-provider"])) if "inputsFrom" in spec else []
+for inputs in spec.get("inputs", []) + [provider["spec"]["defaultValues"] for provider in providers]:
     print("---", re.sub(r"<< inputs.(\\w+) >>", lambda found: inputs[found[1]], yaml.safe_dump_all(spec["resources"])), sep="\\n")
 """
+
+
+@pytest.fixture
+def operator_program(tmp_path, monkeypatch):
+    (tmp_path / "flux-operator").write_text(OPERATOR_PROGRAM)
+    (tmp_path / "flux-operator").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
 
 
 def matches(pattern, finding):
@@ -77,6 +87,13 @@ class Play:
 
     def gate_holds(self, release, text):
         assert text in self.gate(release)
+
+    def cause_outlives_job(self, release):
+        """An Event outlives the Job."""
+        rendered = self.own.cluster().rendered(HR + release)
+        gate = [built for built in rendered if "webhook-gate/gate" in built["metadata"].get("labels", {})]
+        rules = [rule for built in gate for rule in built.get("rules", [])]
+        assert any("events" in rule["resources"] and "create" in rule["verbs"] for rule in rules)
 
     def gate_in_time(self, release):
         assert self.gate(release) and self.warns("timeout")
@@ -139,21 +156,46 @@ class Play:
 
     def sentinel_follows(self, consumer):
         before = self.pod
-        self.report()
-        if self.warns("gate"):
-            self.fix()
+        self.report(["--check"], exit=[0], most=0)
         self.sentinel_awaited(consumer)
         assert self.pod != before
 
 
+def publish(chart, versions, host, folder):
+    """Pushes the chart once for each tag in `versions`. Helm itself can push only under a version."""
+    media_type = "application/vnd.oci.image.manifest.v1+json"
+    manifests = f"http://{host}/v2/charts/{chart.name}/manifests"
+    for tag, version in versions.items():
+        sh("helm", "package", chart, "--version", version, "--app-version", version, "-d", folder)
+        sh("helm", "push", "--plain-http", folder / f"{chart.name}-{version}.tgz", f"oci://{host}/charts")
+        with urlopen(Request(f"{manifests}/{version.replace('+', '_')}", headers={"Accept": media_type})) as manifest:
+            urlopen(Request(f"{manifests}/{tag}", manifest.read(), {"Content-Type": media_type}, method="PUT")).close()
+
+
 @pytest.mark.parametrize("files", cases("steps"))
-def test_steps(repo, files, tmp_path, monkeypatch):
+def test_steps(repo, files, tmp_path, request):
     expected = json.loads(files["expected.json"])
     if expected.get("flux-operator"):
-        (tmp_path / "flux-operator").write_text(OPERATOR_PROGRAM)
-        (tmp_path / "flux-operator").chmod(0o755)
-        monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+        request.getfixturevalue("operator_program")
 
-    play = Play(repo(files), ["--entry", expected["entry"]] if "entry" in expected else [])
+    own = repo(files)
+    if "registry" in expected:
+        (host, _), (chart, versions) = request.getfixturevalue("empty_registry"), expected["registry"]
+        publish(own.root / chart, versions, host, tmp_path)
+        own.write({name: text.replace("@URL@", f"oci://{host}/charts") for name, text in files.items() if "@URL@" in str(text)})
+
+    play = Play(own, ["--entry", expected["entry"]] if "entry" in expected else [])
     for step in expected["steps"]:
         getattr(play, step.pop("do"))(**step)
+
+
+def test_a_resource_set_takes_each_static_provider_but_no_id(repo, operator_program):
+    api, names = "fluxcd.controlplane.io/v1", ["one", "two"]
+    specs = {name: {"type": "Static", "defaultValues": {"name": name}} for name in names}
+    providers = [thing(api, "ResourceSetInputProvider", f"ops/{name}", spec=spec) for name, spec in specs.items()]
+    spec = {"inputsFrom": [{"name": name} for name in names], "resources": [thing("v1", "ConfigMap", "ops/<< inputs.name >>")]}
+    own = repo({"clusters/prod/set.yaml": [*providers, thing(api, "ResourceSet", "ops/set", spec=spec)]})
+    assert {"ConfigMap/ops/one", "ConfigMap/ops/two"} <= own.saved().keys()
+
+    own.edit("clusters/prod/set.yaml", "inputs.name", "inputs.id")
+    assert "only the cluster knows" in own.said()

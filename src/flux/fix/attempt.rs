@@ -100,6 +100,8 @@ pub(super) struct Lessons {
     pub given_up: BTreeMap<UnitIn, String>,
     /// These get their other changes, but no sentinel. Each has the cause.
     pub without_sentinel: BTreeMap<UnitIn, String>,
+    /// The Kustomizations in which a component cannot copy the operator's final images.
+    pub without_copied_images: HashSet<UnitIn>,
     first_causes: HashMap<UnitIn, String>,
 }
 

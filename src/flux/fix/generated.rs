@@ -15,8 +15,6 @@ pub(super) const FOLDER: &str = "webhook-gate";
 pub(super) const INDEX: &str = FILE_NAMES[0];
 pub(super) const ATTRIBUTES: &str = ".gitattributes";
 
-/// A sentinel's component is named like that of its Kustomization, with this at the end.
-pub(super) const SENTINEL_SUFFIX: &str = ".sentinel";
 pub(super) const SENTINEL_FILE: &str = "sentinel.gate.yaml";
 
 pub(super) fn is_generated(bytes: &[u8]) -> bool {
@@ -46,8 +44,11 @@ pub(super) fn transformers_index(files: &[&str]) -> String {
 }
 
 /// The same for a sentinel's component, which adds objects.
-pub(super) fn sentinel_index() -> String {
-    let index = json!({"apiVersion": "kustomize.config.k8s.io/v1alpha1", "kind": "Component", "resources": [SENTINEL_FILE]});
+pub(super) fn sentinel_index(replacements: &[Value]) -> String {
+    let mut index = json!({"apiVersion": "kustomize.config.k8s.io/v1alpha1", "kind": "Component", "resources": [SENTINEL_FILE]});
+    if !replacements.is_empty() {
+        index["replacements"] = replacements.into();
+    }
     format!("{HEADER}{}", yaml::to_string(&index))
 }
 

@@ -16,7 +16,7 @@ use anyhow::{Result, bail};
 use crate::flux::walk::walker::{Depth, Walk, Walker};
 use crate::flux::walk::{Parsed, Survey};
 use crate::repo::tree::Tree;
-use attempt::{Attempt, Lessons, Setback, UnitIn};
+use attempt::{Attempt, Deed, Lessons, Setback, UnitIn};
 use proof::Disproof;
 use sharing::Sharing;
 use store::Difference;
@@ -58,6 +58,9 @@ impl Fix {
                 Err(WriteError::Setback(setback)) => lessons.learn_from(setback)?,
                 Err(WriteError::UnfitSentinel { unit, cause }) => {
                     lessons.without_sentinel.insert(unit, cause);
+                }
+                Err(WriteError::ImagesCannotBeCopied(unit)) => {
+                    lessons.without_copied_images.insert(unit);
                 }
                 Err(error) => bail!("nothing was written: {error:#}"),
             }
@@ -121,7 +124,7 @@ impl Fixer<'_> {
         let mut attempt = Attempt::new(self.walker.repository.tree.clone());
         let walks = self.settle(&mut attempt, lessons)?;
         if !walks.is_empty() {
-            self.prove(&attempt, &walks)?;
+            self.prove(&attempt, &walks, lessons)?;
         }
 
         attempt.left.extend(lessons.without_sentinel.clone());
@@ -162,23 +165,15 @@ impl Fixer<'_> {
         Err(anyhow::anyhow!("each change led to another").into())
     }
 
-    fn prove(&self, attempt: &Attempt, walks: &[Walk]) -> Result<(), WriteError> {
+    fn prove(
+        &self,
+        attempt: &Attempt,
+        walks: &[Walk],
+        lessons: &Lessons,
+    ) -> Result<(), WriteError> {
         for (before, after) in self.chosen.iter().zip(walks) {
-            match proof::nothing_else_changed(before, after, attempt) {
-                // One release that breaks under its change stops no other.
-                Err(ref disproof @ Disproof::WouldFail { ref unit, .. }) if unit.is_release() => {
-                    let key = UnitIn {
-                        entry: before.entry.clone(),
-                        unit: unit.clone(),
-                    };
-                    return Err(Setback {
-                        lineage: vec![key],
-                        cause: disproof.to_string(),
-                    }
-                    .into());
-                }
-                result => result.map_err(anyhow::Error::from)?,
-            }
+            proof::nothing_else_changed(before, after, attempt)
+                .map_err(|disproof| consequence(disproof, attempt, lessons))?;
             proof::no_new_deadlock(before, after, self.walker.settings)?;
         }
 
@@ -189,5 +184,32 @@ impl Fixer<'_> {
             proof::nothing_else_changed(before, &after, attempt).map_err(anyhow::Error::from)?;
         }
         Ok(())
+    }
+}
+
+/// Says how to go on after a failed proof. One unit that breaks under its own change stops no other.
+fn consequence(disproof: Disproof, attempt: &Attempt, lessons: &Lessons) -> WriteError {
+    let Disproof::WouldFail { entry, unit, .. } = &disproof else {
+        return anyhow::Error::from(disproof).into();
+    };
+    let key = UnitIn {
+        entry: entry.clone(),
+        unit: unit.clone(),
+    };
+    let cause = disproof.to_string();
+
+    if key.unit.is_release() {
+        Setback {
+            lineage: vec![key],
+            cause,
+        }
+        .into()
+    } else if !attempt.has_done(&key, &Deed::AddedSentinel) {
+        anyhow::Error::from(disproof).into()
+    } else if lessons.without_copied_images.contains(&key) {
+        WriteError::UnfitSentinel { unit: key, cause }
+    } else {
+        // A prefix, a patch or a variable gives the operator its name only after the component has run.
+        WriteError::ImagesCannotBeCopied(key)
     }
 }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::HashSet;
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 
 use super::analysis::Analysis;
 use super::needs::Reason;
@@ -110,23 +110,38 @@ impl<'m> Analysis<'m> {
         findings
     }
 
-    /// The providers that many units need and do not wait for. A script may install those before Flux starts.
-    pub(crate) fn likely_preinstalled(&self) -> Vec<String> {
+    /// The providers that a script may install before Flux starts, each with how many units do not wait for it.
+    ///
+    /// It is empty unless most missing waits lead to providers that many units need.
+    pub(crate) fn likely_preinstalled(&self) -> Vec<(String, usize)> {
         let mut consumers: IndexMap<usize, usize> = IndexMap::new();
-        for (pair, gap) in &self.plan.gaps {
-            if *gap != Gap::Slight && self.units[pair.provider].id.is_release() {
-                *consumers.entry(pair.provider).or_default() += 1;
+        let mut blocked = HashSet::new();
+        for (&pair, gap) in &self.plan.gaps {
+            if *gap == Gap::Slight || !self.units[pair.provider].id.is_release() {
+                continue;
+            }
+            *consumers.entry(pair.provider).or_default() += 1;
+
+            let lacks_kind = |reason: &Reason| reason.need.harm == Harm::NoKind;
+            if matches!(gap, Gap::WouldCycle(_)) && self.unmet(pair).any(lacks_kind) {
+                blocked.insert(pair.provider);
             }
         }
 
         let all: usize = consumers.values().sum();
-        consumers.retain(|_, count| *count >= MANY_CONSUMERS);
-        if 2 * consumers.values().sum::<usize>() <= all {
+        let of_many: usize = consumers
+            .values()
+            .filter(|&&count| count >= MANY_CONSUMERS)
+            .sum();
+        if 2 * of_many <= all {
             return Vec::new();
         }
+
+        // Flux alone could never install a blocked provider, however few units need it.
         consumers
-            .keys()
-            .map(|&provider| self.units[provider].id.to_string())
+            .into_iter()
+            .filter(|(provider, count)| *count >= MANY_CONSUMERS || blocked.contains(provider))
+            .map(|(provider, count)| (self.units[provider].id.to_string(), count))
             .collect()
     }
 
@@ -226,12 +241,12 @@ impl<'m> Analysis<'m> {
         let first = *reasons.first()?;
 
         let Cost { severity, outcome } = self.cost_of_gap(pair, gap, first);
-        let mut why = some_of(
-            reasons
-                .iter()
-                .map(|reason| format!("{} {}", reason.object, reason.text)),
-            "; ",
-        );
+        // One object is often copied into many namespaces.
+        let texts: IndexSet<_> = reasons
+            .iter()
+            .map(|reason| format!("{} {}", reason.object, reason.text))
+            .collect();
+        let mut why = some_of(texts, "; ");
         if let Some(outcome) = outcome {
             why += &format!(". {outcome}");
         }

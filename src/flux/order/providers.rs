@@ -2,18 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::Value;
-
 use super::analysis::Analysis;
 use super::words::{about, some_of};
-use crate::contract::marks::REVISION_ANNOTATION;
-use crate::flux::model::fleet::{Scope, Unit};
-use crate::flux::model::helm_release::switches_against;
+use crate::flux::model::fleet::Scope;
+use crate::flux::patch::why_not_held;
 use crate::k8s::manifest::Address;
 use crate::report::finding::Finding;
+use crate::settings::Preinstalled;
 use crate::settings::rule::{RuleId, Severity};
-use crate::settings::{Delivery, Preinstalled};
-use crate::targets::{CRASHES_FLUX, ExistingGates, asks_for_log, may_crash_flux};
 
 /// The webhooks of one provider that can refuse something, and the units that wait for them.
 #[derive(Default)]
@@ -49,7 +45,7 @@ impl<'m> Analysis<'m> {
         let mut ungated = Vec::new();
         for (place, reliance) in self.relied_on() {
             let provider = &self.units[place];
-            let Some(fault) = why_ready_says_too_little(provider, &reliance.addresses) else {
+            let Some(fault) = why_not_held(provider, &reliance.addresses) else {
                 continue;
             };
 
@@ -99,44 +95,5 @@ impl<'m> Analysis<'m> {
                     .concerning(provider)
             })
             .collect()
-    }
-}
-
-/// The words follow the provider's name.
-fn why_ready_says_too_little(provider: &Unit, addresses: &BTreeSet<&Address>) -> Option<String> {
-    let (render, release) = (provider.render?, provider.release());
-    let patched_in = release.patched_in();
-    let in_render = render.all().iter().filter(|object| object.gate().is_some());
-    let gate: Vec<&Value> = patched_in
-        .iter()
-        .chain(in_render.map(|object| &object.value))
-        .collect();
-
-    let probed = ExistingGates::among(gate.iter().copied());
-    if let Some(address) = addresses.iter().find(|address| !probed.has(address)) {
-        return Some(format!("has no gate for {address}"));
-    }
-    if patched_in.iter().any(asks_for_log) || render.all().iter().any(may_crash_flux) {
-        return Some(format!("has a gate that {CRASHES_FLUX}"));
-    }
-
-    // A hook gate still runs without waiting, but Ready then says nothing of the release's other objects.
-    let runner = gate
-        .iter()
-        .rfind(|object| object["spec"]["template"].is_object())?;
-    let mut switches = switches_against(delivery_of(runner))
-        .iter()
-        .chain(&["disableWait"]);
-    switches.find_map(|switch| Some(format!("sets spec.{}.{switch}", release.switch(switch)?)))
-}
-
-/// Only a Job that is no hook needs a revision in order to run again.
-fn delivery_of(runner: &Value) -> Delivery {
-    if runner["kind"] != "Job" {
-        Delivery::Sentinel
-    } else if runner["spec"]["template"]["metadata"]["annotations"][REVISION_ANNOTATION].is_null() {
-        Delivery::Hook
-    } else {
-        Delivery::Job
     }
 }

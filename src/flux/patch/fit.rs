@@ -24,7 +24,7 @@ pub(crate) fn comparable(patch: Option<&Value>) -> String {
 
 /// Says why a stored patch would fail a healthy release, or pass a broken one.
 /// A patch that differs only in its options or its script still fits.
-pub(crate) fn misfit(stored: &Value, fitting: Option<&Value>, render: &Manifest) -> Option<String> {
+pub(super) fn misfit(stored: &Value, fitting: Option<&Value>, render: &Manifest) -> Option<String> {
     let stored = objects_in(stored);
     let fitting = fitting.map(objects_in).unwrap_or_default();
     if stored.iter().any(asks_for_log) {

@@ -4,14 +4,16 @@ mod entry;
 mod fit;
 mod plain;
 mod standalone;
+mod status;
 
 use serde_json::{Value, json};
 
-pub(crate) use entry::{fitting, literal_pattern, patch, storing};
-pub(crate) use fit::{comparable, misfit, misnamed};
-pub(crate) use plain::{as_resources, sentinel};
+pub(crate) use entry::{Patched, fitting, literal_pattern, patch, storing};
+pub(crate) use fit::{comparable, misnamed};
+pub(crate) use plain::{SENTINEL_SUFFIX, SentinelParts, as_resources, operator_version, sentinel};
 pub(crate) use standalone::standalone;
 pub(crate) use standalone::{Placement, STANDALONE_HEADER};
+pub(crate) use status::{GateStatus, Likeness, probed_addresses, why_not_held};
 
 use crate::contract::names;
 use crate::flux::model::helm_release::HelmRelease;

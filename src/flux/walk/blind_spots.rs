@@ -3,6 +3,7 @@
 use indexmap::IndexMap;
 
 use super::output::Failure;
+use super::sentinels::lost_source;
 use super::walker::Node;
 use crate::flux::model::fleet::{Unit, position};
 use crate::flux::model::unit_id::{Kind, UnitId};
@@ -35,7 +36,8 @@ pub(super) fn find<'m>(units: &[Unit<'m>], nodes: &[&Node]) -> Vec<Finding<'m>> 
                     ..
                 },
             ) => by_source.entry(source).or_default().push((unit, failure)),
-            Err(failure) => findings.push(failed(unit, failure)),
+            Err(failure) => findings
+                .push(lost_source(unit, &failure.cause).unwrap_or_else(|| failed(unit, failure))),
         }
     }
 

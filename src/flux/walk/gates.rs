@@ -1,6 +1,6 @@
 //! Judges each HelmRelease's gate against the one that fits its render.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 
 use rayon::prelude::*;
 use serde_json::{Value, json};
@@ -8,13 +8,12 @@ use serde_json::{Value, json};
 use super::controller::Installed;
 use super::output::Applied;
 use super::walker::Walk;
-use crate::contract::marks::{REVISION_ANNOTATION, TARGETS_ANNOTATION};
 use crate::contract::patch::{gate_patches, objects_in};
 use crate::flux::model::fleet::{Home, Unit};
 use crate::flux::model::rights::Rbac;
 use crate::flux::model::substitute::has_unknown;
 use crate::flux::order::{Analysis, about, advice};
-use crate::flux::patch::{self, comparable};
+use crate::flux::patch::{self, GateStatus, Likeness, comparable, probed_addresses};
 use crate::gates::forms::FormError;
 use crate::k8s::manifest::{Manifest, View};
 use crate::report::finding::{Finding, ignores};
@@ -24,26 +23,6 @@ use crate::settings::{DEFAULT_CURL_IMAGE, GateOptions, Settings};
 
 /// Starts the line of a patch that records the options with which it was made.
 const OPTIONS_LINE: &str = "# options: ";
-
-/// What a gate's pod takes over from the operator's, so that it can run where that does.
-const PLACEMENT_FIELDS: [&str; 4] = [
-    "nodeSelector",
-    "tolerations",
-    "imagePullSecrets",
-    "priorityClassName",
-];
-
-#[derive(Debug, PartialEq)]
-pub(crate) enum GateStatus {
-    Absent,
-    Fits,
-    /// It works, but lacks a new option, a new webhook or a change to the operator's pod.
-    Outdated,
-    /// It fails a healthy release or does not hold it. The words follow "the gate".
-    Faulty(String),
-    /// Its webhook is not in the render, but that lacks a value which may turn the webhook on.
-    Undecided,
-}
 
 /// Why `--fix` can make no gate for a release.
 #[derive(Debug, thiserror::Error)]
@@ -269,54 +248,16 @@ impl Judge<'_, '_> {
 }
 
 fn compare(release: &Release, stored: &Value, fitting: Option<&Value>) -> GateStatus {
-    let (old, new) = (
-        objects_in(stored),
-        fitting.map(objects_in).unwrap_or_default(),
-    );
-    if release.applied.lacks_values && !addresses(&old).is_subset(&addresses(&new)) {
+    if release.applied.lacks_values
+        && !probed_addresses(Some(stored)).is_subset(&probed_addresses(fitting))
+    {
         return GateStatus::Undecided;
     }
 
-    let fault = release
-        .applied
-        .gate_fault
-        .clone()
-        .or_else(|| patch::misfit(stored, fitting, release.render));
-    match fault {
-        Some(fault) => GateStatus::Faulty(fault),
-        None if addresses(&old) != addresses(&new) || pod_traits(&old) != pod_traits(&new) => {
-            GateStatus::Outdated
-        }
-        None => GateStatus::Fits,
+    match &release.applied.gate_fault {
+        Some(fault) => GateStatus::Faulty(fault.clone()),
+        None => GateStatus::of_patch(Some(stored), fitting, release.render, Likeness::SameJob),
     }
-}
-
-/// The webhooks that a gate probes.
-fn addresses(gate: &[Value]) -> BTreeSet<&str> {
-    gate.iter()
-        .flat_map(|object| {
-            object["metadata"]["annotations"][TARGETS_ANNOTATION]
-                .text()
-                .split(' ')
-        })
-        .filter_map(|entry| entry.rsplit_once('='))
-        .map(|(address, _fingerprint)| address)
-        .collect()
-}
-
-/// What decides where a gate's pods run, and whether they run as a hook.
-fn pod_traits(gate: &[Value]) -> Vec<Value> {
-    let pods = gate
-        .iter()
-        .filter_map(|object| object["spec"].get("template"));
-    pods.map(|pod| {
-        let placement = PLACEMENT_FIELDS.map(|field| &pod["spec"][field]);
-        json!([
-            placement,
-            pod["metadata"]["annotations"][REVISION_ANNOTATION].is_null()
-        ])
-    })
-    .collect()
 }
 
 fn recorded_options(patch: &Value) -> GateOptions {
@@ -420,7 +361,7 @@ pub(super) fn merge_into<'m>(
             findings.retain(|finding| !is_its(finding));
             findings.push(about(RuleId::NotAnalysed, Severity::Warning, doubt).remedy(remedy));
         }
-        GateStatus::Absent | GateStatus::Fits | GateStatus::Outdated => {
+        GateStatus::Absent | GateStatus::Fits | GateStatus::Outdated | GateStatus::Obsolete => {
             if let Some(finding) = findings.iter_mut().find(|finding| is_its(finding)) {
                 if let Err(cause) = &judgement.fitting {
                     finding.message += &format!(". No gate can be made: {cause}");

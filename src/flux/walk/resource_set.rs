@@ -46,6 +46,10 @@ impl Expansion {
             }
             providers.push(provider.clone());
         }
+        if !providers.is_empty() && set["spec"].any_text(&takes_id) {
+            bail!("it takes `inputs.id` from a provider, which only the cluster knows");
+        }
+
         Ok(Self {
             set: set.clone(),
             providers,
@@ -57,27 +61,32 @@ impl Expansion {
             Program::find(PROGRAM, &[]).with_context(|| format!("{PROGRAM} is not on the PATH"))?;
         let namespace = Key::of(&self.set).namespace;
 
-        let built = tools.cache.computed(
-            &json!([program.identity(), self.set, self.providers]),
-            || {
-                let scratch = tools.cache.scratch()?;
-                let mut arguments = ["build", "resourceset", "-n", namespace]
-                    .map(str::to_owned)
-                    .to_vec();
-                let providers = self
-                    .providers
-                    .iter()
-                    .map(|provider| ("--inputs-from-provider", provider));
-                for (number, (flag, object)) in
-                    [("-f", &self.set)].into_iter().chain(providers).enumerate()
-                {
-                    let file = scratch.path().join(format!("{number}.yaml"));
-                    fs_err::write(&file, yaml::to_string(object))?;
-                    arguments.extend([flag.to_owned(), file.display().to_string()]);
-                }
-                program.run(arguments).map_err(|error| tools.tidied(&error))
-            },
-        )?;
+        // The program takes one file of providers, however many there are.
+        let mut files = vec![("filename", yaml::to_string(&self.set))];
+        if !self.providers.is_empty() {
+            let documents: Vec<_> = self.providers.iter().map(yaml::to_string).collect();
+            files.push(("inputs-from-provider", documents.join("---\n")));
+        }
+
+        let key = json!([program.identity(), files]);
+        let built = tools.cache.computed(&key, || {
+            let scratch = tools.cache.scratch()?;
+            let mut arguments = ["build", "resourceset", "-n", namespace]
+                .map(str::to_owned)
+                .to_vec();
+            for (flag, text) in &files {
+                let file = scratch.path().join(format!("{flag}.yaml"));
+                fs_err::write(&file, text)?;
+                arguments.push(format!("--{flag}={}", file.display()));
+            }
+            program.run(arguments).map_err(|error| tools.tidied(&error))
+        })?;
         Applied::read(Source::new(title, built)?, namespace)
     }
+}
+
+/// A provider's `id` comes from its UID. The program makes one up, which would give objects the wrong names.
+fn takes_id(template: &str) -> bool {
+    let mut rests = template.split("inputs.id").skip(1);
+    rests.any(|rest| !rest.starts_with(|next: char| next.is_alphanumeric() || next == '_'))
 }

@@ -4,13 +4,14 @@ use std::collections::{BTreeSet, HashSet};
 
 use serde_json::{Value, json};
 
-use crate::contract::marks::{REVISION_ANNOTATION, TARGETS_ANNOTATION};
+use super::walker::Walk;
+use crate::contract::marks::TARGETS_ANNOTATION;
 use crate::flux::model::fleet::{Home, Unit};
 use crate::flux::model::key::Key;
 use crate::flux::model::substitute::has_unknown;
 use crate::flux::model::unit_id::Kind;
 use crate::flux::order::{Analysis, about};
-use crate::flux::patch;
+use crate::flux::patch::{self, GateStatus, SENTINEL_SUFFIX, SentinelParts, operator_version};
 use crate::k8s::manifest::{Manifest, Object, View};
 use crate::report::finding::Finding;
 use crate::settings::rule::{RuleId, Severity};
@@ -20,26 +21,16 @@ use crate::syntax::json::{selects, without_dollars};
 /// This marks the sentinel that `--fix` has generated, and records its options. The user's own has none.
 const OPTIONS_ANNOTATION: &str = "webhook-gate/options";
 
-#[derive(Debug, PartialEq)]
-pub(crate) enum SentinelStatus {
-    Absent,
-    Fits,
-    /// It lacks a new option.
-    Outdated,
-    /// It was made for another version of the operator's pod, or for other webhooks.
-    Stale,
-    /// It would be gone or have another name, which a health check may name. So only the user can remove it.
-    Obsolete,
-}
-
 pub(crate) struct Sentinel {
     pub unit: usize,
-    pub status: SentinelStatus,
-    /// The objects that it should have, or why none can be made.
-    pub fitting: Result<Vec<Value>, String>,
+    pub status: GateStatus,
+    /// What it should be, or why none can be made.
+    pub fitting: Result<SentinelParts, String>,
+    /// Whether the Kustomization builds files of the checkout, and not of another source.
+    is_in_checkout: bool,
 }
 
-pub(super) fn judge_all(analysis: &Analysis, settings: &Settings) -> Vec<Sentinel> {
+pub(super) fn judge_all(analysis: &Analysis, walk: &Walk, settings: &Settings) -> Vec<Sentinel> {
     let ungated = analysis.ungated_providers().into_iter();
     let awaited: HashSet<_> = ungated
         .filter(|(_, finding)| finding.severity > Severity::Note)
@@ -68,22 +59,26 @@ pub(super) fn judge_all(analysis: &Analysis, settings: &Settings) -> Vec<Sentine
             let options = settings.fleet.gate_options.over(&recorded);
             let fitting = fitting(render, &options);
 
-            let mut status = status(&stored, fitting.as_deref().ok(), render);
-            if status == SentinelStatus::Fits && options != recorded && fitting.is_ok() {
-                status = SentinelStatus::Outdated;
+            let wanted = fitting.as_ref().ok().map(|parts| &parts.objects[..]);
+            let mut status = status(&stored, wanted, render);
+            if status == GateStatus::Fits && options != recorded && fitting.is_ok() {
+                status = GateStatus::Outdated;
             }
             tracing::debug!("the sentinel of {unit}: {status:?}");
             sentinels.push(Sentinel {
                 unit: place,
                 status,
                 fitting,
+                is_in_checkout: walk.nodes[&unit.id]
+                    .applied()
+                    .is_some_and(|applied| !applied.files_read.is_empty()),
             });
         }
     }
     sentinels
 }
 
-fn fitting(render: &Manifest, options: &GateOptions) -> Result<Vec<Value>, String> {
+fn fitting(render: &Manifest, options: &GateOptions) -> Result<SentinelParts, String> {
     let mut settings = options.settings().map_err(|error| error.cause)?;
     settings.delivery = Default::default();
     settings
@@ -99,27 +94,27 @@ fn fitting(render: &Manifest, options: &GateOptions) -> Result<Vec<Value>, Strin
     });
     let without_gate = Manifest::new(copies.collect(), render.namespace.as_deref());
 
-    let mut objects =
-        patch::sentinel(&without_gate, &settings).map_err(|error| error.to_string())?;
-    if objects.iter().any(has_unknown) {
+    let mut parts = patch::sentinel(&without_gate, &settings).map_err(|error| error.to_string())?;
+    if parts.objects.iter().any(has_unknown) {
         return Err("a name in it comes from a variable that is not in Git".to_owned());
     }
-    for runner in objects
+    for runner in parts
+        .objects
         .iter_mut()
         .filter(|object| object["spec"]["template"].is_object())
     {
         runner["metadata"]["annotations"][OPTIONS_ANNOTATION] =
             without_dollars(&json!(options)).into();
     }
-    Ok(objects)
+    Ok(parts)
 }
 
-fn status(stored: &[&Object], fitting: Option<&[Value]>, render: &Manifest) -> SentinelStatus {
+fn status(stored: &[&Object], fitting: Option<&[Value]>, render: &Manifest) -> GateStatus {
     let Some(fitting) = fitting.filter(|_| !stored.is_empty()) else {
         return if stored.is_empty() {
-            SentinelStatus::Absent
+            GateStatus::Absent
         } else {
-            SentinelStatus::Fits
+            GateStatus::Fits
         };
     };
 
@@ -143,24 +138,20 @@ fn status(stored: &[&Object], fitting: Option<&[Value]>, render: &Manifest) -> S
             .filter_map(|object| object.pod())
             .any(is_selected)
     {
-        return SentinelStatus::Obsolete;
+        return GateStatus::Obsolete;
     }
 
     let versions = |runners: &[&Value]| {
         let version = |runner: &&Value| {
-            let revision =
-                &runner["spec"]["template"]["metadata"]["annotations"][REVISION_ANNOTATION];
-            format!(
-                "{} {revision}",
-                runner["metadata"]["annotations"][TARGETS_ANNOTATION]
-            )
+            let targets = runner["metadata"]["annotations"][TARGETS_ANNOTATION].text();
+            (targets.to_owned(), operator_version(runner))
         };
         BTreeSet::from_iter(runners.iter().map(version))
     };
     if versions(&old) == versions(&new) {
-        SentinelStatus::Fits
+        GateStatus::Fits
     } else {
-        SentinelStatus::Stale
+        GateStatus::Faulty("is stale: it would not probe this version of the operator".to_owned())
     }
 }
 
@@ -178,23 +169,21 @@ pub(super) fn merge_into<'m>(
     let is_its = |finding: &Finding| {
         finding.rule == RuleId::ProviderNotGated && finding.group == Some(unit.to_string())
     };
-    let (fault, remedy) = match sentinel.status {
-        SentinelStatus::Stale => (
-            "is stale: it would not probe this version of the operator",
-            "Run with --fix.",
-        ),
-        SentinelStatus::Obsolete => (
+    let (fault, remedy) = match &sentinel.status {
+        GateStatus::Faulty(fault) => (fault.as_str(), "Run with --fix."),
+        GateStatus::Obsolete => (
             "does not fit its manifests any more",
             "Take its folder out of spec.components, and its Deployment out of spec.healthChecks. Then --fix can make a new one.",
         ),
-        SentinelStatus::Absent if sentinel.fitting.is_ok() && unit.home == Home::File => {
-            for finding in findings.iter_mut().filter(|finding| is_its(finding)) {
-                finding.remedy =
-                    Some("Run with --fix, which adds a sentinel to its manifests.".to_owned());
+        GateStatus::Absent => {
+            if let Some(finding) = findings.iter_mut().find(|finding| is_its(finding))
+                && let Some(remedy) = remedy_for_absence(sentinel, unit)
+            {
+                finding.remedy = Some(remedy.to_owned());
             }
             return;
         }
-        SentinelStatus::Absent | SentinelStatus::Fits | SentinelStatus::Outdated => return,
+        GateStatus::Fits | GateStatus::Outdated | GateStatus::Undecided => return,
     };
 
     findings.retain(|finding| !is_its(finding));
@@ -204,4 +193,46 @@ pub(super) fn merge_into<'m>(
             .remedy(remedy)
             .concerning(unit),
     );
+}
+
+/// Returns `None` where the user has to add a sentinel to the manifests by hand.
+fn remedy_for_absence(sentinel: &Sentinel, unit: &Unit) -> Option<&'static str> {
+    if !sentinel.is_in_checkout {
+        return Some(
+            "Its manifests are in another source. Pipe them through `webhook-gate --host plain --delivery sentinel`, \
+             commit the objects that this adds to a new Kustomization with `wait: true` that depends on this one, and \
+             let the consumers depend on that.",
+        );
+    }
+
+    let can_be_written =
+        sentinel.fitting.is_ok() && unit.home == Home::File && unit.parent.is_some();
+    can_be_written.then_some("Run with --fix, which adds a sentinel to its manifests.")
+}
+
+/// The finding about a build that fails because its sentinel copies an image from what is gone. `cause` is kustomize's.
+pub(super) fn lost_source<'m>(unit: &Unit<'m>, cause: &str) -> Option<Finding<'m>> {
+    let mut components = unit.spec()["components"].items().iter().map(View::text);
+    let component = components.find(|way| way.ends_with(SENTINEL_SUFFIX))?;
+    let is_of_replacement = [
+        "nothing selected by",
+        "multiple matches for selector",
+        "replacement source",
+    ]
+    .iter()
+    .any(|words| cause.contains(words));
+    if !is_of_replacement || !cause.contains("component") {
+        return None;
+    }
+
+    let message = format!(
+        "the gate of {unit} fails the build, because it copies the image of a workload or a container that is gone: {cause}"
+    );
+    let remedy =
+        format!("Delete `replacements` from {component}/kustomization.yaml, and run with --fix.");
+    Some(
+        about(unit, RuleId::GateMissing, Severity::Error, message)
+            .remedy(remedy)
+            .concerning(unit),
+    )
 }

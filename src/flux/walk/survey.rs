@@ -51,7 +51,7 @@ impl<'m> Survey<'m> {
         };
         let analysis = Analysis::of(fleet, settings);
         let gates = gates::judge_all(&analysis, parsed.walk, settings, &installed);
-        let sentinels = sentinels::judge_all(&analysis, settings);
+        let sentinels = sentinels::judge_all(&analysis, parsed.walk, settings);
         Ok(Self {
             parsed,
             settings,

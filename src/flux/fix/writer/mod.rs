@@ -15,8 +15,8 @@ use super::sharing::Sharing;
 use crate::flux::model::fleet::{Home, Unit, lineage};
 use crate::flux::model::substitute::has_unknown;
 use crate::flux::order::UnitChange;
-use crate::flux::patch::storing;
-use crate::flux::walk::gates::{GateStatus, Judgement};
+use crate::flux::patch::{GateStatus, storing};
+use crate::flux::walk::gates::Judgement;
 use crate::flux::walk::{Survey, Walker};
 use crate::k8s::manifest::{Change, Object, View, edited, refuse_sealed};
 use crate::syntax::yaml::pointer;
@@ -26,6 +26,9 @@ pub(super) enum WriteError {
     /// A change has no place in the checkout. The others are still made.
     #[error("{0}")]
     NoPlace(String),
+    /// The attempt has to start again, with a sentinel for this unit that holds its images as they are.
+    #[error("the sentinel of {} cannot copy the operator's images", .0.unit.title())]
+    ImagesCannotBeCopied(UnitIn),
     /// The attempt has to start again, with no sentinel for this unit.
     #[error("{cause}")]
     UnfitSentinel { unit: UnitIn, cause: String },

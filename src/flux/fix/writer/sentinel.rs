@@ -6,23 +6,38 @@ use super::{WriteError, Writer, Written};
 use crate::flux::fix::attempt::Deed;
 use crate::flux::fix::generated::{self, ATTRIBUTES, HEADER, INDEX, SENTINEL_FILE};
 use crate::flux::model::fleet::Home;
-use crate::flux::patch::as_resources;
-use crate::flux::walk::sentinels::{Sentinel, SentinelStatus};
+use crate::flux::patch::{GateStatus, SENTINEL_SUFFIX, as_resources};
+use crate::flux::walk::sentinels::Sentinel;
 use crate::syntax::json::View;
 use crate::syntax::path;
 
 impl Writer<'_, '_> {
     pub(super) fn sentinel(&mut self, sentinel: &Sentinel) -> Written {
         let unit = sentinel.unit;
-        let objects = match (&sentinel.status, &sentinel.fitting) {
-            (SentinelStatus::Fits, _) => return Ok(()),
-            (SentinelStatus::Obsolete, _) => return self.refuse_if_new(unit),
+        let parts = match (&sentinel.status, &sentinel.fitting) {
+            (GateStatus::Fits, _) => return Ok(()),
+            (GateStatus::Obsolete, _) => return self.refuse_if_new(unit),
             (_, Err(cause)) => {
                 return Err(WriteError::NoPlace(format!("no gate can be made: {cause}")));
             }
-            (_, Ok(objects)) if objects.is_empty() => return Ok(()),
-            (_, Ok(objects)) => objects,
+            (_, Ok(parts)) if parts.objects.is_empty() => return Ok(()),
+            (_, Ok(parts)) => parts,
         };
+        let objects = &parts.objects;
+
+        // A sentinel that is stale as soon as it is built has copied an image that a later step changes.
+        let key = self.key(unit);
+        let copies_images = !self.lessons.without_copied_images.contains(&key);
+        let is_stale = matches!(sentinel.status, GateStatus::Faulty(_));
+        if copies_images && is_stale && self.attempt.has_done(&key, &Deed::AddedSentinel) {
+            return Err(WriteError::ImagesCannotBeCopied(key));
+        }
+        let replacements = if copies_images {
+            &parts.replacements[..]
+        } else {
+            &[]
+        };
+
         if self.unit(unit).home != Home::File || self.unit(unit).parent.is_none() {
             return Err(WriteError::NoPlace(
                 "no file of this repository can give it a component".to_owned(),
@@ -32,9 +47,7 @@ impl Writer<'_, '_> {
         let no_place =
             || WriteError::NoPlace("its source holds no folder for a generated file".to_owned());
         let folders = self.folders(unit).ok_or_else(no_place)?;
-        let folder = folders
-            .components()
-            .map(|folder| folder + generated::SENTINEL_SUFFIX);
+        let folder = folders.components().map(|folder| folder + SENTINEL_SUFFIX);
         let component = self.first_usable(unit, folder).ok_or_else(no_place)?;
 
         // A renamed or copied Kustomization still lists the sentinel that it had.
@@ -43,7 +56,7 @@ impl Writer<'_, '_> {
             .iter()
             .map(View::text);
         if let Some(other) =
-            listed.find(|way| way.ends_with(generated::SENTINEL_SUFFIX) && *way != component.way)
+            listed.find(|way| way.ends_with(SENTINEL_SUFFIX) && *way != component.way)
         {
             return Err(WriteError::NoPlace(format!(
                 "{other} was generated for another Kustomization: take it out of spec.components"
@@ -52,7 +65,7 @@ impl Writer<'_, '_> {
 
         let files = [
             (SENTINEL_FILE, format!("{HEADER}{}", as_resources(objects))),
-            (INDEX, generated::sentinel_index()),
+            (INDEX, generated::sentinel_index(replacements)),
             (ATTRIBUTES, generated::attributes()),
         ];
         for (name, text) in files {
