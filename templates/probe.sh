@@ -17,7 +17,12 @@ esac
 trap 'exit 143' TERM
 
 clock() { IFS=. read -r now _ </proc/uptime; now=$((now - started)); }
-log() { clock; printf '%4ss %s\n' "$now" "$*"; }
+# Helm 4 prints a whole log as one line. There progress is left out, until Helm's own time is nearly up.
+log() { clock; { [ -z "$QUIET" ] || [ "$now" -ge "$PATIENCE" ]; } && printf '%4ss %s\n' "$now" "$*"; }
+# Gives one line of limited length, with nothing that JSON or Helm would have to escape.
+plain() {
+  printf %s "$*" | sed 's/\\u003e/>/g; s/\\u003c/</g; s/\\u0026/\&/g; s/\\[nt]/ /g' | tr '"\134' "' " | tr -cd ' -~' | cut -c-1000
+}
 has() { case " $1 " in *" $2 "*) ;; *) false ;; esac; }
 
 # Records what a check has seen: a cause, words for it, and at most which level it has here.
@@ -62,7 +67,7 @@ next_reply() {
 }
 said() {
   printf '%s\n' "$message" |
-    sed 's/^"//; s/",*$//; s/\\"/"/g; s/\\u003e/>/g; s/\\u003c/</g; s/.*failed to call webhook: //; s/^Post "[^"]*": //'
+    sed 's/^"//; s/",*$//; s/\\"/"/g; s/.*failed to call webhook: //; s/^Post "[^"]*": //'
 }
 no_answer() { echo "the apiserver gave no answer to the prober: $code $(said)$(cat $scratch/error)"; }
 
@@ -113,14 +118,29 @@ call_twin() {
   [ "$code" = 200 ] || is_called
 }
 
-# Leaves a Warning on the target's Service, which outlives this pod and its log.
+# Leaves a Warning on the target's Service, and on the HelmRelease. It outlives this pod and its log.
 tell() {
   [ -z "$PROXY_ONLY" ] || return 0
+  reason=$1 text=$(plain "$2")
+  leave_event v1 Service "$namespace" "$service"
+  [ -z "$INFORMED" ] || leave_event helm.toolkit.fluxcd.io/v2 HelmRelease $INFORMED
+}
+leave_event() {
   printf '{"metadata":{"generateName":"webhook-gate-"},"type":"Warning","reason":"%s","message":"%s","lastTimestamp":"%s",
-    "source":{"component":"webhook-gate"},"involvedObject":{"apiVersion":"v1","kind":"Service","namespace":"%s","name":"%s"}}' \
-    "$1" "$(printf %s "$2" | tr '"\134' "' " | tr -cd ' -~' | cut -c-1000)" "$(date -u +%FT%TZ)" "$namespace" "$service" >$scratch/event
+    "source":{"component":"webhook-gate"},"involvedObject":{"apiVersion":"%s","kind":"%s","namespace":"%s","name":"%s"}}' \
+    "$reason" "$text" "$(date -u +%FT%TZ)" "$@" >$scratch/event
   method="-H Content-Type:application/json -d @$scratch/event"
-  ask "/api/v1/namespaces/$namespace/events"
+  ask "/api/v1/namespaces/$3/events"
+}
+
+# Deletes the object at $1, which ends the host's wait, unless a later deploy than $2 has written it.
+trip() {
+  fetch "$1" 'print at[".spec.template.metadata.annotations.webhook-gate/revision"], at[".metadata.resourceVersion"]' || return
+  read -r revision version <$scratch/found
+  [ "$revision" = "$2" ] || return
+  method="-X DELETE -H Content-Type:application/json -d {\"preconditions\":{\"resourceVersion\":\"$version\"}}"
+  ask "$1"
+  : >$scratch/tripped
 }
 
 # What the cluster says of the target.
@@ -364,7 +384,7 @@ judge_admission() {
       # The release's own webhook guards ConfigMaps, and its failed call tells as much as the canary's.
       *": Post \\\"https://$host:$port/"*) ;;
       *'denied the request'* | *'denied request'*) saw denied "$(said)"; return ;;
-      '') saw canary-not-called "the apiserver has not loaded the canary yet"; return ;;
+      '') saw canary-not-called "the apiserver is still loading the gate's test webhook"; return ;;
       *) saw canary-not-called "the apiserver has not called the canary: $(said)"; return ;;
     esac
   fi
@@ -545,11 +565,15 @@ set_deadline() {
   deadline=$((deadline > last ? last : deadline))
 }
 
+# Writes the probe's last line. src/prober/outcome.rs has the same words.
+conclude() { printf 'webhook-gate: %s\n' "$1"; printf 'webhook-gate: %s\n' "$1" >/dev/termination-log; }
+
 give_up() {
-  printf '%s\n  target: %s\n  stage:  %s\n  cause:  %s\n  remedy: %s\n' "webhook-gate: the webhook is not ready after $now""s" \
-    "$target" "$stage" "$cause" "$remedy" | tee /dev/termination-log
+  conclude "failed after $now""s""$(test -z "$WARN_ONLY" || echo ', but let through by --warn-only'): $(plain "$target $stage: $cause. $remedy")"
   tell WebhookNotReady "$target $stage: $cause. $remedy"
-  [ -z "$WARN_ONLY" ] || { echo "webhook-gate: letting the release through (--warn-only)"; finish; }
+  [ -z "$WARN_ONLY" ] || finish
+  # New pods may take as long as the host allows. A second failure is no verdict on a deploy that has just begun.
+  [ -z "$TRIPWIRE" ] || [ "$stage" = rollout ] || [ -f $scratch/tripped ] || trip $TRIPWIRE
   # A sentinel exits once, to leave its message. After that, restarts would only add back-off.
   [ -n "$SENTINEL" ] && [ -f $scratch/failed ] && restart_clock && return
   : >$scratch/failed
@@ -557,7 +581,8 @@ give_up() {
 }
 
 leave_unproved() {
-  log "$target $stage: unproved: $cause"
+  log "$target $stage: unproved: $(plain "$cause")"
+  gaps="$gaps; $target $stage: $cause"
   [ "$kind" = "$settled" ] || tell WebhookUnproved "$target $stage: $cause. $remedy"
   # A pod that is just being replaced looks blocked too, so that takes a second round.
   [ "$kind" != pods-blocked ] || [ "$kind" = "$settled" ] || waited=1
@@ -565,13 +590,22 @@ leave_unproved() {
   [ -z "$is_guess" ] || [ "$level" -lt $blind ] || is_over=1
 }
 
+# The kubelet's probe prints the file, which puts the cause into the pod's events.
+show_progress() {
+  if [ "$cause" != "$shown_cause" ]; then
+    shown_cause=$cause progress="$target $stage: waiting: $(plain "$cause")"
+    printf '%s\n' "$progress" >$scratch/progress
+  fi
+  [ "$progress" = "$logged" ] || ! log "$progress" || logged=$progress
+}
+
 # Repeats the check of $stage until it is proved or its time is up. "settled" is how it ended in the last round.
 settle() {
-  logged='' symptom='' fault_depth=-1
+  shown_cause='' logged='' symptom='' fault_depth=-1
   while :; do
     level=$proved kind=proved pause=1
     "$stage"
-    [ "$level" = $proved ] && log "$target $stage: proved" && return
+    [ "$level" != $proved ] || { log "$target $stage: proved"; return; }
     # A guess that a configuration dials is as good as declared.
     [ -z "$is_guess" ] || survey
     [ "$stage" != rollout ] || is_surveyed=''
@@ -586,8 +620,8 @@ settle() {
       [ $ending = failed ] || { leave_unproved; return; }
       give_up
     fi
-    [ "$cause" = "$logged" ] || log "$target $stage: waiting: $cause"
-    logged=$cause waited=1 is_surveyed=''
+    show_progress
+    waited=1 is_surveyed=''
     if [ "$pause" -gt 1 ]; then sleep "$pause"; elif [ "$now" -lt 10 ]; then sleep 0.3; else sleep 1; fi
   done
 }
@@ -636,15 +670,17 @@ finish() {
 
 restart_clock
 [ ! -f $scratch/passed ] || rm $scratch/passed
+echo probing >$scratch/progress
 if [ -n "$PROXY_ONLY" ]; then stages=reach; else stages='rollout reach admission trust'; fi
 # What passed before a wait may no longer hold, so the last round is one without any.
 waited=1 settled=''
 while [ -n "$waited" ]; do
-  waited='' number=0
+  waited='' number=0 gaps='' probed=''
   for words; do
     number=$((number + 1))
     read_target $words
     [ -n "$service" ] || continue
+    probed="$probed $target"
     for stage in $stages; do
       eval "settled=\$settled_$stage$number"
       settle
@@ -653,5 +689,9 @@ while [ -n "$waited" ]; do
     done
   done
 done
-log "webhook-gate: passed"
+clock
+[ -z "$PROXY_ONLY" ] || gaps="$gaps; --proxy-only leaves out every stage but reach"
+if [ -n "$gaps" ]; then conclude "passed after $now""s, but unproved: $(plain "$gaps" | cut -c3-)"
+elif [ "$number" -gt 5 ]; then conclude "passed after $now""s: proved every webhook"
+else conclude "passed after $now""s: proved$probed"; fi
 finish

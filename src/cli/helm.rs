@@ -8,6 +8,7 @@ use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
 use super::Answer;
+use super::examples::ExampleFlags;
 use super::options::{ProbeFlags, TargetFlags};
 use super::probe::block_on;
 use super::render;
@@ -51,8 +52,11 @@ pub(super) struct Arguments {
     /// How long new pods may take before the timeout starts [default: Helm's --timeout]
     #[arg(long, value_name = "TIME")]
     rollout_timeout: Option<Timeout>,
+    #[command(flatten)]
+    examples: ExampleFlags,
     /// Helm's own command line
     #[arg(
+        help_heading = None,
         value_name = "HELM_ARGUMENT",
         trailing_var_arg = true,
         allow_hyphen_values = true
@@ -98,6 +102,10 @@ fn guard(
     line: CommandLine,
     mut settings: Settings,
 ) -> Result<Answer> {
+    if arguments.examples.reads_stdin() {
+        bail!("stdin is Helm's, so --admits and --refuses need a file");
+    }
+    let examples = arguments.examples.read()?;
     if let Some(path) = &arguments.report {
         start_report(path)?;
     }
@@ -117,7 +125,7 @@ fn guard(
 
     let status = Status::new("webhook-gate: ");
     let listener = Box::new(move |event: Event<'_>| show(&status, event));
-    let ending = block_on(relay::run(helm, line, settings, listener))?;
+    let ending = block_on(relay::run(helm, line, settings, examples, listener))?;
 
     let code = match exit_code(ending.status) {
         0 => u8::from(!ending.is_sound),

@@ -2,6 +2,7 @@
 
 mod chart;
 mod check;
+mod examples;
 mod fleet;
 mod fleet_report;
 mod flux;
@@ -88,11 +89,8 @@ enum Command {
     Explain { id: Option<RuleId> },
     /// Add a gate to a Flux HelmRelease, from its rendered chart on stdin
     Flux(flux::Arguments),
-    /// Write the gate as a template for your own chart, from its render on stdin
-    #[command(
-        after_help = "Example:\n  helm template op ./chart | webhook-gate template > gate.yaml && mv gate.yaml chart/templates/"
-    )]
-    Template(options::GateFlags),
+    /// Write the gate as a template for your own chart or for a parent Application, from a render on stdin
+    Template(template::Arguments),
     /// Wait until webhooks in a cluster work, for scripts and pipelines
     Wait(wait::Arguments),
     /// Run the native prober on a spec; the gate's pod does this
@@ -165,7 +163,7 @@ pub fn run() -> ExitCode {
         Command::Explain { id: None } => say(&rule::reference()),
         Command::Completions { shell } => say(&completions(shell)),
         Command::Flux(arguments) => flux::run(&arguments),
-        Command::Template(flags) => template::run(&flags),
+        Command::Template(arguments) => template::run(&arguments),
         Command::Wait(arguments) => wait::run(&arguments),
         Command::Probe(arguments) => probe::run(&arguments),
         Command::Plugin(command) => plugin::run(&command),

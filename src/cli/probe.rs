@@ -1,5 +1,8 @@
 //! `webhook-gate probe`: the native prober in the gate's pod. `wait` shares its helpers.
 
+use std::io::Write;
+use std::time::Instant;
+
 use anyhow::{Context, Result};
 
 use super::Answer;
@@ -8,7 +11,8 @@ use super::status::Status;
 use crate::cluster::api::Api;
 use crate::contract::spec::Spec;
 use crate::prober::in_pod;
-use crate::prober::summary::Summary;
+use crate::prober::outcome::last_line;
+use crate::prober::summary::{Summary, TargetSummary};
 use crate::system::files;
 use crate::system::signals::interruption;
 
@@ -20,13 +24,14 @@ pub(super) struct Arguments {
     /// The spec as JSON, in one piece or several
     #[arg(required_unless_present = "has_passed")]
     spec: Vec<String>,
-    /// Exit 0 if the sentinel in this container has passed
+    /// Print what the prober in this container waits for, and exit 0 if it has passed
     #[arg(long)]
     has_passed: bool,
 }
 
 pub(super) fn run(arguments: &Arguments) -> Result<Answer> {
     if arguments.has_passed {
+        files::print(&[&in_pod::progress()])?;
         return Ok(in_pod::has_passed().into());
     }
     block_on(async {
@@ -42,17 +47,27 @@ async fn probe(arguments: &Arguments) -> Result<Answer> {
     let config = kube::Config::incluster()
         .context("the prober runs in a pod; elsewhere, use `webhook-gate wait`")?;
 
-    let status = Status::new("");
-    // The exit code carries the verdict, so a log that cannot be written must not change it.
-    let report = |summary: &Summary| _ = conclude(summary, &spec, arguments.format);
+    // A quiet gate logs its progress only when its host's time is nearly up.
+    let (status, started) = (Status::new(""), Instant::now());
+    let listener = |_, target: &TargetSummary| {
+        if !spec.quiet || started.elapsed().as_secs() >= spec.patience() {
+            status.show(&target.name(), &target.status());
+        }
+    };
 
-    let passed = in_pod::run(
-        &Api::new(config)?,
-        &spec,
-        &|_, target| status.show(&target.name(), &target.status()),
-        &report,
-    )
-    .await;
+    // A pod's two streams may be read out of order, so all text goes where the progress does.
+    // The exit code carries the verdict, so a log that cannot be written must not change it.
+    let report = |summary: &Summary| match arguments.format {
+        Format::Json => _ = conclude(summary, &spec, Format::Json),
+        Format::Text => {
+            if !spec.quiet {
+                let _ = std::io::stderr().write_all(summary.to_text().as_bytes());
+            }
+            files::tell(&last_line(summary, &spec));
+        }
+    };
+
+    let passed = in_pod::run(&Api::new(config)?, &spec, &listener, &report).await;
     Ok(passed
         .context("cannot show the kubelet that the gate has passed")?
         .into())
@@ -60,23 +75,14 @@ async fn probe(arguments: &Arguments) -> Result<Answer> {
 
 /// Prints the result, and turns it into the command's answer.
 pub(super) fn conclude(summary: &Summary, spec: &Spec, format: Format) -> Result<Answer> {
-    if !summary.ready {
-        let outcome = if spec.warn_only {
-            "; letting it through (--warn-only)"
-        } else {
-            ""
-        };
-        files::tell(&format!(
-            "the webhook is not ready after {:.0}s{outcome}",
-            summary.seconds
-        ));
-    }
-
     let report = match format {
         Format::Text => summary.to_text(),
         Format::Json => format!("{}\n", serde_json::to_string_pretty(summary)?),
     };
     files::print(&[&report])?;
+    if !summary.targets.is_empty() || !summary.examples.is_empty() {
+        files::tell(&last_line(summary, spec));
+    }
 
     Ok((summary.ready || spec.warn_only).into())
 }

@@ -125,8 +125,7 @@ fn gate(flags: &GateFlags, changed: Option<&Source>, original: &Source) -> Resul
     let settings = settings_over(flags.file()?)?;
     let caller = Caller::find();
     let deploy = caller.helm_arguments().map(deploy_of).unwrap_or_default();
-    // The process is about to end, and freeing every parsed value would take a tenth of its time.
-    let manifest = std::mem::ManuallyDrop::new(plan::read(source, &settings)?);
+    let manifest = plan::read(source, &settings)?;
     let rendered = stream::render_parsed(source, &manifest, &settings, &deploy, |in_source| {
         // The other program may have dropped the annotation by which the host shows itself.
         let in_original =

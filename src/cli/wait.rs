@@ -7,14 +7,16 @@ use anyhow::{Result, bail};
 use tokio::time::Instant;
 
 use super::Answer;
+use super::examples::ExampleFlags;
 use super::list::Format;
 use super::options::{ProbeFlags, TargetFlags};
 use super::probe::{block_on, conclude};
 use super::status::Status;
 use crate::cluster::api::Api;
-use crate::cluster::discover::Search;
+use crate::cluster::discover::{Found, Search};
 use crate::cluster::login::Login;
 use crate::contract::spec::{Spec, Target};
+use crate::prober::examples::{self, Example, Judged};
 use crate::prober::own_canary::OwnCanary;
 use crate::prober::summary::{Summary, TargetSummary};
 use crate::prober::{self, Vantage, diagnose};
@@ -27,6 +29,7 @@ use crate::system::signals::interruption;
 #[command(after_help = "Examples:
   kubectl apply -f op.yaml && webhook-gate wait -f op.yaml && kubectl apply -f cr.yaml
   webhook-gate wait --service cert-manager/cert-manager-webhook:443
+  webhook-gate wait -f gatekeeper.yaml --admits good-pod.yaml --refuses privileged-pod.yaml
   webhook-gate wait --all --read-only")]
 pub(super) struct Arguments {
     /// Wait for the webhooks in this file or folder; `-` is stdin (repeatable)
@@ -51,12 +54,17 @@ pub(super) struct Arguments {
     targets: TargetFlags,
     #[command(flatten)]
     probe: ProbeFlags,
+    #[command(flatten)]
+    examples: ExampleFlags,
 }
 
 pub(super) fn run(arguments: &Arguments) -> Result<Answer> {
     let settings = arguments.probe.over(arguments.targets.settings()?)?;
-    if arguments.files.is_empty() && !arguments.all && settings.targets.services.is_empty() {
-        bail!("say what to wait for: -f FILE, --service NS/NAME:PORT or --all");
+    let examples = arguments.examples.read()?;
+    if !has_targets(arguments, &settings) && examples.is_empty() {
+        bail!(
+            "say what to wait for: -f FILE, --service NS/NAME:PORT, --all, --admits or --refuses"
+        );
     }
     if settings.probe.strict && arguments.read_only {
         bail!("--strict cannot pass with --read-only, which leaves the admission stage unproved");
@@ -67,10 +75,19 @@ pub(super) fn run(arguments: &Arguments) -> Result<Answer> {
     } else {
         files::read_all(&arguments.files)?
     };
-    block_on(wait(arguments, &settings, &sources))
+    block_on(wait(arguments, &settings, &sources, &examples))
 }
 
-async fn wait(arguments: &Arguments, settings: &Settings, sources: &[Source]) -> Result<Answer> {
+fn has_targets(arguments: &Arguments, settings: &Settings) -> bool {
+    !arguments.files.is_empty() || arguments.all || !settings.targets.services.is_empty()
+}
+
+async fn wait(
+    arguments: &Arguments,
+    settings: &Settings,
+    sources: &[Source],
+    examples: &[Example],
+) -> Result<Answer> {
     let deadline = Instant::now() + Duration::from_secs(settings.probe.timeout.seconds);
     let login = Login::new(arguments.kubeconfig.clone(), arguments.context.clone());
     let api = Api::over(login.connect().await?.client);
@@ -86,6 +103,7 @@ async fn wait(arguments: &Arguments, settings: &Settings, sources: &[Source]) ->
         namespace: &namespace,
     };
     let found = match sources {
+        [] if !has_targets(arguments, settings) => Found::default(),
         [] => search.in_cluster(&api, arguments.all, deadline).await?,
         _ => search.in_files(sources)?,
     };
@@ -93,9 +111,9 @@ async fn wait(arguments: &Arguments, settings: &Settings, sources: &[Source]) ->
 
     let mut targets = found.targets;
     let mut canary = None;
-    if targets.is_empty() {
+    if targets.is_empty() && examples.is_empty() {
         files::tell("nothing to wait for");
-    } else if !arguments.read_only && !settings.probe.proxy_only {
+    } else if !targets.is_empty() && !arguments.read_only && !settings.probe.proxy_only {
         canary = OwnCanary::prepare(&api, &mut targets, deadline)
             .await
             .inspect_err(|reply| files::tell(&format!("no canary: {reply}")))
@@ -112,6 +130,16 @@ async fn wait(arguments: &Arguments, settings: &Settings, sources: &[Source]) ->
         files::tell("interrupted");
         return Ok(Answer::No);
     };
+    if summary.ready {
+        tokio::select! {
+            () = interruption()? => {
+                files::tell("interrupted");
+                return Ok(Answer::No);
+            }
+            () = add_answers(&api, examples, &namespace, deadline, &mut summary) => {}
+        }
+    }
+
     tokio::select! {
         () = interruption()? => {}
         () = add_diagnoses(&api, &spec.targets, &mut summary) => {}
@@ -144,6 +172,21 @@ async fn watch_with_canary(
         }
     };
     Ok(tokio::join!(probing, keeping).0)
+}
+
+async fn add_answers(
+    api: &Api,
+    examples: &[Example],
+    namespace: &str,
+    deadline: Instant,
+    summary: &mut Summary,
+) {
+    let (status, started) = (Status::new(""), Instant::now());
+    let show = |wrong: &Judged| status.show("waiting:", &wrong.to_string());
+
+    summary.examples = examples::judge(api, examples, namespace, deadline, &show).await;
+    summary.ready = summary.examples.iter().all(|example| example.ready);
+    summary.seconds += started.elapsed().as_secs_f32();
 }
 
 async fn add_diagnoses(api: &Api, targets: &[Target], summary: &mut Summary) {

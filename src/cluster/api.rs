@@ -132,6 +132,13 @@ impl Api {
             .await
     }
 
+    /// Deletes the object unless it has changed since `resource_version`.
+    pub(crate) async fn delete_version(&self, path: &str, resource_version: &str) -> Reply {
+        let options = serde_json::json!({"preconditions": {"resourceVersion": resource_version}});
+        self.request(Method::DELETE, path, Some(&options), REQUEST_LIMIT)
+            .await
+    }
+
     /// Lists a collection page by page. The schemas of CRDs are dropped on the way.
     pub(crate) async fn list(&self, path: &str) -> Result<Vec<Value>, Reply> {
         let mut items = Vec::new();

@@ -50,6 +50,12 @@ pub(crate) fn gate_of<'a>(
     gate(&format!("{namespace} {owner}"), services)
 }
 
+/// Helm's error says only that an object of this name is not found, so the name has to explain that.
+pub(crate) fn tripwire(gate: &str) -> String {
+    let suffix = short(digest(gate));
+    format!("webhook-gate-{suffix}-is-deleted-if-the-webhook-fails")
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

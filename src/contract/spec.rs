@@ -24,6 +24,9 @@ pub(crate) const SCRATCH_DIR: &str = "/dev/shm";
 /// Under `SCRATCH_DIR`, this file says that a sentinel has passed.
 pub(crate) const PASSED_FILE: &str = "passed";
 
+/// Under `SCRATCH_DIR`, this file has one line on what the probe waits for.
+pub(crate) const PROGRESS_FILE: &str = "progress";
+
 /// Inferred targets are stored apart. A prober that cannot treat them as guesses then passes over
 /// them, and cannot fail a release for one.
 const INFERRED_KEY: &str = "inferredTargets";
@@ -70,10 +73,32 @@ pub(crate) struct Spec {
     /// The URL of a HelmRelease whose controller must have finished with it before the probe counts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub release: Option<String>,
+    /// The HelmRelease that gets an event for each failure, beside the target's Service.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub informed: Option<Informed>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tripwire: Option<Tripwire>,
+    /// The host prints the log as one line, so progress is logged only after `patience_seconds`.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub quiet: bool,
     /// The pod is on its node's network, where a sentinel must not open a port.
     #[serde(default, skip_serializing_if = "is_false")]
     pub host_network: bool,
     pub targets: Vec<Target>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Informed {
+    pub namespace: String,
+    pub name: String,
+}
+
+/// An object that a sentinel deletes when it gives up. Its host then stops waiting, and fails the release.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Tripwire {
+    pub url: String,
+    /// An object with another revision belongs to a later deploy, and is left alone.
+    pub revision: String,
 }
 
 fn is_false(flag: &bool) -> bool {
@@ -115,6 +140,11 @@ impl Spec {
     /// The longest that a probe can take.
     pub(crate) fn total_seconds(&self) -> u64 {
         self.timeout_seconds + self.rollout_seconds.unwrap_or(0)
+    }
+
+    /// When a wait ends that cannot fail the gate.
+    pub(crate) fn patience(&self) -> u64 {
+        self.patience_seconds.unwrap_or(self.total_seconds())
     }
 
     fn drop_turned_off(&mut self) {

@@ -7,19 +7,13 @@ use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::path::{Path, PathBuf};
 
-use k8s_openapi::api::core::v1::Event;
-use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 use tokio::net::TcpListener;
 
-use super::patience::State;
 use super::summary::{Summary, TargetSummary};
-use super::{Listener, Vantage};
-use crate::cluster::api::{self, Api};
-use crate::contract::spec::{PASSED_FILE, READY_PORT, SCRATCH_DIR, Spec};
-
-/// The apiserver refuses a longer message.
-const MAX_EVENT_CHARS: usize = 1000;
+use super::{Listener, Vantage, alarms, outcome};
+use crate::cluster::api::Api;
+use crate::contract::spec::{PASSED_FILE, PROGRESS_FILE, READY_PORT, SCRATCH_DIR, Spec};
 
 fn scratch(name: &str) -> PathBuf {
     Path::new(SCRATCH_DIR).join(name)
@@ -34,18 +28,25 @@ pub(crate) async fn run(
 ) -> io::Result<bool> {
     // The folder outlives a restart of the container, and the last pass must not.
     let _ = fs::remove_file(scratch(PASSED_FILE));
-    loop {
-        let summary = super::run(api, spec, Vantage::Pod, listener).await;
-        if !summary.ready {
-            let _ = fs::write("/dev/termination-log", summary.failures());
+    let listener = |index, target: &TargetSummary| {
+        if !target.ready {
+            let line = format!("{} {}", target.name(), target.status());
+            let _ = fs::write(scratch(PROGRESS_FILE), outcome::plain(&line));
         }
-        report(&summary);
-        if !spec.proxy_only {
-            for target in &summary.targets {
-                leave_event(api, target).await;
-            }
-        }
+        listener(index, target);
+    };
 
+    loop {
+        let summary = super::run(api, spec, Vantage::Pod, &listener).await;
+        let line = outcome::last_line(&summary, spec);
+        let _ = fs::write("/dev/termination-log", format!("webhook-gate: {line}\n"));
+        report(&summary);
+        alarms::leave_events(api, spec, &summary).await;
+
+        // A second failure is no verdict on a deploy that has just begun.
+        if !scratch("tripped").exists() && alarms::trip(api, spec, &summary).await {
+            let _ = File::create(scratch("tripped"));
+        }
         if summary.ready || spec.warn_only {
             break;
         }
@@ -68,34 +69,9 @@ pub(crate) async fn run(
     match stay_ready().await? {}
 }
 
-/// Leaves a Warning on the Service of a target that is not proved. It outlives this pod and its log.
-async fn leave_event(api: &Api, target: &TargetSummary) {
-    let (reason, state) = if target.ready {
-        ("WebhookUnproved", State::Unproved)
-    } else {
-        ("WebhookNotReady", State::Failed)
-    };
-    let sentences = target.sentences(state).join(" ");
-    if sentences.is_empty() {
-        return;
-    }
-
-    let event = json!({
-        "metadata": {"generateName": "webhook-gate-"},
-        "type": "Warning",
-        "reason": reason,
-        "message": sentences.chars().take(MAX_EVENT_CHARS).collect::<String>(),
-        "lastTimestamp": format!("{:.0}", Timestamp::now()),
-        "source": {"component": "webhook-gate"},
-        "involvedObject": {
-            "apiVersion": "v1",
-            "kind": "Service",
-            "namespace": target.namespace,
-            "name": target.service,
-        },
-    });
-    api.post(&api::all::<Event>(&target.namespace), &event)
-        .await;
+/// What the prober in this container waits for.
+pub(crate) fn progress() -> String {
+    fs::read_to_string(scratch(PROGRESS_FILE)).unwrap_or_default()
 }
 
 /// Answers the kubelet for a sentinel on the host's network, where it cannot open a port.

@@ -1,12 +1,15 @@
 //! The native prober. `observe` looks, `judge` says what that means, `patience` says whether to
 //! look again, and this file is the loop that joins them to a clock.
 
+mod alarms;
 mod calls;
 pub(crate) mod diagnose;
 mod direct;
+pub(crate) mod examples;
 pub(crate) mod in_pod;
 pub(crate) mod judge;
 mod observe;
+pub(crate) mod outcome;
 pub(crate) mod own_canary;
 pub(crate) mod patience;
 pub(crate) mod summary;
@@ -61,6 +64,7 @@ pub(crate) async fn run(
         ready: targets.iter().all(|target| target.ready),
         seconds: started.elapsed().as_secs_f32(),
         targets,
+        examples: Vec::new(),
     }
 }
 

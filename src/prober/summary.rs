@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use super::examples::Judged;
 use super::patience::{Progress, State};
 use super::verdict::{Stage, Verdict};
 use crate::contract::cause::Level;
@@ -15,6 +16,8 @@ pub(crate) struct Summary {
     pub ready: bool,
     pub seconds: f32,
     pub targets: Vec<TargetSummary>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub examples: Vec<Judged>,
 }
 
 #[derive(Debug, Serialize)]
@@ -128,8 +131,8 @@ impl TargetSummary {
         for (stage, found) in &self.stages {
             if found.state == state {
                 let (target, stage) = (self.name(), stage.name());
-                let cause = one_line(&found.cause);
-                sentences.push(format!("{target} {stage}: {cause}. {}", found.remedy));
+                let StageSummary { cause, remedy, .. } = found;
+                sentences.push(format!("{target} {stage}: {cause}. {remedy}"));
             }
         }
         sentences
@@ -167,7 +170,14 @@ impl Summary {
             rows.push(row);
         }
 
-        text::table(&rows) + &self.remarks()
+        let mut report = String::new();
+        if !self.targets.is_empty() || self.examples.is_empty() {
+            report = text::table(&rows) + &self.remarks();
+        }
+        for example in &self.examples {
+            report += &format!("{}\n", one_line(&example.to_string()));
+        }
+        report
     }
 
     /// The warnings, and each stage that was not proved.
@@ -182,8 +192,7 @@ impl Summary {
         report + &self.failures()
     }
 
-    /// The failed stages alone, which fit a termination message.
-    pub(crate) fn failures(&self) -> String {
+    fn failures(&self) -> String {
         let mut report = String::new();
         for target in &self.targets {
             report.extend(target.explain(State::Failed));

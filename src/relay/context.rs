@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::command::CommandLine;
 use super::report::Report;
 use crate::cluster::api::Api;
+use crate::prober::examples::Example;
 use crate::settings::Settings;
 use crate::syntax::text::one_line;
 
@@ -25,6 +26,8 @@ pub(crate) enum Event<'a> {
 pub(super) struct Context {
     pub api: Api,
     pub settings: Settings,
+    /// The objects of `--admits` and `--refuses`.
+    pub examples: Vec<Example>,
     /// Helm's own `--timeout`.
     pub helms_timeout: Duration,
     /// The flags with which a printed kubectl command reaches this cluster.
@@ -37,12 +40,14 @@ impl Context {
     pub(super) fn new(
         api: Api,
         settings: Settings,
+        examples: Vec<Example>,
         line: &CommandLine,
         listener: Box<dyn Fn(Event<'_>)>,
     ) -> Self {
         Self {
             api,
             settings,
+            examples,
             helms_timeout: line.timeout,
             kubectl_flags: line.login.kubectl_flags(),
             report: RefCell::default(),

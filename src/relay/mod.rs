@@ -39,6 +39,7 @@ pub(crate) use link::{Helm, as_own_command, run_plugin};
 pub(crate) use report::Report;
 
 use crate::cluster::api::Api;
+use crate::prober::examples::Example;
 use crate::settings::Settings;
 use crate::system::caller::variable;
 use crate::system::signals::{Endings, Signal};
@@ -61,6 +62,7 @@ pub(crate) async fn run(
     helm: &Helm,
     line: CommandLine,
     settings: Settings,
+    examples: Vec<Example>,
     listener: Box<dyn Fn(Event<'_>)>,
 ) -> Result<Ending> {
     let renders = line.action == Action::Deploy;
@@ -99,7 +101,7 @@ pub(crate) async fn run(
     let home = Home::create(&socket.access, &namespace)?;
 
     let api = Api::over(connection.client);
-    let context = Rc::new(Context::new(api, settings, &line, listener));
+    let context = Rc::new(Context::new(api, settings, examples, &line, listener));
     let session = Rc::new(Session::new(
         context.clone(),
         &line,

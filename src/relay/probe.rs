@@ -13,6 +13,7 @@ use super::context::Context;
 use crate::cluster::discover::{Found, Search};
 use crate::contract::spec::{Arrival, Target};
 use crate::k8s::manifest::Address;
+use crate::prober::examples::{self, Judged};
 use crate::prober::own_canary::OwnCanary;
 use crate::prober::summary::Summary;
 use crate::prober::{self, Vantage, diagnose};
@@ -231,6 +232,27 @@ impl Prober {
             let _ = keeper.await;
         }
     }
+}
+
+/// Waits for the right answer to each object of `--admits` and `--refuses`. The error is one line for Helm to quote.
+pub(super) async fn judge_examples(context: &Context, namespace: &str) -> Result<(), String> {
+    let deadline = Instant::now() + context.patience();
+    let judged = {
+        let progress = context.progress("waiting:");
+        let show = |wrong: &Judged| progress.show(&wrong.to_string());
+        examples::judge(&context.api, &context.examples, namespace, deadline, &show).await
+    };
+    for example in &judged {
+        context.note(&example.to_string());
+    }
+
+    let wrong = judged.iter().find(|example| !example.ready);
+    let outcome = match wrong {
+        Some(wrong) if !context.settings.probe.warn_only => Err(one_line(&wrong.to_string())),
+        _ => Ok(()),
+    };
+    context.report.borrow_mut().examples = judged;
+    outcome
 }
 
 /// Sends back `targets` with a canary each, and keeps those in the cluster until `closing`.

@@ -6,12 +6,15 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::route::Route;
+use crate::prober::examples::Judged;
 
 #[derive(Default, Serialize)]
 pub(crate) struct Report {
     holds: Vec<Hold>,
     /// Each has the form of a target in the JSON of `wait`.
     pub(super) webhooks: Vec<Value>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) examples: Vec<Judged>,
 }
 
 #[derive(Serialize)]

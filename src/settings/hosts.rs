@@ -37,6 +37,8 @@ pub(crate) struct Profile {
     pub prints_hook_log: bool,
     /// Whether its wait counts a ReplicaSet as ready when the cluster refuses to create the pod.
     pub passes_empty_replica_set: bool,
+    /// Whether its wait fails at once for a workload that is gone, and the next deploy creates that again.
+    pub stops_at_missing_workload: bool,
     /// Whether it refuses a document that is only a string, and shows that string to the user.
     pub quotes_a_bare_string: bool,
     /// Whether it stops when we fail. One that does not would take our empty output for an empty release.
@@ -106,6 +108,7 @@ const PLAIN: Profile = Profile {
     may_be_helm3: false,
     prints_hook_log: false,
     passes_empty_replica_set: false,
+    stops_at_missing_workload: false,
     quotes_a_bare_string: false,
     heeds_exit_code: true,
     has_plugins: false,
@@ -124,6 +127,7 @@ const HELM3: Profile = Profile {
     restores_replicas: true,
     waits_by_flags: true,
     passes_empty_replica_set: true,
+    stops_at_missing_workload: true,
     ..PLAIN
 };
 
@@ -199,6 +203,7 @@ const PULUMI: Profile = Profile {
     program: Some("pulumi-resource-kubernetes"),
     restores_replicas: false,
     passes_empty_replica_set: false,
+    stops_at_missing_workload: false,
     ..HELM3
 };
 
@@ -211,6 +216,7 @@ const SKAFFOLD: Profile = Profile {
     heeds_exit_code: false,
     waits_by_flags: false,
     passes_empty_replica_set: false,
+    stops_at_missing_workload: false,
     ..HELM3
 };
 
@@ -253,6 +259,8 @@ const FLUX_ON_HELM3: Profile = Profile {
     name: "flux-1.4",
     help: None,
     title: "helm-controller 1.4",
+    // Drift detection would put the object back.
+    stops_at_missing_workload: false,
     ..HELM3
 };
 
@@ -264,6 +272,14 @@ const FLUX_KUSTOMIZATION: Profile = Profile {
     delivery: Delivery::Sentinel,
     chart_hooks: ChartHooks::Apart,
     ..PLAIN
+};
+
+/// An Application that creates the release's own. Nothing in the release waits for its hook.
+const ARGO_CD_PARENT: Profile = Profile {
+    name: "argocd-parent",
+    help: None,
+    chart_hooks: ChartHooks::Apart,
+    ..ARGO_CD
 };
 
 /// The hosts that run this program. The first that its clues show is taken.
@@ -311,6 +327,11 @@ pub(crate) fn for_patch(controller: Controller) -> Profile {
 /// The host of a gate that is kept apart from its HelmRelease.
 pub(crate) fn for_standalone() -> Profile {
     FLUX_KUSTOMIZATION
+}
+
+/// The host of a gate that stands between two waves of Applications.
+pub(crate) fn for_parent() -> Profile {
+    ARGO_CD_PARENT
 }
 
 /// The version of helm-controller.

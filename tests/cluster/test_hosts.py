@@ -107,22 +107,14 @@ def test_kustomize_after_renames(operator, helm, origin):
 
 
 def test_argocd(operator):
+    """tests/lab/argo.py has the real Argo CD. Here kubectl applies the parent's gate before its release."""
     op = operator(env=SLOW)
+    (op.work / "apps").mkdir()
     follow(op, "argocd.md")
-    assert "argocd.argoproj.io/hook: Sync" in (op.work / "manifests.yaml").read_text()
-    [plugin] = documents((PAGES / "argocd-plugin.yaml").read_text())
-    script = f"cd chart; ({plugin['spec']['init']['args'][0]}) >&2; {plugin['spec']['generate']['args'][0]}"
-    variables = {
-        "ARGOCD_APP_NAME": "team_op",
-        "ARGOCD_APP_NAMESPACE": op.ns,
-        "KUBE_VERSION": "1.34.3",
-        "KUBE_API_VERSIONS": "v1,apps/v1",
-    }
-    broken = shell(op, 4, script, **variables, ARGOCD_ENV_VALUES="absent.yaml")
-    assert failed(broken) and not broken.stdout
-    generated = shell(op, 4, script, **variables)
-    assert "argocd.argoproj.io/hook: PostSync" in succeeded(generated)
-    apply_and_await(op, generated.stdout)
+    assert "kind: Deployment" in (op.work / "manifests.yaml").read_text()
+
+    gate = (op.work / "apps/op-gate.yaml").read_text()
+    apply_and_await(op, f"{gate}\n---\n{op.yaml()}")
     assert op.admission_works()
 
 
@@ -327,7 +319,7 @@ def test_opentofu(operator):
 
 def test_helm4_shows_an_unproved_pass_and_needs_no_right_to_read_it(operator):
     op = operator()
-    assert "trust: unproved" in succeeded(
+    assert f"but unproved: {op.ns}/op-webhook:443 trust" in succeeded(
         op.deploy(4, f"--service={op.ns}/op-webhook:443", "--after=yq", "--after-arg=select(.webhooks == null)")
     )
     groups = ["apps", "batch", "networking.k8s.io", "rbac.authorization.k8s.io", "admissionregistration.k8s.io"]

@@ -2,12 +2,13 @@
 
 import json
 import os
+import re
 import subprocess
 import time
 
 import faults
 import pytest
-from faults import sh
+from faults import ca_patch, sh
 from kit import GATE, PROBES, SLOW, eventually, failed, kubectl_json, succeeded
 
 UPGRADES = [
@@ -78,7 +79,38 @@ def test_keep_failed_leaves_the_job_and_its_message_past_an_uninstall_but_no_rig
     assert op.gate_objects() == {"Job", "Pod"}
     [pod] = kubectl_json("get", "pods", "-n", op.ns, "-l", "webhook-gate/gate")["items"]
     message = pod["status"]["containerStatuses"][0]["state"]["terminated"]["message"]
-    assert "stage:  admission" in message and "expired" in message and "Renew" in message
+    assert re.fullmatch(r"webhook-gate: failed after \d+s: \S+ admission: .*expired.* Renew .*\n", message), message
+
+
+def test_helm4_prints_the_verdict_as_one_plain_line(operator, probe):
+    op = operator(cert="expired")
+    [line] = [line for line in failed(op.deploy(4, "--timeout=3s", *probe)).splitlines() if "expired" in line]
+    assert re.fullmatch(r'level=INFO msg="webhook-gate: failed after [^\\]* Renew [^\\]*"', line), line
+
+
+def test_helm3_stops_when_the_gate_gives_up_and_the_next_deploy_is_gated_again(operator, probe):
+    op = operator(ca="wrong")
+    said = failed(op.deploy(3, "--timeout=3s", *probe, timeout="5m"))
+    assert '-is-deleted-if-the-webhook-fails" not found' in said and "--field-selector source=webhook-gate" in said
+    assert "caBundle" in op.kubectl("get", "events", "--field-selector=source=webhook-gate").stdout
+
+    op.webhook["clientConfig"]["caBundle"] = op.true_ca()
+    succeeded(op.deploy(3, *probe))
+    assert op.admission_works()
+    succeeded(op.helm(3, "uninstall", "op"))
+    eventually(lambda: not op.kubectl("get", "replicasets", "-o", "name").stdout)
+
+
+def test_a_job_shows_in_events_what_it_waits_for_and_ends_with_a_message(operator, probe):
+    op = operator(ca="injected-late")
+    op.kubectl("apply", "-f", "-", stdin=sh(GATE, *probe, stdin=op.yaml()).stdout)
+    eventually(lambda: "trust: waiting: the caBundle" in op.kubectl("get", "events", "-o", "yaml").stdout, 60)
+
+    sh("kubectl", "patch", "validatingwebhookconfiguration", op.ns, "--type=json", "-p", ca_patch(op.pki["bundle"]))
+    op.kubectl("wait", "job", "--all", "--for=condition=Complete", "--timeout=60s")
+    [pod] = kubectl_json("get", "pods", "-n", op.ns, "-l", "webhook-gate/gate")["items"]
+    message = pod["status"]["containerStatuses"][0]["state"]["terminated"]["message"]
+    assert re.fullmatch(rf"webhook-gate: passed after \d+s: proved {op.ns}/op-webhook:443\n", message), message
 
 
 def test_delivery_job_serves_wait_for_jobs(operator):

@@ -34,7 +34,7 @@ def script_verdict(op):
     op.kubectl("apply", "-l", "webhook-gate/gate", "-f", "-", stdin=gated)
     eventually(lambda: kubectl_json("get", "jobs", "-n", op.ns)["items"][0]["status"].get("conditions"), 60)
     log = op.kubectl("logs", "-l", "webhook-gate/gate", "--tail=-1").stdout
-    signs = {"x509": "failed", "does not verify": "failed", "curl cannot judge": "unproved", "trust: proved": "proved"}
+    signs = {"x509": "failed", "does not verify": "failed", "curl cannot judge": "unproved", ": proved": "proved"}
     verdict = next((verdict for sign, verdict in signs.items() if sign in log), log)
     assert ("webhook-gate: passed" in log) == (verdict != "failed"), log
     return verdict

@@ -184,6 +184,8 @@ def remediation(flux: Flux, s: Scenario) -> None:
     expect("the upgrade", flux.outcome(s, version="0.2.0", past="UpgradeFailed"), "RollbackSucceeded")
     events = sh("kubectl", "-n", s.ns, "get", "events", "--field-selector=source=webhook-gate").stdout
     expect("the cause outlives the rollback", "connection refused" in events, True)
+    events = sh("flux", "events", "-n", s.ns, "--for", "HelmRelease/op").stdout
+    expect("the cause in flux events", "connection refused" in events, True)
     expect("admission works", admission_works(s), True)
 
 

@@ -241,9 +241,8 @@ allowed := false if input.request.object.metadata.name == "bad"
 """
 
 
-def opa(programs: Path, gate: Path, work: Path) -> Iterator[str]:
-    """Its webhook fails open, so only a denial shows that it works."""
-    (work / "policy.rego").write_text(POLICY)
+def opa_chart(programs: Path, work: Path, policy: str) -> list[object]:
+    (work / "policy.rego").write_text(policy)
     # It needs no library, but it does need the system's loader.
     files = {"/opa": programs / "opa", "/policy.rego": work / "policy.rego"}
     load_image("lab.test/opa:1", "/opa", [Path("/bin/true")], files)
@@ -255,13 +254,45 @@ def opa(programs: Path, gate: Path, work: Path) -> Iterator[str]:
         "mgmt": {"enabled": False},
     }
     (work / "values.json").write_text(json.dumps(values))
-    chart: list[object] = [programs / "charts/opa", "-f", work / "values.json", "--skip-schema-validation"]
+    return [programs / "charts/opa", "-f", work / "values.json", "--skip-schema-validation"]
 
+
+def opa(programs: Path, gate: Path, work: Path) -> Iterator[str]:
+    """Its webhook fails open, so only a denial shows that it works."""
+    chart = opa_chart(programs, work, POLICY)
     for namespace, words, done in installs("opa", gate, work, lambda _: chart):
         expect_proved(namespace, done)
         denial = dry_run("default", {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "bad"}}).stderr
         expect("a bad object right after it is denied", "no good" in denial, True)
         yield words
+
+
+def late_policy(programs: Path, gate: Path, work: Path) -> Iterator[str]:
+    """OPA listens, and gets its rule through its API some seconds later, as from kube-mgmt. It restarts for each run."""
+    before, rule = POLICY.rstrip().rsplit("\n", 1)
+    chart, place = opa_chart(programs, work, before), ["-n", "late-policy"]
+    sh("helm4", "install", "op", *chart, *place, "--create-namespace", "--wait")
+    manifests = sh("helm4", "get", "manifest", "op", *place).stdout
+    objects = {name: {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}} for name in ("good", "bad")}
+    for name, item in objects.items():
+        item["metadata"]["namespace"] = "default"  # type: ignore[index]
+        (work / f"{name}.yaml").write_text(json.dumps(item))
+
+    def load_rule() -> None:
+        address = sh("kubectl", *place, "get", "endpointslices", "-o", "json").stdout
+        [found] = json.loads(address)["items"]
+        url = f"https://{found['endpoints'][0]['addresses'][0]}:{found['ports'][0]['port']}/v1/policies/late"
+        sh("curl", "-fsSk", "--noproxy", "*", "-X", "PUT", "--data-binary", f"package system\n{rule}\n", url)
+
+    for number in range(10):
+        sh(gate, "wait", *place, "-f", "-", stdin=manifests)
+        expect("a bad object after a plain wait", dry_run("default", objects["bad"]).stderr, "")
+        threading.Timer(2 + number % 3, load_rule).start()
+        sh(gate, "wait", *place, "-f", "-", "--admits", work / "good.yaml", "--refuses", work / "bad.yaml", stdin=manifests)
+        expect("a bad object after wait --refuses", "no good" in dry_run("default", objects["bad"]).stderr, True)
+        sh("kubectl", *place, "delete", "pods", "--all")
+        yield f"a late policy in OPA, run {number + 1}"
+    sh("helm4", "uninstall", "op", *place)
 
 
 KOPF_OPERATOR = """
@@ -361,15 +392,45 @@ def skaffold(programs: Path, gate: Path, work: Path) -> Iterator[str]:
     yield "Skaffold under Helm 3"
 
 
+def skaffold_on_helm4(programs: Path, gate: Path, work: Path) -> Iterator[str]:
+    """Skaffold runs the manual's link in place of Helm 4: on a slow webhook, and then on a broken one."""
+    blocks = (HERE.parents[1] / "docs/hosts/skaffold.md").read_text().split("```")
+    s = Scenario("skaffold-on-helm4")
+    config = json.loads(sh("yq", "-o=json", "del(.deploy.helm.flags)", stdin=blocks[1].partition("\n")[2]).stdout)
+    (work / "skaffold.yaml").write_text(json.dumps(config).replace("operators", s.ns))
+    (work / "bin").mkdir()
+    (work / "bin/webhook-gate").symlink_to(gate)
+    (work / "bin/skaffold").symlink_to(programs / "skaffold")
+    sh("kubectl", "create", "namespace", s.ns)
+    place = ["env", "-C", work, f"HOME={work}", f"PATH={work}/bin:{os.environ['PATH']}", "SKAFFOLD_UPDATE_CHECK=false"]
+    sh(*place, "skaffold", "config", "set", "--global", "collect-metrics", "false")
+
+    objects = operator_objects(s, certificates(s, work), {"LISTEN_AFTER": str(LAG)})
+    write_chart(objects.values(), work)
+    deploy = [*place, f"WEBHOOK_GATE_OPTIONS=--timeout={LAG + 10}s", "sh", "-ec", blocks[3].partition("\n")[2]]
+    done = sh(*deploy, check=False)
+    expect(f"the deployment ({(done.stdout + done.stderr)[-800:]})", done.returncode, 0)
+    expect("admission right after it", admission_works(s), True)
+
+    objects["ValidatingWebhookConfiguration"]["webhooks"][0]["clientConfig"]["service"]["path"] = "/absent"
+    write_chart(objects.values(), work)
+    done = sh(*deploy, check=False)
+    said = done.stdout + done.stderr
+    expect(f"a broken webhook fails it ({said[-800:]})", done.returncode != 0 and "no handler on /absent" in said, True)
+    yield "Skaffold under Helm 4"
+
+
 def main() -> int:
     stories = {
         "cert-manager": cert_manager,
         "cloudnative-pg-by-helm": cloudnative_pg_by_helm,
         "opa": opa,
+        "late-policy": late_policy,
         "kopf": kopf,
         "wrapper": wrapper,
         "umbrellas": umbrellas,
         "skaffold": skaffold,
+        "skaffold-on-helm4": skaffold_on_helm4,
         "cloudnative-pg": cloudnative_pg,
     }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)

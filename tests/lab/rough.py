@@ -129,7 +129,9 @@ def delete(lab: Lab, pod: str) -> bool:
 
 
 def gate_sees_fault(lab: Lab, pod: str) -> None:
-    until(lambda: re.search(lab.s.cause, lab.kubectl("logs", pod).stdout), 25)
+    """Under Helm 4 the log has no progress. The file that the kubelet's probe prints always has it."""
+    reads = (["sh", "-c", "cat /dev/shm/progress"], ["/webhook-gate", "probe", "--has-passed"])
+    until(lambda: any(re.search(lab.s.cause, lab.kubectl("exec", pod, "--", *read).stdout) for read in reads), 25)
 
 
 def restart_webhook(lab: Lab, pod: str) -> bool:

@@ -97,7 +97,7 @@ fn every_pod_has_two_different_probes_and_no_volume() {
             );
             assert_eq!(
                 container["readinessProbe"]["tcpSocket"].is_object(),
-                more.len() == 1
+                more.len() == 1 && container["startupProbe"].is_object()
             );
         }
     }
@@ -153,7 +153,7 @@ fn the_gate_takes_the_label_that_a_guard_passes_over() {
     })
     .yaml();
     let (all, notes) = gate(&["--host=helm4"], &input);
-    assert_eq!((all.len(), notes.as_str()), (10, ""));
+    assert_eq!((all.len(), notes.lines().count()), (10, 1), "{notes}");
     assert!(
         all.iter()
             .all(|object| (object["metadata"]["labels"]["exempt"] == "true")
@@ -253,7 +253,8 @@ fn the_webhook_that_would_refuse_a_hook_is_the_one_that_gets_a_sentinel() {
     assert_eq!(sentinels, ["widgets"]);
     let workloads = guarding(&["jobs", "deployments", "statefulsets"], |_| {}).yaml();
     assert_has!(kinds(&["--host=helm4"], &workloads), " ReplicaSet ");
-    assert!(!kinds(&["--host=helm3"], &workloads).contains("ReplicaSet"));
+    let sentinel = gate(&["--host=helm3"], &workloads).0.pop().unwrap();
+    assert_eq!(sentinel["kind"], "Deployment");
 }
 
 #[test]

@@ -45,7 +45,10 @@ fn argo_hooks_take_a_wave_and_a_failed_sync_leaves_only_the_job() {
     let gate = |flags: &[&str]| {
         objects(&finish(command(flags).env("ARGOCD_APP_NAME", "op"), OPERATOR).ok()).split_off(4)
     };
-    for (flags, phase) in [(&[][..], "PostSync"), (&["--sync-wave=3"], "Sync")] {
+    for (flags, phase) in [
+        (&["--delivery=hook"][..], "PostSync"),
+        (&["--sync-wave=3"], "Sync"),
+    ] {
         assert_eq!(gate(flags).last().unwrap()["kind"], "Job");
         for object in gate(flags) {
             let annotations = &object["metadata"]["annotations"];
@@ -171,6 +174,6 @@ fn rancher_fleet_gets_a_sentinel_or_is_told_of_its_limit_on_a_hook() {
             &chart
         )
         .stderr,
-        ""
+        "webhook-gate: gating widgets/widget-webhook:443 with a hook Job\n"
     );
 }

@@ -35,7 +35,7 @@ fn only_the_helm_program_is_asked_for_a_log_and_elsewhere_the_failed_job_stays()
             render(&[], OPERATOR),
             render(&["--delivery=hook"], OPERATOR),
             render(&["--host=helm3", "--delivery=job"], OPERATOR),
-            render(&["--host=argocd"], OPERATOR),
+            render(&["--host=argocd", "--delivery=hook"], OPERATOR),
             render(&[], &stream(std::slice::from_ref(&list))),
             render(&["--host=helm4"], &stream(std::slice::from_ref(&list))),
             render(&["template"], &from_chart(OPERATOR)),

@@ -1,7 +1,9 @@
 //! Every test that needs no cluster, in one binary, since each binary costs a link.
 
 #[cfg(unix)]
+mod account;
 mod after;
+mod argocd;
 mod awkward;
 mod baseline;
 mod check;

@@ -35,7 +35,9 @@ proptest! {
         let config = settings(options.clone());
         let output = gated(&input, &config);
         prop_assert_eq!(&gated(&output, &config), &output);
-        let [.., canary, _policy, runner] = &objects(&output)[..] else { unreachable!() };
+        let all = objects(&output);
+        let runner = all.last().unwrap();
+        let canary = all.iter().rfind(|object| object["webhooks"].is_array()).unwrap();
         let plain = objects(&gated(OPERATOR, &config)).pop().unwrap();
         let container = |runner: &Value| runner["spec"]["template"]["spec"]["containers"][0].clone();
         prop_assert_eq!(&runner["metadata"]["annotations"]["note"], &note);

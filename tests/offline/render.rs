@@ -310,6 +310,7 @@ fn rights_are_by_name_and_write_only_what_is_the_gates_own() {
         beyond_named_reads(&["--host=helm3", "--image=gate"]),
         [
             "create events ",
+            "delete replicasets webhook-gate-c78329d2-is-deleted-if-the-webhook-fails",
             "list endpointslices ",
             "patch configmaps webhook-gate",
             "patch deployments/scale webhook-gate"

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{detect_as_released, read_render, stable_digest, substitution_proof};
+use super::{detect_as_released, informed, read_render, stable_digest, substitution_proof};
 use crate::contract::patch::PATCH_MARK;
 use crate::flux::model::helm_release::{self, HelmRelease};
 use crate::gates::forms::{FormError, gate_objects};
@@ -53,6 +53,7 @@ pub(crate) fn fitting(
 
     let planner = Planner {
         form: Form::Stored,
+        informed: informed(release),
         job_lifetime_seconds,
         deploy: Deploy {
             timeout_seconds: timeouts.into_iter().min(),

@@ -16,7 +16,9 @@ pub(crate) use standalone::{Placement, STANDALONE_HEADER};
 pub(crate) use status::{GateStatus, Likeness, probed_addresses, why_not_held};
 
 use crate::contract::names;
+use crate::contract::spec::Informed;
 use crate::flux::model::helm_release::HelmRelease;
+use crate::flux::model::substitute::has_unknown;
 use crate::gates::forms::{FormError, detect};
 use crate::k8s::manifest::{Manifest, Reading};
 use crate::settings::{NamespacedName, Settings, TargetSettings};
@@ -60,6 +62,18 @@ pub(crate) fn select<'m>(
 /// Flux fills a variable in after it has read the file, so only the user can tell us its value.
 fn is_variable(text: &str) -> bool {
     text.contains("${")
+}
+
+/// The HelmRelease, where its gate can leave an event on it. That takes a sure name in the gate's own cluster.
+fn informed(release: HelmRelease) -> Option<Informed> {
+    let (namespace, name) = (release.0.namespace()?, release.0.name());
+    let is_sure = |text: &str| !is_variable(text) && !has_unknown(&text.into());
+    let is_local = release.0.spec()["kubeConfig"].is_null();
+
+    (is_local && is_sure(namespace) && is_sure(name)).then(|| Informed {
+        namespace: namespace.to_owned(),
+        name: name.to_owned(),
+    })
 }
 
 /// The chart's objects, in the namespace where `release` installs them.

@@ -2,7 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::{detect_as_released, is_variable, read_render, stable_digest, substitution_proof};
+use super::{
+    detect_as_released, informed, is_variable, read_render, stable_digest, substitution_proof,
+};
 use crate::contract::names;
 use crate::flux::model::helm_release::HelmRelease;
 use crate::gates::forms::{FormError, gate_objects};
@@ -43,6 +45,7 @@ pub(crate) fn standalone(
     let planner = Planner {
         form: Form::Stored,
         release: awaited(release),
+        informed: informed(release),
         ..Planner::new(manifest, settings, hosts::for_standalone(), content)
     };
     let plan = planner.plan(&detection)?;

@@ -23,6 +23,10 @@ pub(crate) enum FormError {
     #[error("a chart's own gate is always a hook: drop --delivery")]
     TemplateIsAlwaysHook,
     #[error(
+        "--standalone needs --sync-wave: a wave after the release's Application, and before those that use its webhook"
+    )]
+    NoWave,
+    #[error(
         "{0} does not come from a template of this chart or of a subchart: pipe in the output of `helm template`, or --skip it"
     )]
     ServiceNotInChart(Address),

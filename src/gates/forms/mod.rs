@@ -1,8 +1,9 @@
-//! Writes a gate in the form that a host takes: a stream, a `ResourceList` or a template.
+//! Writes a gate in the form that a host takes: a stream, a `ResourceList`, a template or a parent's hook.
 
 pub(crate) mod chart;
 mod error;
 pub(crate) mod krm;
+pub(crate) mod parent;
 pub(crate) mod stream;
 
 use serde_json::Value;
@@ -28,7 +29,7 @@ impl Output {
         &self.text
     }
 
-    /// One line for each webhook that was not gated, and for each thing that weakens a gate.
+    /// One line on what is gated. Then one for each webhook that is not, and each thing that weakens a gate.
     pub fn notes(&self) -> &[String] {
         &self.notes
     }

@@ -13,6 +13,8 @@ pub(super) enum Part {
     Runner,
     /// One of our own webhook configurations.
     Canary,
+    /// The workload without pods that a sentinel deletes when it gives up.
+    Tripwire,
     /// Any other object that must exist before the runner starts.
     Support,
 }
@@ -44,6 +46,7 @@ pub(super) fn of(gate: &Gate, part: Part) -> BTreeMap<String, String> {
         // As a hook it goes when the probe ends. OpenShift's operator reports a canary that lasts.
         Part::Canary => gate.runs_as_hook() || gate.support_is_hook,
         Part::Support => gate.support_is_hook,
+        Part::Tripwire => false,
     };
     if is_hook {
         add_hook(&mut all, gate, part == Part::Runner);

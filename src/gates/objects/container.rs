@@ -6,11 +6,14 @@ use k8s_openapi::api::core::v1::{
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use super::{runner, script, size};
-use crate::contract::spec::{PASSED_FILE, READY_PORT, SCRATCH_DIR, Spec};
+use crate::contract::spec::{PASSED_FILE, PROGRESS_FILE, READY_PORT, SCRATCH_DIR, Spec};
 use crate::gates::plan::{Gate, Prober};
 
 /// Linux refuses an argument longer than 128 KiB.
 const MAX_ARGUMENT_CHARS: usize = 30_000;
+
+/// The kubelet records 25 warnings of a pod at once, and then one in five minutes.
+const PROGRESS_SECONDS: i32 = 15;
 
 pub(super) fn container(gate: &Gate) -> Container {
     let program = match &gate.prober {
@@ -18,25 +21,32 @@ pub(super) fn container(gate: &Gate) -> Container {
         Prober::Script(image) => script::container(image, &gate.spec),
     };
 
-    let is_sentinel = gate.spec.sentinel;
-    // Common policies demand a readiness probe and a liveness probe, and that the two differ. A Job
-    // has no use for them, so there they start only after its deadline.
-    let every = |period_seconds| Probe {
+    // Common policies demand a readiness probe and a liveness probe, and that the two differ.
+    let every = |period_seconds, initial_delay_seconds| Probe {
         period_seconds: Some(period_seconds),
         timeout_seconds: Some(5),
-        initial_delay_seconds: (!is_sentinel).then(|| runner::deadline_seconds(gate)),
+        initial_delay_seconds,
         ..has_passed(gate)
+    };
+    let (startup, readiness, liveness) = if gate.spec.sentinel {
+        // The other two start only once this one has passed.
+        let startup = Probe {
+            failure_threshold: Some(i32::MAX),
+            ..every(1, None)
+        };
+        (Some(startup), every(10, None), every(300, None))
+    } else {
+        // A Job is never Ready. Each failed probe puts what it waits for into an event.
+        let readiness = every(PROGRESS_SECONDS, Some(PROGRESS_SECONDS));
+        let never = Some(runner::deadline_seconds(gate));
+        (None, readiness, every(300, never))
     };
 
     Container {
         name: "gate".to_owned(),
-        // The readiness and liveness probes start only once this one has passed.
-        startup_probe: is_sentinel.then(|| Probe {
-            failure_threshold: Some(i32::MAX),
-            ..every(1)
-        }),
-        readiness_probe: Some(every(10)),
-        liveness_probe: Some(every(300)),
+        startup_probe: startup,
+        readiness_probe: Some(readiness),
+        liveness_probe: Some(liveness),
         resources: Some(size::resources(gate)),
         security_context: Some(SecurityContext {
             allow_privilege_escalation: Some(false),
@@ -65,7 +75,7 @@ fn native(image: &str, spec: &Spec) -> Container {
     }
 }
 
-/// How the kubelet asks a sentinel whether it has passed.
+/// How the kubelet asks whether the gate has passed. A command also prints what the gate waits for.
 fn has_passed(gate: &Gate) -> Probe {
     let exec = |words: [&str; 3]| Probe {
         exec: Some(ExecAction {
@@ -75,9 +85,13 @@ fn has_passed(gate: &Gate) -> Probe {
     };
 
     match gate.prober {
-        Prober::Script(_) => exec(["test", "-f", &format!("{SCRATCH_DIR}/{PASSED_FILE}")]),
+        Prober::Script(_) => {
+            let print = format!("read -r line <{SCRATCH_DIR}/{PROGRESS_FILE} && echo \"$line\"");
+            let command = format!("test -f {SCRATCH_DIR}/{PASSED_FILE} || {{ {print}; exit 1; }}");
+            exec(["sh", "-c", &command])
+        }
         // The image may keep the binary anywhere, but it is always the container's first process.
-        Prober::Native(_) if gate.spec.host_network => {
+        Prober::Native(_) if gate.spec.host_network || !gate.spec.sentinel => {
             exec(["/proc/1/exe", "probe", "--has-passed"])
         }
         Prober::Native(_) => {

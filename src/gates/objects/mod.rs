@@ -8,6 +8,7 @@ mod rbac;
 mod runner;
 pub(crate) mod script;
 mod size;
+mod tripwire;
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use k8s_openapi::api::networking::v1::{
@@ -36,13 +37,17 @@ pub(crate) fn objects(gate: &Gate) -> Vec<Value> {
     if gate.pod.network_policy {
         objects.push(json!(network_policy(gate)));
     }
+    // Helm looks no further than the first workload that is not ready, so this goes before the sentinel.
+    if gate.spec.tripwire.is_some() {
+        objects.push(json!(tripwire::object(gate)));
+    }
     objects.push(runner::object(gate));
     objects
 }
 
 fn metadata(gate: &Gate, name: &str, part: Part) -> ObjectMeta {
     let mut labels = Labels::new();
-    if part == Part::Runner {
+    if matches!(part, Part::Runner | Part::Tripwire) {
         labels.extend(gate.inherited_labels.clone());
     }
     labels.extend(gate.exempt_labels());

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::Resource;
-use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::apps::v1::{Deployment, ReplicaSet};
 use k8s_openapi::api::core::v1::ServiceAccount;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::api::rbac::v1::{
@@ -14,10 +14,9 @@ use serde_json::{Value, json};
 
 use super::annotations::Part;
 use super::{cluster_metadata, metadata, runner};
-use crate::contract::patch;
 use crate::contract::spec::ConfigurationKind;
+use crate::contract::{names, patch};
 use crate::gates::plan::{Gate, Prober};
-use crate::settings::NamespacedName;
 
 const CORE: &str = "";
 
@@ -91,6 +90,12 @@ fn namespaced_rules(gate: &Gate) -> Vec<PolicyRule> {
             &name,
         );
     }
+    if gate.spec.tripwire.is_some() {
+        let name = names::tripwire(&gate.name);
+        for verb in ["get", "delete"] {
+            grants.allow(verb, ReplicaSet::GROUP, ReplicaSet::URL_PATH_SEGMENT, &name);
+        }
+    }
     grants.rules()
 }
 
@@ -150,20 +155,28 @@ pub(super) fn objects(gate: &Gate) -> Vec<Value> {
         }));
     }
 
-    if let Some(release) = &gate.release {
-        objects.extend(release_role(gate, release));
-    }
+    objects.extend(release_role(gate).into_iter().flatten());
     objects
 }
 
-/// The right to read one HelmRelease, which may be in another namespace.
-fn release_role(gate: &Gate, release: &NamespacedName) -> [Value; 2] {
+/// The rights that concern the gate's HelmRelease, which may be in another namespace.
+fn release_role(gate: &Gate) -> Option<[Value; 2]> {
     let mut grants = Grants::default();
-    grants.allow("get", patch::GROUP, "helmreleases", &release.name);
-
     let mut place = metadata(gate, &format!("{}-release", gate.name), Part::Support);
-    place.namespace = release.namespace.clone().or(place.namespace);
-    bound_role(gate, place, grants.rules())
+
+    if let Some(release) = &gate.release {
+        grants.allow("get", patch::GROUP, "helmreleases", &release.name);
+        place.namespace = release.namespace.clone().or(place.namespace);
+    }
+    if let Some(informed) = &gate.spec.informed
+        && informed.namespace != gate.namespace
+    {
+        grants.allow_any("create", CORE, "events");
+        place.namespace = Some(informed.namespace.clone());
+    }
+
+    let rules = grants.rules();
+    (!rules.is_empty()).then(|| bound_role(gate, place, rules))
 }
 
 fn bound_role(gate: &Gate, metadata: ObjectMeta, rules: Vec<PolicyRule>) -> [Value; 2] {

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::contract::canary::{ADMISSION_REVIEW, CONVERSION_REVIEW, Trigger};
 use crate::contract::cause::Cause;
-use crate::contract::spec::{Arrival, ConfigurationKind, Spec, Target};
+use crate::contract::spec::{Arrival, ConfigurationKind, Informed, Spec, Target, Tripwire};
 use crate::syntax::json::View;
 use crate::syntax::url::{url_path, url_segment};
 
@@ -70,18 +70,26 @@ pub(super) fn container(image: &str, spec: &Spec) -> Container {
 
 fn variables(spec: &Spec) -> Vec<EnvVar> {
     let rollout = spec.rollout_seconds.unwrap_or(spec.timeout_seconds);
-    let patience = spec.patience_seconds.unwrap_or(spec.total_seconds());
+    let informed = spec.informed.as_ref().map(|Informed { namespace, name }| {
+        format!("{} {}", url_segment(namespace), url_segment(name))
+    });
+    let tripwire = spec.tripwire.as_ref();
+    let tripwire = tripwire.map(|Tripwire { url, revision }| format!("{url} {revision}"));
+
     let switch = |is_on: bool| is_on.then(|| "1".to_owned());
     let variables = [
         ("LIMIT", Some(spec.timeout_seconds.to_string())),
         ("ROLLOUT_LIMIT", Some(rollout.to_string())),
-        ("PATIENCE", Some(patience.to_string())),
+        ("PATIENCE", Some(spec.patience().to_string())),
         ("STRICT", switch(spec.strict)),
         ("WARN_ONLY", switch(spec.warn_only)),
         ("PROXY_ONLY", switch(spec.proxy_only)),
         ("SENTINEL", switch(spec.sentinel)),
         ("SCALE", spec.scale.clone()),
         ("RELEASE", spec.release.clone()),
+        ("INFORMED", informed),
+        ("TRIPWIRE", tripwire),
+        ("QUIET", switch(spec.quiet)),
     ];
 
     let given = variables.into_iter().filter(|(_, value)| value.is_some());

@@ -166,10 +166,9 @@ impl<'a, 'm> Guards<'a, 'm> {
             .collect()
     }
 
-    /// Whether no webhook of the release would stand in the way of the gate's NetworkPolicy.
-    pub(super) fn lets_policy_pass(&self, gate: &Gate) -> bool {
-        let labels = gate.exempt_labels();
-        self.guards(kind::<NetworkPolicy>(), &WRITES, &gate.namespace, &labels)
+    /// Whether no webhook of the release would stand in the way of such an object of the gate's.
+    pub(super) fn lets_pass<R: Resource>(&self, gate: &Gate, namespace: &str) -> bool {
+        self.guards(kind::<R>(), &WRITES, namespace, &gate.exempt_labels())
             .is_empty()
     }
 

@@ -1,5 +1,7 @@
 //! Decides each gate: what it probes, what it is called, and how and when it runs.
 
+mod account;
+mod alarms;
 mod deploy;
 mod egress;
 mod gate;
@@ -9,11 +11,13 @@ mod owner;
 mod probe;
 mod sequence;
 mod twins;
+mod waves;
 
 use std::collections::HashSet;
 use std::hash::Hash;
 
 use indexmap::IndexMap;
+use k8s_openapi::api::networking::v1::NetworkPolicy;
 
 pub(crate) use deploy::{Deploy, Waits};
 pub(crate) use gate::{Gate, Prober, Runner};
@@ -21,7 +25,7 @@ pub(crate) use sequence::Position;
 pub(crate) use twins::TwinCa;
 
 use crate::contract::names;
-use crate::contract::spec::Spec;
+use crate::contract::spec::{Informed, Spec};
 use crate::k8s::admission::{self, Catalog};
 use crate::k8s::manifest::{self, GATE_LABEL, Labels, Manifest, Needs, Reading, View};
 use crate::settings::hosts::{ChartHooks, HookDialect, Profile};
@@ -38,13 +42,14 @@ use owner::Owner;
 use sequence::PostHooks;
 
 /// What the planner reads, beside what finding the targets does.
-const NEEDS: [Needs; 6] = [
+const NEEDS: [Needs; 7] = [
     manifest::HOOKS,
     admission::CATALOG,
     existing::NEEDS,
     egress::NEEDS,
     guards::NEEDS,
     likeness::NEEDS,
+    waves::NEEDS,
 ];
 
 /// All that decides a gate.
@@ -82,6 +87,12 @@ pub(crate) enum PlanError {
         host: &'static str,
         flags: &'static str,
     },
+    #[error(
+        "{target} works only after the hook {hook}, which runs after every wave. So a sentinel or a \
+         --sync-wave would pass too early. Drop that option, which gives a PostSync hook, or gate it \
+         from a parent Application with `webhook-gate template --standalone`"
+    )]
+    BeforeNeededHook { target: String, hook: String },
 }
 
 #[derive(Debug, Default)]
@@ -112,6 +123,8 @@ pub(crate) struct Planner<'a, 'm> {
     pub deploy: Deploy,
     /// See [`Gate::release`].
     pub release: Option<NamespacedName>,
+    /// See [`Spec::informed`].
+    pub informed: Option<Informed>,
     /// See [`Gate::job_lifetime_seconds`].
     pub job_lifetime_seconds: Option<i32>,
 }
@@ -141,6 +154,7 @@ impl<'a, 'm> Planner<'a, 'm> {
             form: Form::OneDeploy,
             deploy: Deploy::default(),
             release: None,
+            informed: None,
             job_lifetime_seconds: None,
         }
     }
@@ -156,6 +170,8 @@ impl<'a, 'm> Planner<'a, 'm> {
         part: impl Fn(&Target<'m>) -> K,
     ) -> Result<Plan<'m>, PlanError> {
         let mut notes: Vec<_> = detection.omissions().collect();
+        notes.extend(account::of_doubts(&detection.doubts));
+
         let mut groups: IndexMap<_, Vec<_>> = IndexMap::new();
         for target in self.ungated(detection, &mut notes) {
             let key = (&target.address.namespace, part(target));
@@ -166,7 +182,7 @@ impl<'a, 'm> Planner<'a, 'm> {
         let mut gates = Vec::new();
         if !groups.is_empty() {
             self.refuse_selection()?;
-            gates = self.gates(&groups, &detection.evidence, &mut notes);
+            gates = self.gates(&groups, &detection.evidence, &mut notes)?;
         }
         for gate in &gates {
             tracing::debug!(gate.name, gate.namespace, ?gate.runner, host = gate.host.name, "planned a gate");
@@ -175,6 +191,7 @@ impl<'a, 'm> Planner<'a, 'm> {
 
         notes.extend(self.note_on_time_limit(&gates));
         notes.dedup();
+        notes.splice(..0, account::of_gates(&gates));
         Ok(Plan { gates, notes })
     }
 
@@ -183,24 +200,13 @@ impl<'a, 'm> Planner<'a, 'm> {
         groups: &[Vec<&Target<'m>>],
         evidence: &Evidence,
         notes: &mut Vec<String>,
-    ) -> Vec<Gate<'m>> {
-        let host = self.host;
-        let delivery = self.settings.delivery.mode.unwrap_or(host.delivery);
+    ) -> Result<Vec<Gate<'m>>, PlanError> {
+        let (host, delivery) = (self.host, self.delivery());
         let ignores_hook = !host.runs_added_hooks && host.chart_hooks == ChartHooks::AfterObjects;
         if delivery == Delivery::Hook && ignores_hook {
             notes.push(format!(
                 "{} does not run an added hook, so this gate will not hold the release: use --delivery sentinel",
                 host.title
-            ));
-        }
-        for target in groups
-            .iter()
-            .flatten()
-            .filter(|target| target.is_inferred())
-        {
-            notes.push(format!(
-                "gating {}, whose webhook seems to be registered at run time. If it is off, pass --no-infer",
-                target.address
             ));
         }
 
@@ -214,7 +220,9 @@ impl<'a, 'm> Planner<'a, 'm> {
         };
         let mut main_gates = Vec::new();
         for targets in groups {
-            main_gates.push(self.gate(self.name(targets), delivery, targets, &around, notes));
+            let gate = self.gate(self.name(targets), delivery, targets, &around, notes);
+            waves::refuse_if_too_early(&gate, targets, self.manifest)?;
+            main_gates.push(gate);
         }
 
         // Helm does not retry a hook that it could not create. So a webhook that would refuse one gets a
@@ -245,18 +253,30 @@ impl<'a, 'm> Planner<'a, 'm> {
             }
             gates.push(gate);
         }
-        gates
+        Ok(gates)
+    }
+
+    fn delivery(&self) -> Delivery {
+        let chosen = &self.settings.delivery;
+        if let Some(delivery) = chosen.mode {
+            return delivery;
+        }
+
+        let would_add_a_step = self.host.hook_dialect == HookDialect::Waves
+            && self.form == Form::OneDeploy
+            && chosen.sync_wave.is_none()
+            && !waves::has_steps(self.manifest);
+        if would_add_a_step {
+            Delivery::Sentinel
+        } else {
+            self.host.delivery
+        }
     }
 
     fn note_on_time_limit(&self, gates: &[Gate]) -> Option<String> {
         let (limit, setting) = self.host.time_limit?;
         let hooks = gates.iter().filter(|gate| gate.runs_as_hook());
-        let longest = |gate: &Gate| {
-            gate.spec
-                .patience_seconds
-                .unwrap_or(gate.spec.total_seconds())
-        };
-        let seconds = hooks.map(longest).max()?;
+        let seconds = hooks.map(|gate| gate.spec.patience()).max()?;
 
         (limit <= seconds).then(|| {
             let host = self.host.title;
@@ -291,9 +311,15 @@ impl<'a, 'm> Planner<'a, 'm> {
         let namespace = &targets[0].address.namespace;
         let services = targets.iter().map(|target| target.address.service.as_str());
         match self.owner(targets) {
+            // The release may have a gate of its own, whose objects a parent's hook must not replace.
+            _ if self.is_parents_hook() => names::gate_of("parent", namespace, services),
             Some(owner) => names::gate_of(&owner.identity, namespace, services),
             None => names::gate(namespace, services),
         }
+    }
+
+    fn is_parents_hook(&self) -> bool {
+        self.host.chart_hooks == ChartHooks::Apart && self.host.runs_added_hooks
     }
 
     fn owner(&self, targets: &[&Target]) -> Option<Owner> {
@@ -323,7 +349,9 @@ impl<'a, 'm> Planner<'a, 'm> {
         // does, ours changes nothing.
         let may_add_policy = !self.settings.probe.proxy_only
             && !gate.pod.host_network
-            && around.guards.lets_policy_pass(&gate);
+            && around
+                .guards
+                .lets_pass::<NetworkPolicy>(&gate, &gate.namespace);
         gate.pod.network_policy |= may_add_policy || around.policies.shut_in(&gate);
 
         if gate.runs_as_hook() {
@@ -332,6 +360,7 @@ impl<'a, 'm> Planner<'a, 'm> {
         gate.position = around.hooks.position(&gate, targets);
         gate.spec = probe::spec(self, &gate, targets, around.evidence);
         notes.extend(around.guards.evade(&mut gate));
+        alarms::add(&mut gate, self.informed.as_ref(), &around.guards);
         twins::add(&mut gate, targets, around.evidence, self.form);
         gate
     }

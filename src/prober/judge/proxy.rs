@@ -163,13 +163,19 @@ pub(crate) fn admission(target: &Target, canary: &Call, reply: &Reply) -> Verdic
     let cause = classify::admission(reply, &canary.webhook, target);
     cause.seen(match cause {
         Cause::Proved | Cause::PubliclyTrusted => String::new(),
-        // Without a message, the request has simply gone through.
-        Cause::CanaryNotCalled if reply.code().is_some() && reply.status_message().is_none() => {
-            "the apiserver has not loaded the canary yet".to_owned()
+        Cause::CanaryNotCalled if has_gone_through(canary, reply) => {
+            "the apiserver is still loading the gate's test webhook".to_owned()
         }
         Cause::CanaryNotCalled => format!("the apiserver has not called the canary: {reply}"),
         _ => call_error(reply),
     })
+}
+
+/// Whether the trigger met no webhook. A reserved path then reaches the backend, which does not know it.
+fn has_gone_through(canary: &Call, reply: &Reply) -> bool {
+    let is_proxied = matches!(canary.trigger, crate::contract::canary::Trigger::Path(_));
+    let is_backends = is_proxied && matches!(reply.code(), Some(401 | 403 | 404));
+    is_backends || reply.code().is_some() && reply.status_message().is_none()
 }
 
 /// The apiserver's words for a call that failed, without the names of the webhook and its URL.

@@ -23,11 +23,7 @@ impl Session {
             return true;
         };
         if revision.place.is_none() {
-            let outcome = async {
-                revision.confirm_all().await?;
-                self.complete_definitions().await
-            };
-            let outcome = outcome.await;
+            let outcome = self.confirm_release(&revision).await;
             return outcome
                 .inspect_err(|cause| self.context.note(cause))
                 .is_ok();

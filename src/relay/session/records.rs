@@ -180,11 +180,7 @@ impl Session {
     async fn prove(&self, revision: &Revision) -> Result<(), Failure> {
         self.end_arrival();
 
-        let proof = async {
-            revision.confirm_all().await?;
-            self.complete_definitions().await
-        };
-        let Err(cause) = proof.await else {
+        let Err(cause) = self.confirm_release(revision).await else {
             return Ok(());
         };
 
@@ -194,6 +190,15 @@ impl Session {
             Purpose::Deploy => self.cancel(revision, &cause).await,
         }
         Err(refusal(cause))
+    }
+
+    /// The last steps of a revision: its webhooks work, they answer as they should, and its CRDs are final.
+    pub(super) async fn confirm_release(&self, revision: &Revision) -> Result<(), String> {
+        let namespace = self.owner.borrow().namespace.clone();
+
+        revision.confirm_all().await?;
+        revision.confirm_answers(&namespace).await?;
+        self.complete_definitions().await
     }
 
     /// Helm only remarks on a record that it cannot write. When it is cancelled, it fails the

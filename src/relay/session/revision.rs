@@ -15,7 +15,7 @@ use crate::relay::context::Context;
 use crate::relay::foreign::Foreign;
 use crate::relay::new_paths::NewPaths;
 use crate::relay::plan::{Item, Plan, Turn};
-use crate::relay::probe::{Limits, Prober};
+use crate::relay::probe::{Limits, Prober, judge_examples};
 use crate::relay::record::{Place, Record, Status};
 use crate::relay::removal::Removal;
 use crate::relay::route::Route;
@@ -68,6 +68,8 @@ pub(super) struct Revision {
     /// The positions of the objects that are known to exist.
     present: RefCell<HashSet<usize>>,
     targets: Vec<TargetState>,
+    /// What has come of `--admits` and `--refuses`.
+    answers: OnceCell<Result<(), String>>,
     /// What the revision before it loses.
     removal: OnceCell<Option<Removal>>,
     state: watch::Sender<State>,
@@ -100,6 +102,7 @@ impl Revision {
                 .iter()
                 .map(|_| TargetState::default())
                 .collect(),
+            answers: OnceCell::new(),
             removal: OnceCell::new(),
             state: watch::Sender::new(State::Open),
         }
@@ -209,6 +212,16 @@ impl Revision {
 
     pub(super) async fn confirm_all(&self) -> Result<(), String> {
         self.confirm(&Vec::from_iter(0..self.targets.len())).await
+    }
+
+    /// The user's examples are about the release that was asked for, so an atomic rollback has none.
+    pub(super) async fn confirm_answers(&self, namespace: &str) -> Result<(), String> {
+        if self.context.examples.is_empty() || self.purpose == Purpose::AtomicRollback {
+            return Ok(());
+        }
+
+        let judge = || Box::pin(self.while_open(judge_examples(&self.context, namespace)));
+        self.answers.get_or_init(judge).await.clone()
     }
 
     async fn confirm(&self, targets: &[usize]) -> Result<(), String> {

@@ -42,7 +42,7 @@ fn the_script_visits_each_replica_and_forgets_no_fault() {
         (
             format!("{wrong}{refused}"),
             false,
-            "cause:  the caBundle of first in validatingwebhookconfigurations/hooks does not verify",
+            "trust: the caBundle of first in validatingwebhookconfigurations/hooks does not verify",
         ),
         (
             format!("{refused}{refused}{wrong}"),
@@ -94,6 +94,46 @@ fn the_script_leaves_the_cause_of_a_failure_in_an_event() {
             .text()
             .contains("reach: no endpoints available")
     );
+}
+
+fn refusing() -> Script {
+    let script = healthy(LONG_AGO);
+    let refusal = r#"error trying to reach service: \"a\" 1:2-\u003e3:4 \u0026 so on"#;
+    let body = format!("{{\n  \"kind\": \"Status\",\n  \"message\": \"{refusal}\",\n}}\n");
+    script.reply("asked", &http(503, &body));
+    script
+}
+
+#[test]
+fn a_quiet_script_logs_one_plain_line_which_is_also_its_message() {
+    let script = refusing();
+    let (passed, log) = script.run_with("QUIET=1 LIMIT=1", &declared());
+
+    assert!(
+        !passed && log.starts_with("webhook-gate: failed after "),
+        "{log}"
+    );
+    assert!(log.contains("'a' 1:2->3:4 & so on. See whether"), "{log}");
+    assert_eq!(log.lines().count(), 1);
+    assert_eq!(script.read("message"), log);
+}
+
+#[test]
+fn the_script_deletes_only_the_tripwire_of_its_own_deploy() {
+    for (revision, is_deleted) in [("own", true), ("later", false)] {
+        let script = refusing();
+        let annotations = json!({"webhook-gate/revision": revision});
+        let tripwire = json!({
+            "metadata": {"resourceVersion": "7"},
+            "spec": {"template": {"metadata": {"annotations": annotations}}},
+        });
+        script.object("wire", &tripwire);
+
+        script.run_with("TRIPWIRE='/wire own' LIMIT=0", &declared());
+
+        let deletion = r#"/wire {"preconditions":{"resourceVersion":"7"}}"#;
+        assert_eq!(script.requests().contains(deletion), is_deleted);
+    }
 }
 
 /// Runs the script for a guess whose pods refuse connections, in a cluster with these configurations.

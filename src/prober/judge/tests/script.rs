@@ -36,8 +36,12 @@ impl Script {
         fs::write(self.0.path().join(name), text).unwrap();
     }
 
+    pub(super) fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.0.path().join(name)).unwrap()
+    }
+
     pub(super) fn requests(&self) -> String {
-        fs::read_to_string(self.0.path().join("requests")).unwrap()
+        self.read("requests")
     }
 
     /// Sets the reply to each URL whose path ends in `name`.
@@ -75,10 +79,15 @@ impl Script {
         self.shell(&SCRIPT, target)
     }
 
+    /// Does the same, with these assignments to the variables that the gate's pod has.
+    pub(super) fn run_with(&self, variables: &str, target: &Target) -> (bool, String) {
+        self.shell(&format!("{variables}\n{}", *SCRIPT), target)
+    }
+
     fn shell(&self, script: &str, target: &Target) -> (bool, String) {
         let folder = self.0.path().to_str().unwrap();
         let script = script
-            .replace("/dev/termination-log", "/dev/null")
+            .replace("/dev/termination-log", &format!("{folder}/message"))
             .replace("/var/run/secrets/kubernetes.io/serviceaccount", folder)
             .replace("/dev/shm", folder)
             // Each request to the fake curl starts processes, and one of a kind tells as much as many.
