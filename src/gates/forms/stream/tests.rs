@@ -58,23 +58,7 @@ fn settings(host: &str, service: Option<&str>) -> Settings {
 }
 
 /// An operator whose target is inferred, so that its rights have to be read too.
-const REGISTERS_AT_RUN_TIME: &str = "---
-{apiVersion: v1, kind: Service, metadata: {name: late, namespace: late}, spec: {selector: {app: late}, ports: [{name: webhook, port: 443}]}}
----
-{apiVersion: apps/v1, kind: Deployment, metadata: {name: late, namespace: late}, spec: {template: {metadata: {labels: {app: late}},
-  spec: {serviceAccountName: late, containers: [{name: late, image: late}]}}}}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata: {name: late}
-rules: [{apiGroups: [admissionregistration.k8s.io], resources: [validatingwebhookconfigurations], verbs: [create]}]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata: {name: late}
-roleRef: {kind: ClusterRole, name: late}
-subjects: [{kind: ServiceAccount, name: late, namespace: late}]
-";
+const REGISTERS_AT_RUN_TIME: &str = include_str!("../../../../fixtures/registers-at-run-time.yaml");
 
 proptest! {
     #![proptest_config(runs(300))]
