@@ -1,5 +1,6 @@
 //! The command line: flags, files, the environment and exit codes.
 
+mod answer;
 mod chart;
 mod check;
 mod examples;
@@ -20,12 +21,14 @@ mod verbose;
 mod wait;
 
 use std::ffi::OsString;
+use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::settings::rule::{self, RuleId};
 use crate::system::files;
+use answer::{Answer, trouble};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -104,23 +107,6 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
-/// A command that ran to its end has an answer. Trouble is an error instead.
-#[derive(Clone, Copy, PartialEq)]
-enum Answer {
-    Yes,
-    No,
-    /// A signal ended the prober before it had an answer. A Job replaces a pod that exits so.
-    Stopped,
-    /// The exit code of a program that was run for the user.
-    Code(u8),
-}
-
-impl From<bool> for Answer {
-    fn from(is_fine: bool) -> Self {
-        if is_fine { Self::Yes } else { Self::No }
-    }
-}
-
 /// Runs the `webhook-gate` program on this process's arguments, stdin and stdout.
 ///
 /// ```no_run
@@ -152,6 +138,10 @@ pub fn run() -> ExitCode {
     tracing::debug!("version {}", env!("CARGO_PKG_VERSION"));
 
     let answer = match cli.command.unwrap_or(Command::Render(cli.render)) {
+        Command::Render(_) if io::stdin().is_terminal() => {
+            Cli::command().print_help().ok();
+            Ok(Answer::Code(2))
+        }
         Command::Render(arguments) => return render::run(&arguments),
         Command::Helm(arguments) => helm::run(&arguments, &words),
         Command::RelayRender { home } => return helm::post_render(&home),
@@ -187,10 +177,4 @@ fn completions(shell: clap_complete::Shell) -> String {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "webhook-gate", &mut script);
     String::from_utf8_lossy(&script).into_owned()
-}
-
-/// Reports bad usage or bad input.
-fn trouble(message: &str) -> ExitCode {
-    files::tell(&format!("error: {message}"));
-    ExitCode::from(2)
 }

@@ -1,13 +1,11 @@
 //! `webhook-gate render`, the post-renderer.
 
-use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow, bail};
-use clap::CommandFactory;
 
 use super::options::GateFlags;
-use super::{Cli, trouble};
+use super::trouble;
 use crate::gates::forms::{krm, stream};
 use crate::gates::plan;
 use crate::k8s::manifest::{self, Manifest};
@@ -39,11 +37,6 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn run(arguments: &Arguments) -> ExitCode {
-    if io::stdin().is_terminal() {
-        let _ = Cli::command().print_help();
-        return ExitCode::from(2);
-    }
-
     let source = files::read_stdin();
     let gated = match &source {
         Ok(source) => render(arguments, source),

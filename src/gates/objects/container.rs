@@ -5,9 +5,13 @@ use k8s_openapi::api::core::v1::{
 };
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
-use super::{runner, script, size};
+use super::{script, size};
 use crate::contract::spec::{PASSED_FILE, PROGRESS_FILE, READY_PORT, SCRATCH_DIR, Spec};
 use crate::gates::plan::{Gate, Prober};
+
+/// This is time for scheduling, the image pull and evictions. The probe should end first, because a
+/// Job that runs out of time loses its pod, and the log with it.
+const START_ALLOWANCE_SECONDS: u64 = 600;
 
 /// Linux refuses an argument longer than 128 KiB.
 const MAX_ARGUMENT_CHARS: usize = 30_000;
@@ -38,7 +42,7 @@ pub(super) fn container(gate: &Gate) -> Container {
     } else {
         // A Job is never Ready. Each failed probe puts what it waits for into an event.
         let readiness = every(PROGRESS_SECONDS, Some(PROGRESS_SECONDS));
-        let never = Some(runner::deadline_seconds(gate));
+        let never = Some(deadline_seconds(gate));
         (None, readiness, every(300, never))
     };
 
@@ -105,4 +109,10 @@ fn has_passed(gate: &Gate) -> Probe {
             }
         }
     }
+}
+
+pub(super) fn deadline_seconds(gate: &Gate) -> i32 {
+    (gate.spec.total_seconds() + START_ALLOWANCE_SECONDS)
+        .try_into()
+        .unwrap_or(i32::MAX)
 }

@@ -3,6 +3,7 @@
 mod annotations;
 mod canaries;
 mod container;
+mod metadata;
 mod pod;
 mod rbac;
 mod runner;
@@ -14,13 +15,11 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use k8s_openapi::api::networking::v1::{
     NetworkPolicy, NetworkPolicyEgressRule, NetworkPolicyPort, NetworkPolicySpec,
 };
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
 use serde_json::{Value, json};
 
 use super::plan::Gate;
-use crate::contract::marks::GATE_LABEL;
-use crate::k8s::manifest::Labels;
 use annotations::Part;
+use metadata::{metadata, selector};
 
 /// Returns the objects in the order of their creation. The last one runs the probe.
 pub(crate) fn objects(gate: &Gate) -> Vec<Value> {
@@ -43,36 +42,6 @@ pub(crate) fn objects(gate: &Gate) -> Vec<Value> {
     }
     objects.push(runner::object(gate));
     objects
-}
-
-fn metadata(gate: &Gate, name: &str, part: Part) -> ObjectMeta {
-    let mut labels = Labels::new();
-    if matches!(part, Part::Runner | Part::Tripwire) {
-        labels.extend(gate.inherited_labels.clone());
-    }
-    labels.extend(gate.exempt_labels());
-
-    ObjectMeta {
-        name: Some(name.to_owned()),
-        namespace: Some(gate.namespace.clone()),
-        labels: Some(labels),
-        annotations: Some(annotations::of(gate, part)).filter(|map| !map.is_empty()),
-        ..Default::default()
-    }
-}
-
-fn cluster_metadata(gate: &Gate, name: &str) -> ObjectMeta {
-    ObjectMeta {
-        namespace: None,
-        ..metadata(gate, name, Part::Support)
-    }
-}
-
-fn selector(gate: &Gate) -> LabelSelector {
-    LabelSelector {
-        match_labels: Some([(GATE_LABEL.to_owned(), gate.name.clone())].into()),
-        match_expressions: None,
-    }
 }
 
 /// The policy allows any TCP, because the apiserver's address and port are not known when rendering.

@@ -13,7 +13,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::{Value, json};
 
 use super::annotations::Part;
-use super::{cluster_metadata, metadata, runner};
+use super::metadata::{cluster_metadata, metadata};
+use super::runner;
 use crate::contract::spec::ConfigurationKind;
 use crate::contract::{names, patch};
 use crate::gates::plan::{Gate, Prober};

@@ -12,16 +12,14 @@ use k8s_openapi::api::batch::v1::{
 use serde_json::{Value, json};
 
 use super::annotations::Part;
-use super::{metadata, pod, selector};
+use super::container::deadline_seconds;
+use super::metadata::{metadata, selector};
+use super::pod;
 use crate::contract::marks::REVISION_ANNOTATION;
 use crate::contract::{names, patch};
 use crate::gates::plan::{Gate, Runner};
 use crate::settings::Delivery;
 use crate::syntax::url::url_segment;
-
-/// This is time for scheduling, the image pull and evictions. The probe should end first, because a
-/// Job that runs out of time loses its pod, and the log with it.
-const START_ALLOWANCE_SECONDS: u64 = 600;
 
 /// A Job that is kept for its log is no part of the release, so no uninstall removes it.
 const JOB_LIFETIME_SECONDS: i32 = 24 * 60 * 60;
@@ -82,12 +80,6 @@ fn replica_set_version(gate: &Gate) -> String {
     let mut unscaled = gate.clone();
     unscaled.spec.scale = None;
     version_of(json!(pod::template(&unscaled)))
-}
-
-pub(super) fn deadline_seconds(gate: &Gate) -> i32 {
-    (gate.spec.total_seconds() + START_ALLOWANCE_SECONDS)
-        .try_into()
-        .unwrap_or(i32::MAX)
 }
 
 /// A short digest of `spec`, for the name of an object that cannot be changed in place.

@@ -8,7 +8,8 @@ use k8s_openapi::api::apps::v1::{ReplicaSet, ReplicaSetSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
 
 use super::annotations::Part;
-use super::{metadata, pod};
+use super::metadata::metadata;
+use super::pod;
 use crate::contract::marks::GATE_LABEL;
 use crate::contract::names;
 use crate::gates::plan::Gate;

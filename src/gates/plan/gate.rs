@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use serde_json::Value;
 
-use super::{Position, TwinCa};
+use super::Position;
 use crate::contract::spec::Spec;
 use crate::k8s::manifest::{GATE_LABEL, Labels, Object};
 use crate::settings::hosts::Profile;
@@ -66,6 +66,15 @@ pub(crate) enum Runner {
 pub(crate) enum Prober {
     Script(String),
     Native(String),
+}
+
+/// Where a twin's caBundle comes from.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum TwinCa {
+    /// The real entry's PEM.
+    Inline(Vec<u8>),
+    /// The real configuration's annotations for an injector.
+    Injected(Labels),
 }
 
 impl Gate<'_> {

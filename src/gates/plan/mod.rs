@@ -4,10 +4,13 @@ mod account;
 mod alarms;
 mod deploy;
 mod egress;
+mod error;
+mod form;
 mod gate;
 mod guards;
 mod likeness;
 mod owner;
+mod position;
 mod probe;
 mod sequence;
 mod twins;
@@ -20,9 +23,10 @@ use indexmap::IndexMap;
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 
 pub(crate) use deploy::{Deploy, Waits};
-pub(crate) use gate::{Gate, Prober, Runner};
-pub(crate) use sequence::Position;
-pub(crate) use twins::TwinCa;
+pub(crate) use error::PlanError;
+pub(crate) use form::Form;
+pub(crate) use gate::{Gate, Prober, Runner, TwinCa};
+pub(crate) use position::Position;
 
 use crate::contract::names;
 use crate::contract::spec::{Informed, Spec};
@@ -73,44 +77,11 @@ pub(crate) fn read<'s>(
     Manifest::load([source], Reading::WithHeaders(&needs), namespace)
 }
 
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum PlanError {
-    #[error(
-        "the Service {0} would select the gate's pod and send it traffic: remove the label that it selects from the gate's options"
-    )]
-    SelectedByService(String),
-    #[error(
-        "{host} would not wait for the gate, so nothing has been installed: add {flags} to Helm's \
-         command line. To deploy this once without a gate that holds, add --no-hooks"
-    )]
-    NotAwaited {
-        host: &'static str,
-        flags: &'static str,
-    },
-    #[error(
-        "{target} works only after the hook {hook}, which runs after every wave. So a sentinel or a \
-         --sync-wave would pass too early. Drop that option, which gives a PostSync hook, or gate it \
-         from a parent Application with `webhook-gate template --standalone`"
-    )]
-    BeforeNeededHook { target: String, hook: String },
-}
-
 #[derive(Debug, Default)]
 pub(crate) struct Plan<'m> {
     pub gates: Vec<Gate<'m>>,
     /// What the user should hear.
     pub notes: Vec<String>,
-}
-
-/// How long a gate's text is used.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Form {
-    /// It is made anew from each render.
-    OneDeploy,
-    /// It is kept in Git, and meets later renders of the chart.
-    Stored,
-    /// It is part of the chart, and follows the release's values.
-    Template,
 }
 
 pub(crate) struct Planner<'a, 'm> {
@@ -358,7 +329,12 @@ impl<'a, 'm> Planner<'a, 'm> {
             gate.runs_before = around.hooks.judging_the_gate(&gate, targets);
         }
         gate.position = around.hooks.position(&gate, targets);
-        gate.spec = probe::spec(self, &gate, targets, around.evidence);
+        let terms = probe::Terms {
+            settings: &self.settings.probe,
+            form: self.form,
+            hosts_timeout_seconds: self.deploy.timeout_seconds,
+        };
+        gate.spec = probe::spec(&terms, &gate, targets, around.evidence);
         notes.extend(around.guards.evade(&mut gate));
         alarms::add(&mut gate, self.informed.as_ref(), &around.guards);
         twins::add(&mut gate, targets, around.evidence, self.form);

@@ -1,11 +1,11 @@
 //! What a gate's probe is asked to prove, and how long it may take.
 
-use super::{Form, Gate, Planner};
+use super::{Form, Gate};
 use crate::contract::canary::{Call, Trigger};
 use crate::contract::spec::{Arrival, Spec};
 use crate::k8s::manifest::Dial;
-use crate::settings::Delivery;
 use crate::settings::hosts::ChartHooks;
+use crate::settings::{Delivery, ProbeSettings};
 use crate::targets::{self, CaSource, Evidence, Target};
 
 /// Where the host ends a hook itself, its timeout is the limit for new pods. This one only stops a
@@ -15,24 +15,27 @@ const HOSTS_OWN_ROLLOUT_SECONDS: u64 = 3600;
 /// Of the host's time, this much is kept for the gate's pod to start and to end.
 const POD_SECONDS: u64 = 20;
 
-pub(super) fn spec(
-    planner: &Planner,
-    gate: &Gate,
-    targets: &[&Target],
-    evidence: &Evidence,
-) -> Spec {
-    let settings = &planner.settings.probe;
+/// What decides a spec, beside the gate and its targets.
+pub(super) struct Terms<'a> {
+    pub settings: &'a ProbeSettings,
+    pub form: Form,
+    /// How long the host waits for this deploy, where that is known.
+    pub hosts_timeout_seconds: Option<u64>,
+}
+
+pub(super) fn spec(terms: &Terms, gate: &Gate, targets: &[&Target], evidence: &Evidence) -> Spec {
+    let settings = terms.settings;
     let mut spec = targets::spec(settings, Vec::new());
     spec.sentinel = gate.delivery == Delivery::Sentinel;
     spec.host_network = gate.pod.host_network;
-    set_limits(&mut spec, planner, gate);
+    set_limits(&mut spec, terms, gate);
 
     for (place, target) in targets.iter().enumerate() {
         let arrival = |dial: &Dial, source| arrival(gate, dial, source, evidence);
         let mut probed = targets::probe_target(target, settings, arrival);
 
         // A stored gate may meet a later version of the chart, with other configurations.
-        if probed.listed.is_some() || planner.form == Form::Stored {
+        if probed.listed.is_some() || terms.form == Form::Stored {
             probed.listed = Some(arrival_of_unknown(gate));
         }
         if !settings.proxy_only {
@@ -51,8 +54,8 @@ pub(super) fn spec(
     spec
 }
 
-fn set_limits(spec: &mut Spec, planner: &Planner, gate: &Gate) {
-    let settings = &planner.settings.probe;
+fn set_limits(spec: &mut Spec, terms: &Terms, gate: &Gate) {
+    let settings = terms.settings;
     let own_total = settings.rollout_seconds() + settings.timeout.seconds;
     spec.rollout_seconds = Some(settings.rollout_seconds());
 
@@ -62,7 +65,7 @@ fn set_limits(spec: &mut Spec, planner: &Planner, gate: &Gate) {
         spec.rollout_seconds = Some(HOSTS_OWN_ROLLOUT_SECONDS);
         spec.patience_seconds = Some(own_total);
     }
-    if let Some(hosts_own) = planner.deploy.timeout_seconds {
+    if let Some(hosts_own) = terms.hosts_timeout_seconds {
         let usable = hosts_own.saturating_sub(POD_SECONDS).max(hosts_own / 2);
         if usable < own_total {
             spec.patience_seconds = Some(usable);

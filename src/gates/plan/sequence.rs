@@ -5,33 +5,15 @@
 
 use serde_json::json;
 
-use super::Gate;
+use super::position::LAST_WEIGHT;
+use super::{Gate, Position};
 use crate::k8s::admission::{self, Catalog, Match};
 use crate::k8s::manifest::{Manifest, Object, View};
 use crate::settings::hosts::HookDialect;
 use crate::targets::{CaSource, Target, may_write_ca};
 
-/// This is past the weights that charts use, since some hosts hide the chart's hooks from us.
-const LAST_WEIGHT: i64 = 1000;
-
 /// This leaves room for a dash and a revision of 8 characters, within the 63 that a Job's name may have.
 const MAX_NAME_LENGTH: usize = 54;
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Position {
-    pub weight: i64,
-    /// The Job's name, before any revision is added.
-    pub name: String,
-}
-
-impl Position {
-    pub(super) fn last(name: &str) -> Self {
-        Self {
-            weight: LAST_WEIGHT,
-            name: name.to_owned(),
-        }
-    }
-}
 
 /// The chart's post hooks, in the order in which they run.
 pub(super) struct PostHooks<'a, 'm> {

@@ -4,20 +4,11 @@
 use indexmap::{IndexMap, IndexSet};
 use serde_json::json;
 
-use super::{Form, Gate};
+use super::{Form, Gate, TwinCa};
 use crate::contract::canary::Twin;
 use crate::contract::names;
-use crate::k8s::manifest::{Dial, Labels, View};
+use crate::k8s::manifest::{Dial, View};
 use crate::targets::{CaSource, Evidence, Target, injector_annotations};
-
-/// Where a twin's caBundle comes from.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum TwinCa {
-    /// The real entry's PEM.
-    Inline(Vec<u8>),
-    /// The real configuration's annotations for an injector.
-    Injected(Labels),
-}
 
 /// The real entries of one target that share a CA.
 #[derive(Default)]

@@ -5,6 +5,7 @@
 
 mod begin;
 mod ending;
+mod last_read;
 mod objects;
 mod records;
 mod render;

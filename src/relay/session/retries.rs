@@ -1,19 +1,15 @@
 //! Sends a request again that failed because a webhook gave no answer, unless it has been stored.
 
-use std::cell::RefCell;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use http::StatusCode;
-use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::Session;
 use super::revision::Revision;
-use crate::cluster::api::Reply;
 use crate::relay::call::{Answer, Call, Whole};
 use crate::relay::leftovers;
-use crate::relay::plan::Contents;
 use crate::relay::route::{Route, Verb};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
@@ -146,32 +142,6 @@ fn stored_despite(route: &Route, message: &str) -> Option<Stored> {
     }
 }
 
-/// A fingerprint of each custom resource as Helm last read it, by its position in the revision.
-#[derive(Default)]
-pub(super) struct LastRead(RefCell<HashMap<usize, u64>>);
-
-impl LastRead {
-    pub(super) fn note(&self, contents: &Contents, route: &Route, reply: &Reply) {
-        if let Some(position) = contents.position(route)
-            && contents.items[position].is_custom
-            && let Some(live) = reply.object()
-        {
-            self.0.borrow_mut().insert(position, fingerprint(&live));
-        }
-    }
-
-    fn is(&self, contents: &Contents, route: &Route, live: &Value) -> bool {
-        let position = contents.position(route);
-        position.is_some_and(|position| self.0.borrow().get(&position) == Some(&fingerprint(live)))
-    }
-}
-
-/// Covers what Helm writes. The `resourceVersion` would also change when an operator writes a status.
-fn fingerprint(live: &Value) -> u64 {
-    let parts = ["uid", "generation", "labels", "annotations"].map(|name| &live["metadata"][name]);
-    xxhash_rust::xxh3::xxh3_64(json!(parts).to_string().as_bytes())
-}
-
 #[cfg(test)]
 mod tests {
     use http::Method;
@@ -195,19 +165,5 @@ mod tests {
         assert_eq!(stored(Method::PATCH, from_stored), Some(Stored::Unknown));
         assert_eq!(stored(Method::PATCH, denial), None);
         assert_eq!(stored(Method::PATCH, "etcdserver: request timed out"), None);
-    }
-
-    #[test]
-    fn a_fingerprint_changes_with_helms_writes_and_not_with_a_status() {
-        let with = |name: &str, value: Value| {
-            let mut live = json!({"metadata": {"generation": 1, "resourceVersion": "1"}});
-            live["metadata"][name] = value;
-            fingerprint(&live)
-        };
-        let unchanged = with("generation", json!(1));
-
-        assert_eq!(with("resourceVersion", json!("2")), unchanged);
-        assert_ne!(with("generation", json!(2)), unchanged);
-        assert_ne!(with("labels", json!({"a": "b"})), unchanged);
     }
 }

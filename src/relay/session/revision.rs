@@ -9,7 +9,7 @@ use futures_util::future::{join_all, try_join_all};
 use tokio::sync::{Mutex, OnceCell, watch};
 use tokio::time::{Instant, timeout};
 
-use super::retries::LastRead;
+use super::last_read::LastRead;
 use crate::k8s::manifest::Manifest;
 use crate::relay::context::Context;
 use crate::relay::foreign::Foreign;
