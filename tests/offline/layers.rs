@@ -1,5 +1,8 @@
 //! The shape of `src`, as `docs/architecture.md` draws it.
 
+mod circles;
+
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 /// Each folder imports only from those after it.
@@ -177,4 +180,31 @@ fn the_manual_lists_the_layers_in_this_order() {
         .lines()
         .filter_map(|line| line.strip_prefix("| `")?.split_once("/`"));
     assert_eq!(rows.map(|(folder, _)| folder).collect::<Vec<_>>(), LAYERS);
+}
+
+#[test]
+fn the_manual_lists_every_file() {
+    let manual = include_str!("../../docs/architecture.md");
+    let (_, list) = manual.split_once("```text\ncli/").unwrap();
+    let list = format!("cli/{}", list.split_once("```").unwrap().0);
+
+    let mut listed = BTreeSet::new();
+    let mut folder = "";
+    for word in list.split_whitespace() {
+        if word.ends_with('/') {
+            folder = word;
+        } else if folder != "check/rules/" {
+            listed.insert(PathBuf::from(format!("src/{folder}{word}.rs")));
+        }
+    }
+
+    let paths = sources().into_iter().map(|(path, ..)| path);
+    let present: BTreeSet<_> = paths
+        .filter(|path| !path.ends_with("mod.rs") && !path.starts_with("src/check/rules"))
+        .collect();
+    let differing: Vec<_> = listed.symmetric_difference(&present).collect();
+    assert!(
+        differing.is_empty(),
+        "mend docs/architecture.md for {differing:?}"
+    );
 }
