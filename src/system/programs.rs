@@ -1,4 +1,4 @@
-//! The one place that starts a program.
+//! Runs a program to its end, and returns what it has printed.
 
 use std::ffi::{OsStr, OsString};
 use std::io::Read;
