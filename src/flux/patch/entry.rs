@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::{detect_as_released, informed, read_render, stable_digest, substitution_proof};
+use super::release::{detect_as_released, informed, read_render};
+use super::stable::{stable_digest, substitution_proof};
 use crate::contract::patch::PATCH_MARK;
 use crate::flux::model::helm_release::{self, HelmRelease};
 use crate::gates::forms::{FormError, gate_objects};

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::is_variable;
+use super::release::is_variable;
 use crate::contract::marks::{REVISION_ANNOTATION, TARGETS_ANNOTATION};
 use crate::contract::patch::objects_in;
 use crate::flux::model::helm_release::{HelmRelease, release_name};

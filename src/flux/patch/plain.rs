@@ -5,7 +5,7 @@
 
 use serde_json::{Value, json};
 
-use super::{substitution_proof, without_secrets};
+use super::stable::{substitution_proof, without_secrets};
 use crate::contract::marks::REVISION_ANNOTATION;
 use crate::contract::names;
 use crate::gates::forms::{FormError, detect, gate_objects};

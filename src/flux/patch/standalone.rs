@@ -2,9 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::{
-    detect_as_released, informed, is_variable, read_render, stable_digest, substitution_proof,
-};
+use super::release::{detect_as_released, informed, is_variable, read_render};
+use super::stable::{stable_digest, substitution_proof};
 use crate::contract::names;
 use crate::flux::model::helm_release::HelmRelease;
 use crate::gates::forms::{FormError, gate_objects};
