@@ -147,7 +147,7 @@ def bootstrapped(programs: Path, gate: str, root: Path) -> Iterator[None]:
 def state(unit: dict, revision: str) -> str:
     """The reason of a unit's Ready condition. It is empty until the unit has tried its present spec and `revision`."""
     status = unit.get("status", {})
-    ready = next((condition for condition in status.get("conditions", []) if condition["type"] == "Ready"), {})
+    ready: dict = next((condition for condition in status.get("conditions", []) if condition["type"] == "Ready"), {})
     has_tried_revision = unit["kind"] == "HelmRelease" or status.get("lastAttemptedRevision", "").endswith(revision)
     is_current = has_tried_revision and ready.get("observedGeneration") == unit["metadata"]["generation"]
     return ready["reason"] if is_current else ""
