@@ -57,7 +57,7 @@ def test_helm4_cleans_up_after_failure_success_and_uninstall(operator, probe):
 
 def test_the_sentinel_explains_recovers_and_is_uninstalled(operator, probe):
     op = operator(ca="wrong")
-    failed(op.deploy(3, "--timeout=8s", *probe, timeout="10s"))
+    assert "deadline exceeded" in failed(op.deploy(3, "--timeout=8s", *probe, timeout="10s"))
 
     def last_words():
         pods = kubectl_json("get", "pods", "-n", op.ns, "-l", "webhook-gate/gate")["items"]
@@ -259,4 +259,4 @@ def test_plugin_install_leaves_helm3s_plugins_working(tmp_path):
     succeeded(beside(f"PATH={tmp_path}", GATE, "plugin", "install"))
     assert "postrenderer/v1" in succeeded(beside("helm4", "plugin", "list"))
     succeeded(beside("helm4", "diff"))
-    failed(beside("helm3", "diff"))
+    assert "failed to load plugins" in failed(beside("helm3", "diff"))

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import signal
 import subprocess
 import termios
@@ -113,7 +114,7 @@ def test_a_crd_that_a_failed_install_leaves_is_named_and_then_helms(operator, he
     other = operator()
     other.objects = {"crd": definition_of(f"{op.ns}.lab.test", "Widget", "widgets", versions=("v1", "v2"))}
     other.objects["widget"] = {**op.objects["widget"], "apiVersion": f"{op.ns}.lab.test/v2"}
-    failed(deploy(other, helm))
+    assert re.search("no matches for kind|invalid ownership", failed(deploy(other, helm)))
     assert kubectl_json("get", "crd", crd) == before
 
     # The release that owns it may add a version, and use it at once.

@@ -335,6 +335,13 @@ def post_renderer_flags(helm: str, command: list[str], work: Path) -> list[str]:
     return ["--post-renderer", "gate", *arguments]
 
 
+def has_gate_run(s: Scenario) -> bool:
+    """Whether a container other than the webhook's has started. Unlike the gate's pod, the event stays."""
+    fields = "--field-selector=reason=Started"
+    started = sh("kubectl", "-n", s.ns, "get", "events", fields, "-o", "jsonpath={.items[*].involvedObject.fieldPath}")
+    return any(container != "spec.containers{webhook}" for container in started.stdout.split())
+
+
 def play(s: Scenario, helm: str, flags: list[str], waits: list[str], work: Path) -> tuple[str, float]:
     work.mkdir()
     pki = certificates(s, work)
@@ -373,6 +380,8 @@ def play(s: Scenario, helm: str, flags: list[str], waits: list[str], work: Path)
     said = (
         done.stdout + done.stderr + sh("kubectl", "-n", s.ns, "logs", "-l", "webhook-gate/gate", "--tail=30", check=False).stdout
     )
+    # The relay probes from outside the cluster, so only its verdict shows that it ran.
+    gate_ran = "does not work" in said if RELAY else has_gate_run(s)
     remove(s)
     if done.returncode == 0:
         return ("FALSE-PASS" if broken else "right"), seconds
@@ -381,6 +390,9 @@ def play(s: Scenario, helm: str, flags: list[str], waits: list[str], work: Path)
         return "FALSE-FAIL", seconds
     if not broken:
         return "FAULT-NOT-INJECTED", seconds
+    if not gate_ran:
+        print(f"{s.name}: {said[-600:]}", file=sys.stderr)
+        return "GATE-NEVER-RAN", seconds
     return ("right" if re.search(s.cause, said) else "right, unexplained"), seconds
 
 
