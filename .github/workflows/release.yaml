@@ -33,7 +33,7 @@ jobs:
       - if: matrix.os == 'linux'
         run: .ci/build-static "$ARCH" out/webhook-gate
       - if: matrix.os != 'linux'
-        run: cargo install --locked --path . --root build && cp build/bin/* out/
+        run: cargo install --locked --profile dist --path . --root build && cp build/bin/* out/
       - name: The binary has the tag's version, and gates a fixture
         run: |
           test "$(out/webhook-gate --version)" = "webhook-gate ${GITHUB_REF_NAME#v}"

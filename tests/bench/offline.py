@@ -2,6 +2,7 @@
 """Benchmarks that need no cluster. Each prints ratios from one run.
 
     offline.py BINARY render FILE...   the files as one stream, against cat, yq and kustomize
+    offline.py BINARY against OLD FILE...   the same stream, against the binary OLD and yq
     offline.py BINARY growth FILE...   that stream ten times over; 100 and 1,000 webhook Services
     offline.py BINARY order FOLDER     the folder's renders as one fleet, against yq; 100 and 1,000 releases
     offline.py BINARY check OLD FOLDER  each render below the folder, against the binary OLD; then ten times the input
@@ -89,6 +90,12 @@ def render(gate: str, text: str, work: Path) -> None:
     )
 
 
+def against(gate: str, old: str, text: str, work: Path) -> None:
+    stream = saved(work / "all.yaml", text)
+    ours, earlier, yq = measure({"webhook-gate": ([gate], stream), "OLD": ([old], stream), "yq .": (["yq", "."], stream)})
+    print(f"{ours.seconds / earlier.seconds:.2f} of the time of OLD; {yq.seconds / ours.seconds:.1f} times faster than yq")
+
+
 def tenfold(what: str, small: tuple[list[str], Path], large: tuple[list[str], Path]) -> None:
     one, ten = measure({what: small, "ten times that": large})
     print(f"{ten.seconds / one.seconds:.1f} times the time, {ten.mebibytes / one.mebibytes:.1f} times the memory\n")
@@ -150,7 +157,7 @@ def check(gate: str, old: Path, folder: Path, work: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("binary")
-    parser.add_argument("benchmark", choices=["render", "growth", "order", "check"])
+    parser.add_argument("benchmark", choices=["render", "against", "growth", "order", "check"])
     parser.add_argument("paths", nargs="+", type=Path)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as work:
@@ -158,6 +165,9 @@ def main() -> None:
             order(options.binary, options.paths[0], Path(work))
         elif options.benchmark == "check":
             check(options.binary, options.paths[0], options.paths[1], Path(work))
+        elif options.benchmark == "against":
+            old, *files = options.paths
+            against(options.binary, str(old), "\n---\n".join(path.read_text() for path in files), Path(work))
         else:
             text = "\n---\n".join(path.read_text() for path in options.paths)
             {"render": render, "growth": growth}[options.benchmark](options.binary, text, Path(work))
