@@ -11,6 +11,7 @@ pub(crate) mod judge;
 mod observe;
 pub(crate) mod outcome;
 pub(crate) mod own_canary;
+mod pacing;
 pub(crate) mod patience;
 pub(crate) mod summary;
 mod survey;

@@ -13,6 +13,7 @@ use super::Vantage;
 use super::calls::Caller;
 use super::direct::{self, Request};
 use super::judge::{self, Dialling, Endpoint, Heard, Review, Survey, Visit};
+use super::pacing::{only_if, quicker_of_two, until_fault};
 use super::survey::Surveyor;
 use super::verdict::{Stage, Verdict};
 use crate::cluster::api::{self, Api, Reply};
@@ -21,7 +22,6 @@ use crate::contract::cause::{Cause, Level};
 use crate::contract::spec::{Spec, Target};
 use crate::syntax::url::url_segment;
 
-const REQUESTS_AT_ONCE: usize = 4;
 const VISITS_AT_ONCE: usize = 128;
 /// The ClusterIP leads to an old pod for a moment longer, and a twin would keep that connection.
 const ROUTES_SETTLE: Duration = Duration::from_secs(3);
@@ -336,64 +336,5 @@ fn with_pod_name(verdict: Verdict, endpoints: &[Endpoint]) -> Verdict {
     Verdict {
         text: judge::name_pod(verdict.text, endpoints),
         ..verdict
-    }
-}
-
-async fn only_if<T>(is_due: bool, work: impl Future<Output = T>) -> Option<T> {
-    if is_due { Some(work.await) } else { None }
-}
-
-/// The gravest verdict of `looks`, which end early where the apiserver shows a fault or nothing.
-/// The first look goes alone, since it usually decides.
-async fn until_fault(mut looks: impl Iterator<Item = impl Future<Output = Verdict>>) -> Verdict {
-    let first = stream::iter(looks.next()).buffered(1);
-    let others = stream::iter(looks).buffer_unordered(REQUESTS_AT_ONCE);
-    let mut verdicts = std::pin::pin!(first.chain(others));
-
-    let mut worst = Verdict::PROVED;
-    while worst.level < Level::Blind
-        && let Some(next) = verdicts.next().await
-    {
-        worst = Verdict::gravest([worst, next]);
-    }
-    worst
-}
-
-/// Starts `look` again if it has not ended after `delay`, and takes whichever ends first.
-async fn quicker_of_two<F: Future>(look: impl Fn() -> F, delay: Option<Duration>) -> F::Output {
-    let second = async {
-        sleep(delay?).await;
-        Some(look().await)
-    };
-    tokio::select! {
-        biased;
-        seen = look() => seen,
-        Some(seen) = second => seen,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// Which look ends first, and how many began, where the first takes `first` and a second takes no time.
-    async fn race(first: Duration, delay: Option<Duration>) -> (u32, u32) {
-        let begun = Cell::new(0);
-        let look = || async {
-            let number = begun.replace(begun.get() + 1) + 1;
-            if number == 1 {
-                sleep(first).await;
-            }
-            number
-        };
-        (quicker_of_two(look, delay).await, begun.get())
-    }
-
-    #[tokio::test]
-    async fn a_look_that_hangs_is_overtaken_only_where_a_second_is_allowed() {
-        let (short, long) = (Duration::from_millis(10), Duration::from_secs(3600));
-        assert_eq!(race(long, Some(short)).await, (2, 2));
-        assert_eq!(race(short, Some(long)).await, (1, 1));
-        assert_eq!(race(short, None).await, (1, 1));
     }
 }
