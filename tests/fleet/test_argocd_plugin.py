@@ -37,16 +37,14 @@ def generate(tmp_path):
 
 def settings_of(done):
     assert done.returncode == 0, done.stderr
-    assert "webhook-gate/targets" in done.stdout
     [settings] = [item for item in documents(done.stdout) if "values" in item.get("data", {})]
     return settings["metadata"], json.loads(settings["data"]["values"])
 
 
 def test_the_defaults_are_those_of_a_helm_source(generate):
-    assert settings_of(generate(ARGOCD_ENV_VALUES="../one.yaml")) == (
-        {"name": "op", "namespace": "ops"},
-        {"a": "file", "b": "file"},
-    )
+    done = generate(ARGOCD_ENV_VALUES="../one.yaml")
+    assert settings_of(done) == ({"name": "op", "namespace": "ops"}, {"a": "file", "b": "file"})
+    assert "webhook-gate/targets" in done.stdout
 
 
 def test_values_are_laid_over_each_other_and_stay_text(generate):
