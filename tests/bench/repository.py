@@ -6,7 +6,7 @@
 It needs helm, kustomize and flux on the PATH. Without a name, all three parts run.
 
 edit    A run after an edit to one application of 100, against a warm run.
-memory  The peak of memory at 10,000 units, for a report and for --check.
+memory  The peak of memory at 10,000 units, in a cold and in a warm run.
 speed   Cold and warm runs, with 100 and with 1,000 applications.
 """
 
@@ -156,10 +156,10 @@ def edit(fleet: list[str], work: Path) -> None:
 def memory(fleet: list[str], work: Path) -> None:
     root = work / "teams"
     generate_teams(root, 50)
-    for name, flags in {"cold": [], "warm": [], "--check": ["--check"]}.items():
+    for name in ("cold", "warm"):
         started = time.perf_counter()
         with tempfile.TemporaryFile() as output:
-            run = subprocess.Popen([*fleet, "--format=json", *flags], cwd=root, stdout=output, stderr=subprocess.DEVNULL)
+            run = subprocess.Popen([*fleet, "--format=json"], cwd=root, stdout=output, stderr=subprocess.DEVNULL)
             peak_kib = os.wait4(run.pid, 0)[2].ru_maxrss
             seconds = time.perf_counter() - started
             output.seek(0)
