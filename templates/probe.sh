@@ -121,14 +121,14 @@ call_twin() {
 # Leaves a Warning on the target's Service, and on the HelmRelease. It outlives this pod and its log.
 tell() {
   [ -z "$PROXY_ONLY" ] || return 0
-  reason=$1 text=$(plain "$2")
+  reason=$1 text=$(plain "$2") time=$(date -u +%FT%TZ)
   leave_event v1 Service "$namespace" "$service"
   [ -z "$INFORMED" ] || leave_event helm.toolkit.fluxcd.io/v2 HelmRelease $INFORMED
 }
 leave_event() {
-  printf '{"metadata":{"generateName":"webhook-gate-"},"type":"Warning","reason":"%s","message":"%s","lastTimestamp":"%s",
-    "source":{"component":"webhook-gate"},"involvedObject":{"apiVersion":"%s","kind":"%s","namespace":"%s","name":"%s"}}' \
-    "$reason" "$text" "$(date -u +%FT%TZ)" "$@" >$scratch/event
+  printf '{"metadata":{"generateName":"webhook-gate-"},"type":"Warning","reason":"%s","message":"%s",
+    "firstTimestamp":"%s","lastTimestamp":"%s","source":{"component":"webhook-gate"},"involvedObject":{"apiVersion":"%s","kind":"%s","namespace":"%s","name":"%s"}}' \
+    "$reason" "$text" "$time" "$time" "$@" >$scratch/event
   method="-H Content-Type:application/json -d @$scratch/event"
   ask "/api/v1/namespaces/$3/events"
 }

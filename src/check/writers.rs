@@ -81,7 +81,15 @@ impl<'m> Writers<'m> {
         let group = definition.spec()["group"].text();
         let plural = definition.spec()["names"]["plural"].text();
         let is_cluster_scoped = definition.spec()["scope"] == "Cluster";
+        self.of_resource(group, plural, is_cluster_scoped)
+    }
 
+    /// The workloads that may change the labels of pods.
+    pub(super) fn of_pods(&self) -> Vec<Writer<'m>> {
+        self.of_resource("", "pods", false)
+    }
+
+    fn of_resource(&self, group: &str, plural: &str, is_cluster_scoped: bool) -> Vec<Writer<'m>> {
         let mut writers = Vec::new();
         for grant in &self.0 {
             if is_cluster_scoped && grant.namespace.is_some() {

@@ -20,6 +20,7 @@ pub(super) async fn leave_events(api: &Api, spec: &Spec, summary: &Summary) {
         return;
     }
 
+    let now = format!("{:.0}", Timestamp::now());
     for target in &summary.targets {
         let (reason, state) = if target.ready {
             ("WebhookUnproved", State::Unproved)
@@ -37,7 +38,8 @@ pub(super) async fn leave_events(api: &Api, spec: &Spec, summary: &Summary) {
                 "type": "Warning",
                 "reason": reason,
                 "message": message,
-                "lastTimestamp": format!("{:.0}", Timestamp::now()),
+                "firstTimestamp": now,
+                "lastTimestamp": now,
                 "source": {"component": "webhook-gate"},
                 "involvedObject": object,
             });

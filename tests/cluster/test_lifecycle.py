@@ -104,7 +104,7 @@ def test_helm3_stops_when_the_gate_gives_up_and_the_next_deploy_is_gated_again(o
 def test_a_job_shows_in_events_what_it_waits_for_and_ends_with_a_message(operator, probe):
     op = operator(ca="injected-late")
     op.kubectl("apply", "-f", "-", stdin=sh(GATE, *probe, stdin=op.yaml()).stdout)
-    eventually(lambda: "trust: waiting: the caBundle" in op.kubectl("get", "events", "-o", "yaml").stdout, 60)
+    eventually(lambda: "trust: waiting: the caBundle" in op.kubectl("get", "events", "-o", "json").stdout, 60)
 
     sh("kubectl", "patch", "validatingwebhookconfiguration", op.ns, "--type=json", "-p", ca_patch(op.pki["bundle"]))
     op.kubectl("wait", "job", "--all", "--for=condition=Complete", "--timeout=60s")

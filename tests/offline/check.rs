@@ -83,6 +83,23 @@ fn port_missing() {
 }
 
 #[test]
+fn a_pod_that_may_label_itself_is_no_sure_fault() {
+    let mut binding = object("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", "own");
+    binding["roleRef"] = json!({"kind": "ClusterRole", "name": "cluster-admin"});
+    binding["subjects"] = json!([{"kind": "ServiceAccount", "name": "op", "namespace": "widgets"}]);
+    let operator = Operator::with(|op| {
+        op.service["spec"]["selector"]["role"] = "leader".into();
+        op.pod()["serviceAccountName"] = "op".into();
+    });
+
+    let checked = run(
+        &["check", "--format=json"],
+        operator.yaml() + &stream(&[binding]),
+    );
+    assert_eq!(checked.findings(), ["warning no-backend"]);
+}
+
+#[test]
 fn no_backend() {
     assert_finds(
         &["error no-backend"],
