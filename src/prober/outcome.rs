@@ -4,6 +4,7 @@ use indexmap::IndexMap;
 
 use super::patience::State;
 use super::summary::{Summary, TargetSummary};
+use super::verdict::Stage;
 use crate::contract::spec::Spec;
 use crate::syntax::text::one_line;
 
@@ -43,14 +44,28 @@ pub(super) fn plain(text: &str) -> String {
     line.chars().take(MAX_CHARS).collect()
 }
 
-/// A fault often fails the later stages too, so the first says most.
 fn first_fault(summary: &Summary) -> String {
-    let of_targets = summary.targets.iter();
-    let of_targets = of_targets.flat_map(|target| target.sentences(State::Failed));
+    let of_targets = summary.targets.iter().filter_map(fault_of);
     let of_examples = summary.examples.iter().filter(|example| !example.ready);
 
     let mut faults = of_targets.chain(of_examples.map(ToString::to_string));
     faults.next().unwrap_or_default()
+}
+
+/// A fault often fails the later stages too, so the first says most. Only the last can name a replica that does not listen.
+fn fault_of(target: &TargetSummary) -> Option<String> {
+    let mut sentence = target.sentences(State::Failed).into_iter().next()?;
+
+    let failed = |stage| {
+        let found = target.stages.get(&stage);
+        found.filter(|found| found.state == State::Failed)
+    };
+    if let (Some(replicas), None) = (failed(Stage::Replicas), failed(Stage::Trust))
+        && !sentence.contains(&replicas.cause)
+    {
+        sentence += &format!(" Also: {}", replicas.cause);
+    }
+    Some(sentence)
 }
 
 fn proved(summary: &Summary) -> String {
@@ -70,7 +85,7 @@ fn gaps(summary: &Summary, spec: &Spec) -> Vec<String> {
     let mut by_cause = IndexMap::new();
     for target in &summary.targets {
         for (stage, found) in &target.stages {
-            let is_left_out = spec.proxy_only && *stage != super::verdict::Stage::Reach;
+            let is_left_out = spec.proxy_only && *stage != Stage::Reach;
             if found.state == State::Unproved && !is_left_out {
                 let gap = format!("{} {}: {}", target.name(), stage.name(), found.cause);
                 by_cause.entry((target.name(), &found.cause)).or_insert(gap);
@@ -89,7 +104,6 @@ fn gaps(summary: &Summary, spec: &Spec) -> Vec<String> {
 mod tests {
     use super::*;
     use crate::prober::summary::StageSummary;
-    use crate::prober::verdict::Stage;
 
     fn line(states: [State; 2]) -> String {
         let stage = |state| StageSummary {

@@ -33,11 +33,21 @@ pub(super) fn read_limited(reader: impl Read, name: &str, capacity: usize) -> Re
     Ok(Source::new(name, bytes)?)
 }
 
+/// A pipe holds 64 KiB by default. With a large release, waiting on it takes a quarter of a render's time.
+#[cfg(target_os = "linux")]
+fn widen_pipe(pipe: impl std::os::fd::AsFd) {
+    let _ = rustix::pipe::fcntl_setpipe_size(pipe, 1 << 20);
+}
+
+#[cfg(not(target_os = "linux"))]
+fn widen_pipe<T>(_: T) {}
+
 pub(crate) fn read_stdin() -> Result<Source> {
     if io::stdin().is_terminal() {
         bail!("expected manifests on stdin, as in `helm template ... | webhook-gate ...`");
     }
 
+    widen_pipe(io::stdin());
     // Untouched pages cost nothing, and a buffer that never grows is never copied.
     read_limited(io::stdin().lock(), STDIN, 32 << 20)
 }
@@ -122,6 +132,7 @@ pub(crate) fn manifests_below(folder: &Path) -> Result<Vec<PathBuf>> {
 }
 
 pub(crate) fn print(pieces: &[&str]) -> Result<()> {
+    widen_pipe(io::stdout());
     let mut stdout = io::stdout().lock();
     let written = pieces
         .iter()

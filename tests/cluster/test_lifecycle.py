@@ -45,7 +45,7 @@ def test_an_upgrade_does_not_pass_on_the_old_pod(operator, helm, kind, prober):
 def test_helm4_cleans_up_after_failure_success_and_uninstall(operator, probe):
     op = operator(ca="wrong")
     log = failed(op.deploy(4, "--timeout=12s", "--network-policy", *probe))
-    assert "trust" in log and "remedy" in log
+    assert "trust" in log and "Put the issuing CA in the caBundle" in log
     eventually(lambda: not op.gate_objects() & {"Job", "Pod"})
     op.webhook["clientConfig"]["caBundle"] = op.true_ca()
     succeeded(op.deploy(4, "--network-policy", *probe))
