@@ -134,7 +134,9 @@ leave_event() {
 }
 
 # Deletes the object at $1, which ends the host's wait, unless a later deploy than $2 has written it.
+# It does so once, since a second failure is no verdict on a deploy that has just begun.
 trip() {
+  [ $# = 2 ] && [ -f $scratch/broken ] && [ ! -f $scratch/tripped ] || return 0
   fetch "$1" 'print at[".spec.template.metadata.annotations.webhook-gate/revision"], at[".metadata.resourceVersion"]' || return
   read -r revision version <$scratch/found
   [ "$revision" = "$2" ] || return
@@ -566,17 +568,17 @@ set_deadline() {
 }
 
 # Writes the probe's last line. src/prober/outcome.rs has the same words.
-conclude() { printf 'webhook-gate: %s\n' "$1"; printf 'webhook-gate: %s\n' "$1" >/dev/termination-log; }
+conclude() { last_line="webhook-gate: $1"; printf '%s\n' "$last_line"; printf '%s\n' "$last_line" >/dev/termination-log; }
 
 give_up() {
   conclude "failed after $now""s""$(test -z "$WARN_ONLY" || echo ', but let through by --warn-only'): $(plain "$target $stage: $cause. $remedy")"
   tell WebhookNotReady "$target $stage: $cause. $remedy"
   [ -z "$WARN_ONLY" ] || finish
-  # New pods may take as long as the host allows. A second failure is no verdict on a deploy that has just begun.
-  [ -z "$TRIPWIRE" ] || [ "$stage" = rollout ] || [ -f $scratch/tripped ] || trip $TRIPWIRE
+  # New pods may take as long as the host allows.
+  [ "$stage" = rollout ] || : >$scratch/broken
   # A sentinel exits once, to leave its message. After that, restarts would only add back-off.
-  [ -n "$SENTINEL" ] && [ -f $scratch/failed ] && restart_clock && return
-  : >$scratch/failed
+  if [ -n "$SENTINEL" ] && [ -f $scratch/failed ]; then trip $TRIPWIRE; restart_clock; return; fi
+  printf 'before the restart: %s\n' "$last_line" >$scratch/failed
   exit 1
 }
 
@@ -671,6 +673,8 @@ finish() {
 restart_clock
 [ ! -f $scratch/passed ] || rm $scratch/passed
 echo probing >$scratch/progress
+# The host's wait ends only now, so that whoever then looks finds the cause in the log and in the pod's status.
+[ ! -f $scratch/failed ] || { cat $scratch/failed; trip $TRIPWIRE; }
 if [ -n "$PROXY_ONLY" ]; then stages=reach; else stages='rollout reach admission trust'; fi
 # What passed before a wait may no longer hold, so the last round is one without any.
 waited=1 settled=''

@@ -68,19 +68,17 @@ fn involved_objects(spec: &Spec, target: &TargetSummary) -> Vec<Value> {
     objects
 }
 
-/// Deletes the tripwire after a failure, which ends the host's wait. Returns whether it has tried to.
-pub(super) async fn trip(api: &Api, spec: &Spec, summary: &Summary) -> bool {
-    // New pods may take as long as the host allows.
-    let is_broken = |target: &TargetSummary| {
-        !target.ready && target.stages[&Stage::Rollout].state != State::Failed
-    };
+/// Whether the host's wait should end. New pods may take as long as the host allows.
+pub(super) fn is_broken(summary: &Summary) -> bool {
+    let mut targets = summary.targets.iter();
+    targets.any(|target| !target.ready && target.stages[&Stage::Rollout].state != State::Failed)
+}
+
+/// Deletes the tripwire, which ends the host's wait. Returns whether it has tried to.
+pub(super) async fn trip(api: &Api, spec: &Spec) -> bool {
     let Some(tripwire) = &spec.tripwire else {
         return false;
     };
-    if !summary.targets.iter().any(is_broken) {
-        return false;
-    }
-
     let Some(live) = api.get(&tripwire.url).await.object() else {
         return false;
     };

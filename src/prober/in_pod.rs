@@ -3,7 +3,7 @@
 
 use std::convert::Infallible;
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Write};
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::path::{Path, PathBuf};
 
@@ -14,6 +14,12 @@ use super::summary::{Summary, TargetSummary};
 use super::{Listener, Vantage, alarms, outcome};
 use crate::cluster::api::Api;
 use crate::contract::spec::{PASSED_FILE, PROGRESS_FILE, READY_PORT, SCRATCH_DIR, Spec};
+
+/// It holds the last line of the probe that made this container exit.
+const FAILED_FILE: &str = "failed";
+/// It says that a probe has failed for another cause than the rollout.
+const BROKEN_FILE: &str = "broken";
+const TRIPPED_FILE: &str = "tripped";
 
 fn scratch(name: &str) -> PathBuf {
     Path::new(SCRATCH_DIR).join(name)
@@ -36,6 +42,12 @@ pub(crate) async fn run(
         listener(index, target);
     };
 
+    // The host's wait ends only now, so that whoever then looks finds the cause in the log and in the pod's status.
+    if let Ok(line) = fs::read_to_string(scratch(FAILED_FILE)) {
+        let _ = writeln!(io::stderr(), "before the restart: webhook-gate: {line}");
+        trip_once(api, spec).await;
+    }
+
     loop {
         let summary = super::run(api, spec, Vantage::Pod, &listener).await;
         let line = outcome::last_line(&summary, spec);
@@ -43,17 +55,19 @@ pub(crate) async fn run(
         report(&summary);
         alarms::leave_events(api, spec, &summary).await;
 
-        // A second failure is no verdict on a deploy that has just begun.
-        if !scratch("tripped").exists() && alarms::trip(api, spec, &summary).await {
-            let _ = File::create(scratch("tripped"));
-        }
         if summary.ready || spec.warn_only {
             break;
         }
+        if alarms::is_broken(&summary) {
+            let _ = File::create(scratch(BROKEN_FILE));
+        }
+
         // A sentinel exits once, to leave its message. After that, restarts would only add back-off.
-        if !spec.sentinel || File::create_new(scratch("failed")).is_ok() {
+        if !spec.sentinel || !scratch(FAILED_FILE).exists() {
+            let _ = fs::write(scratch(FAILED_FILE), line);
             return Ok(false);
         }
+        trip_once(api, spec).await;
     }
     if !spec.sentinel {
         return Ok(true);
@@ -67,6 +81,14 @@ pub(crate) async fn run(
         File::create(scratch(PASSED_FILE))?;
     }
     match stay_ready().await? {}
+}
+
+/// A second failure is no verdict on a deploy that has just begun.
+async fn trip_once(api: &Api, spec: &Spec) {
+    let is_due = scratch(BROKEN_FILE).exists() && !scratch(TRIPPED_FILE).exists();
+    if is_due && alarms::trip(api, spec).await {
+        let _ = File::create(scratch(TRIPPED_FILE));
+    }
 }
 
 /// What the prober in this container waits for.

@@ -129,9 +129,16 @@ fn the_script_deletes_only_the_tripwire_of_its_own_deploy() {
         });
         script.object("wire", &tripwire);
 
-        script.run_with("TRIPWIRE='/wire own' LIMIT=0", &declared());
-
         let deletion = r#"/wire {"preconditions":{"resourceVersion":"7"}}"#;
+        let start = || {
+            script
+                .run_with("TRIPWIRE='/wire own' LIMIT=0", &declared())
+                .1
+        };
+        start();
+        assert!(!script.requests().contains(deletion));
+
+        assert!(start().starts_with("before the restart: webhook-gate: failed"));
         assert_eq!(script.requests().contains(deletion), is_deleted);
     }
 }
