@@ -161,11 +161,9 @@ def test_flux_check_fails_where_the_patch_would_not_apply(repo):
         patch = {"target": {"kind": "Service"}, "patch": json.dumps([{"op": "add", "path": path, "value": value}])}
         return {"postRenderers": [{"kustomize": {"patches": [patch]}}]}
 
-    assert (
-        check({"targetNamespace": "ops"}, "ops-widget-operator")
-        == check(patched("/spec/type", "NodePort"), "widget-operator")
-        == ""
-    )
+    for spec, name in ({"targetNamespace": "ops"}, "ops-widget-operator"), (patched("/spec/type", "NodePort"), "widget-operator"):
+        assert check(spec, name) == f"webhook-gate: gating ops/{name}-webhook:443 with a hook Job\n"
+
     assert "Flux names this release ops-widget-operator" in check({"targetNamespace": "ops"}, "widget-operator")
     assert "dropped in silence" in check(patched("/metadata/name", "renamed"), "widget-operator")
 
