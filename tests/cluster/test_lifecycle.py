@@ -229,8 +229,9 @@ def test_a_rollback_across_a_service_rename_names_both(operator, probe):
 def test_one_replica_of_three_that_never_listens_is_named(operator):
     op = operator(env={"LISTEN_AFTER": "9999", "ONLY_POD": "op-1"}, replicas=3)
     log = failed(op.deploy(4, "--timeout=12s", *PROBES["native"]))
-    assert "pod op-1: it is ready, but does not listen" in log
-    assert "pod op-0" not in log.split("TARGET")[1]
+    verdict = log[log.index("webhook-gate: failed after") :]
+    assert "pod op-1: it is ready, but does not listen" in verdict
+    assert "pod op-0" not in verdict
 
 
 def test_a_native_sentinel_that_may_not_scale_stays_ready_and_obeys_sigterm(operator):
