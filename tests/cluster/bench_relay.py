@@ -113,7 +113,7 @@ def new_release(work, objects):
 @pytest.mark.parametrize("helm", HELMS)
 def test_2000_objects_beside_plain_helm(helm, tmp_path):
     runs = {"plain": [], "ours": []}
-    for name, program in in_turn(helm, 2):
+    for name, program in in_turn(helm, 6):
         chart, place = new_release(tmp_path, [configmap(f"n{number}") for number in range(2000)])
         runs[name].append(timed(program, "install", "many", chart, *place))
 
